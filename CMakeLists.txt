@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.25)
+project(silt VERSION 0.1.0 LANGUAGES CXX)
+
+option(SILT_CUDA "Build the CUDA backend when nvcc is present" ON)
+option(SILT_DOWNLOADS "Download hub models (needs libcurl and OpenSSL)" ON)
+option(SILT_TESTS "Define the test programs" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(hwy 1.4 REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(Eigen3 REQUIRED)
+pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
+
+# A file's name says where it goes: *_test.cpp and testing/ into the tests, *_fuzz.cpp into a fuzzer each,
+# cli/ into the program, and the rest into the library.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+set(test_pattern "(_test\\.cpp|/src/(.*/)?testing/[^/]*)$")
+set(test_sources ${sources})
+list(FILTER test_sources INCLUDE REGEX "${test_pattern}")
+list(FILTER sources EXCLUDE REGEX "${test_pattern}|_fuzz\\.cpp$")
+set(cli_sources ${sources})
+list(FILTER cli_sources INCLUDE REGEX "/src/cli/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|backend/cuda)/[^/]*$")
+
+add_library(silt_core STATIC ${sources})
+target_include_directories(silt_core PUBLIC src)
+target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
+                      PRIVATE hwy::hwy PkgConfig::unicode Eigen3::Eigen)
+
+add_executable(silt ${cli_sources})
+target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)
+set_source_files_properties(src/cli/main.cpp PROPERTIES COMPILE_DEFINITIONS SILT_VERSION="${PROJECT_VERSION}")
+target_compile_options(silt PRIVATE -O1) # no hot loops here, and it halves the compile time
+
+if(SILT_TESTS)
+  find_package(GTest REQUIRED)
+  add_executable(silt_tests EXCLUDE_FROM_ALL ${test_sources})
+  target_link_libraries(silt_tests PRIVATE silt_core GTest::gmock GTest::gtest_main hwy::hwy)
+  target_compile_options(silt_tests PRIVATE -O0)
+endif()
+
+include(cmake/cuda.cmake)
+include(cmake/downloads.cmake)
+include(cmake/tools.cmake)

@@ -1,0 +1,1 @@
+# Fuzzers and the programs that the Python tests drive.

@@ -1,0 +1,19 @@
+# The compiler and libraries that build silt. ./silt installs them into build/toolchain.
+channels:
+  - conda-forge
+dependencies:
+  - gxx=14
+  - sysroot_linux-64=2.28
+  - cmake
+  - ninja
+  - pkg-config
+  - libhwy=1.4
+  - nlohmann_json
+  - pcre2
+  - libutf8proc
+  - libcurl
+  - openssl
+  - cli11
+  - libedit
+  - eigen
+  - gtest

@@ -1,0 +1,73 @@
+// A device that holds weights and state and runs graphs. One thread at a time uses a backend and what it made.
+// Weights, states, neurons and programs must be destroyed before their backend.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "backend/batch.h"
+#include "graph/graph.h"
+#include "graph/memory_plan.h"
+#include "tensor/tensor.h"
+
+namespace silt {
+
+enum class Use : uint8_t {
+  parameters,  // a small F32 tensor that an op reads whole: norm scales, biases, frequencies, convolution taps
+  gather,      // by Embed
+  product,     // by Linear and LinearBackward. Any number of rows; columns are a multiple of 32.
+  gather_and_product,
+};
+
+enum class StateKind : uint8_t { page, recurrent };
+
+// A compiled graph with the memory of its values. Work runs in the order of the calls, across a backend's programs.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  // Sets an input for the next run.
+  virtual void write(Value input, std::span<const float> rows) = 0;
+
+  // May return before the work is done, but has read all that it needs of the batch.
+  virtual void submit(const Batch& batch) = 0;
+
+  // These wait for the last run. What they return lasts until the next call on this program.
+  virtual std::span<const float> read(Value result) = 0;
+  virtual std::span<const Sampled> sampled() = 0;  // by output; empty if the batch had no sampling
+};
+
+// How large a batch is worth making.
+struct BatchSizes {
+  int prefill = 0;  // rows
+  int decode = 0;   // rows
+};
+
+// Running out of memory throws an Error that says how much was wanted and for what.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;         // as --device spells it
+  virtual std::string description() const = 0;  // the processor, and the instructions or threads in use
+  virtual BatchSizes batch_sizes() const = 0;
+  virtual size_t free_bytes() const = 0;
+  virtual size_t peak_bytes() const = 0;  // the most memory that the process has held on this device
+
+  virtual std::unique_ptr<Weight> load(const HostTensor& tensor, Use use) = 0;
+
+  // Three F32 tensors of [neurons, width]. A row of `down` is what one neuron adds.
+  virtual std::unique_ptr<Neurons> load_neurons(const HostTensor& gate, const HostTensor& up,
+                                                const HostTensor& down) = 0;
+
+  // The content is arbitrary. A state may be destroyed while a submitted run still uses it.
+  virtual std::unique_ptr<State> allocate(StateKind kind, const StateShape& shape) = 0;
+  virtual size_t state_bytes(StateKind kind, const StateShape& shape) const = 0;
+  virtual void copy(const State& from, State& to) = 0;
+
+  // Fuses the graph and plans its memory. The weights must outlive the program.
+  virtual std::unique_ptr<Program> compile(const Graph& graph, Capacity capacity) = 0;
+};
+
+}  // namespace silt

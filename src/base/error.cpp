@@ -1,0 +1,17 @@
+#include "base/error.h"
+
+namespace silt {
+
+std::string format_arguments(std::string_view pattern, std::format_args arguments) {
+  return std::vformat(pattern, arguments);
+}
+
+std::string human_bytes(double bytes) {
+  for (const char* unit : {"B", "kB", "MB", "GB"}) {
+    if (bytes < 999.5) return text("{:.3g} {}", bytes, unit);
+    bytes /= 1000;
+  }
+  return text("{:.1f} TB", bytes);
+}
+
+}  // namespace silt

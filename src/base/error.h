@@ -1,0 +1,32 @@
+// Errors for the user. Bad input throws one that names the thing, the value and the remedy.
+#pragma once
+
+#include <format>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace silt {
+
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// std::vformat, compiled once instead of in every file.
+std::string format_arguments(std::string_view pattern, std::format_args arguments);
+
+template <class... Args>
+std::string text(std::format_string<const Args&...> pattern, const Args&... arguments) {
+  return format_arguments(pattern.get(), std::make_format_args(arguments...));
+}
+
+template <class... Args>
+[[noreturn]] void fail(std::format_string<const Args&...> pattern, const Args&... arguments) {
+  throw Error(format_arguments(pattern.get(), std::make_format_args(arguments...)));
+}
+
+// "1.5 GB", in powers of 1000.
+std::string human_bytes(double bytes);
+
+}  // namespace silt

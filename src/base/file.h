@@ -1,0 +1,54 @@
+// Files: mapped for reading, replaced atomically, locked against other processes.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace silt {
+
+using Path = std::filesystem::path;
+
+// A whole regular file, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+  // Takes a part of the mapping out of this process's resident memory. It can still be read.
+  void evict(std::span<const std::byte> part) const;
+
+ private:
+  std::span<const std::byte> bytes_;
+};
+
+// Fails for a file of more than `limit` bytes.
+std::string read_file(const Path& path, size_t limit);
+
+// After a crash at any moment the path holds the old content or the new, whole. Makes missing folders.
+void replace_file(const Path& path, std::string_view content);
+
+// An exclusive advisory lock on a file, which is made if it is missing. It ends with the object or the process.
+class FileLock {
+ public:
+  enum class Mode { wait, try_once };
+
+  FileLock(const Path& path, Mode mode);
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+  bool held() const { return held_; }
+
+ private:
+  int descriptor_;
+  bool held_;
+};
+
+}  // namespace silt

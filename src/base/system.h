@@ -1,0 +1,31 @@
+// What the operating system says about this machine and process. Every Linux-only call is behind this header.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace silt {
+
+// An empty variable counts as unset.
+std::optional<std::string> environment(const char* name);
+
+// Physical cores that this process may use, within its affinity mask and its container's quota.
+int usable_cores();
+
+// Memory that can be had without swapping, within the container's and the process's limits.
+size_t available_memory();
+
+size_t peak_resident_memory();
+
+std::string processor_name();
+
+Path executable_path();
+
+// Under SILT_HOME if it is set, else under the XDG folders. Neither is made here.
+Path data_folder();
+Path cache_folder();
+
+}  // namespace silt

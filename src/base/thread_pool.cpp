@@ -1,0 +1,65 @@
+#include "base/thread_pool.h"
+
+namespace silt {
+namespace {
+
+// Ops follow each other within microseconds, so a waiting thread spins for a while before it sleeps.
+constexpr int spins = 4000;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) {
+  for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  ++round_;
+  round_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::dispatch(int tasks, const void* body, Call call) {
+  if (tasks <= 1 || workers_.empty()) {
+    for (int task = 0; task < tasks; ++task) call(body, task, 0);
+    return;
+  }
+  body_ = body;
+  call_ = call;
+  tasks_ = tasks;
+  unfinished_ = tasks;
+  unclaimed_ = tasks;
+  ++round_;
+  round_.notify_all();
+  drain(0);
+  for (int spin = 0; unfinished_ > 0; ++spin) spin < spins ? relax() : std::this_thread::yield();
+}
+
+// A thread reads the job only after claiming a task, so one that wakes late holds nobody up.
+void ThreadPool::drain(int thread) {
+  for (int left = unclaimed_--; left > 0; left = unclaimed_--) {
+    call_(body_, tasks_ - left, thread);
+    --unfinished_;
+  }
+}
+
+void ThreadPool::work(int thread) {
+  uint32_t seen = 0;
+  while (true) {
+    for (int spin = 0; spin < spins && round_ == seen; ++spin) relax();
+    round_.wait(seen);
+    seen = round_;
+    if (stopping_) return;
+    drain(thread);
+  }
+}
+
+}  // namespace silt

@@ -1,0 +1,33 @@
+// A model on disk, whatever its container: named tensors and settings.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+#include "formats/metadata.h"
+#include "tensor/tensor.h"
+
+namespace silt {
+
+enum class Container : uint8_t { gguf, safetensors };
+
+struct ModelFile {
+  Container container = Container::gguf;
+  Path path;  // the first GGUF part, or the folder
+  // A GGUF's keys; or config.json's, and those of generation_config.json behind "generation.".
+  Metadata metadata;
+  std::map<std::string, HostTensor, std::less<>> tensors;      // checked to lie within their files
+  std::map<std::string, std::string, std::less<>> unreadable;  // tensors of other types, with the type's name
+
+  bool has(std::string_view name) const { return tensors.contains(name) || unreadable.contains(name); }
+
+  // Fails if it is missing or unreadable. Tensors that nobody asks for, such as a vision tower's, do no harm.
+  const HostTensor& tensor(std::string_view name) const;
+};
+
+// Opens a GGUF file, the first of its parts, or a Hugging Face folder. Reads only the headers.
+ModelFile open_model_file(const Path& path);
+
+}  // namespace silt

@@ -1,0 +1,58 @@
+// A list of ops, and the builder that checks their shapes. The same list is the tape for the backward pass.
+#pragma once
+
+#include <vector>
+
+#include "graph/ops.h"
+
+namespace silt {
+
+// Keys and values are kept in pages of this many positions.
+inline constexpr int page_tokens = 64;
+
+// Whether a value has a row for each of the batch's tokens, or only for those named as outputs.
+enum class Rows : uint8_t { tokens, outputs };
+
+struct Shape {
+  Rows rows = Rows::tokens;
+  int width = 0;
+
+  bool operator==(const Shape&) const = default;
+};
+
+// A sequence's state over all layers, in elements. Within a layer's part, the layout is each backend's own.
+struct StateShape {
+  int64_t page = 0;       // an attention layer has 2 * page_tokens * kv_heads * head_size of them
+  int64_t recurrent = 0;  // a DeltaNet layer has state_elements()
+};
+
+struct Graph {
+  std::vector<Op> ops;
+  std::vector<Shape> shapes;   // by Value::id
+  std::vector<Value> inputs;   // written by the caller before each run
+  std::vector<Value> results;  // readable after it
+  StateShape state;            // grows as layers are appended
+
+  const Shape& shape(Value value) const { return shapes[static_cast<size_t>(value.id)]; }
+  int width(Value value) const { return shape(value).width; }
+
+  Value make_value(Shape shape);
+  Value input(int width, Rows rows = Rows::tokens);
+  Value result(Value value);
+
+  // Each appends an op and returns what it writes. A mismatch of shapes fails with the weight's or the op's name.
+  Value embed(const Weight* table);
+  Value rms_norm(Value x, Norm norm);
+  Value linear(Value x, const Weight* weight);
+  std::vector<Value> linear(Value x, std::vector<Linear::Segment> segments);
+  Value glu(Value gate, Value up);
+  Value add(Value a, Value b);
+  Value select(Value x);
+  Value attention(Attention op);
+  Value delta_net(DeltaNet op);
+  Value pocket(Pocket op);
+  void sample(Value logits, int vocabulary);
+  CrossEntropy cross_entropy(Value logits, int vocabulary);
+};
+
+}  // namespace silt

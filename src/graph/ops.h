@@ -1,0 +1,227 @@
+// The ops that models are written in, each as large as one step of a layer. backend/reference is their specification.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tensor/type.h"
+
+namespace silt {
+
+// An activation: a dense matrix of rows by features, written by exactly one op.
+struct Value {
+  int id = -1;
+
+  explicit operator bool() const { return id >= 0; }
+  bool operator==(const Value&) const = default;
+};
+
+// A weight as one backend holds it. Backends derive from this; ops point to it and do not own it.
+struct Weight {
+  std::string name;
+  Type type = Type::f32;
+  int rows = 0;
+  int columns = 0;
+
+  virtual ~Weight() = default;
+};
+
+// x / sqrt(mean(x^2) + epsilon) * scale
+struct Norm {
+  const Weight* scale = nullptr;
+  float epsilon = 0;
+};
+
+// The table's row for each of the batch's tokens.
+struct Embed {
+  const Weight* table;
+  Value out;
+};
+
+struct RmsNorm {
+  Value x;
+  Norm norm;
+  Value out;
+};
+
+// Products of one input with several matrices, each of its own type: out = weight * x + bias.
+struct Linear {
+  struct Segment {
+    const Weight* weight;
+    const Weight* bias = nullptr;
+    Value out;
+  };
+
+  Value x;
+  std::vector<Segment> segments;
+
+  // Set by fuse() alone, and only for a backend that asks for them.
+  std::optional<Norm> norm;  // applied to x first
+  Value glu;                 // two segments without outs of their own: glu = silu(first) * second
+  Value residual;            // one segment: added to its out
+};
+
+// silu(gate) * up
+struct Glu {
+  Value gate;
+  Value up;
+  Value out;
+};
+
+struct Add {
+  Value a;
+  Value b;
+  Value out;
+};
+
+// The rows of x that the batch names as outputs.
+struct Select {
+  Value x;
+  Value out;
+};
+
+// Which elements of a head's rotated part, of size R, turn together: i and i + R/2, or 2i and 2i + 1.
+enum class RopePairs : uint8_t { halves, adjacent };
+
+// Causal attention: head norms, RoPE, the write of keys and values to the span's pages, softmax, output gate.
+// Query head h reads key head h / (heads / kv_heads). Scores are scaled by 1 / sqrt(head_size).
+struct Attention {
+  Value q;  // [heads, head_size]; when gated, [heads, 2, head_size]: each query is followed by its gate
+  Value k;  // [kv_heads, head_size]
+  Value v;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;           // a multiple of 16, up to 256
+  bool gated = false;          // multiplies the output by sigmoid(gate)
+  std::optional<Norm> q_norm;  // per head, before RoPE
+  std::optional<Norm> k_norm;
+  const Weight* frequencies = nullptr;  // [R/2]; pair i turns by the F32 product position * frequencies[i]
+  RopePairs pairs = RopePairs::halves;
+  int64_t page_offset = 0;  // set by the graph: this layer's place in a page, in elements
+  Value out;                // [heads, head_size]
+};
+
+// Which key head value head h uses: h / (value_heads / key_heads), or h % key_heads.
+enum class HeadOrder : uint8_t { grouped, tiled };
+
+// The whole Gated DeltaNet step: causal convolution with silu, L2 norms, gates, the delta rule, the gated norm.
+struct DeltaNet {
+  static constexpr int taps = 4;
+
+  Value qkv;  // [key_heads, key_size] twice, then [value_heads, value_size]
+  Value z;    // [value_heads, value_size]
+  Value a;    // [value_heads]; the state decays by exp(decay * softplus(a + dt_bias))
+  Value b;    // [value_heads]; the write strength is sigmoid(b)
+  int key_heads = 0;
+  int value_heads = 0;
+  int key_size = 0;    // a multiple of 16, up to 128
+  int value_size = 0;  // likewise
+  HeadOrder order = HeadOrder::grouped;
+  const Weight* convolution = nullptr;  // [channels, taps]; the last tap meets the current token
+  const Weight* decay = nullptr;        // [value_heads], negative
+  const Weight* dt_bias = nullptr;      // [value_heads]
+  Norm norm;                            // per value head; its result is multiplied by silu(z)
+  int64_t state_offset = 0;             // set by the graph: this layer's place in a recurrent state, in elements
+  Value out;                            // [value_heads, value_size]
+
+  int channels() const { return 2 * key_heads * key_size + value_heads * value_size; }
+  int key_head(int head) const {
+    return order == HeadOrder::tiled ? head % key_heads : head / (value_heads / key_heads);
+  }
+  int64_t matrix_elements() const { return int64_t{value_heads} * key_size * value_size; }
+  int64_t state_elements() const { return matrix_elements() + int64_t{taps - 1} * channels(); }
+};
+
+// Taught neurons, in F32 throughout. With u = norm(x), over the neurons n that the row's span sees:
+//   out = residual + sum of silu(gate[n] . u) * (up[n] . u) * down[n]
+// A row that sees none gets the residual's bits.
+struct Pocket {
+  Value x;
+  Norm norm;
+  Value residual;
+  int capacity = 0;  // no span sees more neurons than this
+  Value out;
+};
+
+// Picks a token for each output row, as the batch's `sampling` says. Does nothing for a batch without it.
+struct Sample {
+  Value logits;
+  int vocabulary = 0;  // columns from here on are padding: never picked, and no part of any softmax
+};
+
+// Compares each output row with the batch's `targets`.
+struct CrossEntropy {
+  Value logits;
+  int vocabulary = 0;  // as in Sample; the padding's gradient is 0
+  Value loss;          // [1]
+  Value gradient;      // of the loss, by the logits
+};
+
+// The backward ops. A name that starts with d_ is the gradient of the loss by that value. Weights get none, and
+// neither does the state that a span started from.
+
+// d_x = sum over segments of transpose(weight) * d_out. Gradients are never rounded to int8.
+struct LinearBackward {
+  struct Segment {
+    const Weight* weight;
+    Value d_out;
+  };
+
+  std::vector<Segment> segments;
+  Value d_x;
+};
+
+struct RmsNormBackward {
+  Value x;
+  Norm norm;
+  Value d_out;
+  Value d_x;
+};
+
+struct GluBackward {
+  Value gate;
+  Value up;
+  Value d_out;
+  Value d_gate;
+  Value d_up;
+};
+
+// Rows that are not outputs get zeros.
+struct SelectBackward {
+  Value d_out;
+  Value d_x;
+};
+
+// May read the forward op's inputs, its out, and the pages that it wrote in the same run.
+struct AttentionBackward {
+  Attention forward;
+  Value d_out;
+  Value d_q;
+  Value d_k;
+  Value d_v;
+};
+
+// May read the forward op's inputs and each span's `state_in`, which the run must therefore not overwrite.
+struct DeltaNetBackward {
+  DeltaNet forward;
+  Value d_out;
+  Value d_qkv;
+  Value d_z;
+  Value d_a;
+  Value d_b;
+};
+
+using Op =
+    std::variant<Embed, RmsNorm, Linear, Glu, Add, Select, Attention, DeltaNet, Pocket, Sample, CrossEntropy,
+                 LinearBackward, RmsNormBackward, GluBackward, SelectBackward, AttentionBackward, DeltaNetBackward>;
+
+struct Operands {
+  std::vector<Value> reads;
+  std::vector<Value> writes;
+};
+
+Operands operands(const Op& op);
+
+}  // namespace silt

@@ -1,0 +1,37 @@
+// Splits a streamed reply into reasoning and answer, in whole UTF-8 characters.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "text/tokenizer.h"
+
+namespace silt {
+
+struct ReplyText {
+  std::string reasoning;
+  std::string answer;
+};
+
+class ReplyParser {
+ public:
+  enum class Start : uint8_t {
+    raw,       // everything is answer, tags included
+    answer,    // the reply may open a think block itself
+    thinking,  // the prompt has opened one
+  };
+
+  explicit ReplyParser(Start start);
+
+  // Where a reply to this chat prompt starts.
+  static Start start_after(std::span<const PromptPart> prompt);
+
+  // Each returns the new text, valid UTF-8. What may be the start of a character or a tag is held back.
+  ReplyText feed(std::string_view bytes);
+  ReplyText finish();
+
+  bool thinking() const;
+};
+
+}  // namespace silt
