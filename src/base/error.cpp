@@ -14,4 +14,13 @@ std::string human_bytes(double bytes) {
   return text("{:.1f} TB", bytes);
 }
 
+std::string printable(std::string_view foreign) {
+  constexpr size_t longest = 200;
+  std::string shown;
+  for (const unsigned char byte : foreign.substr(0, longest)) {
+    shown += byte >= ' ' && byte <= '~' ? std::string(1, static_cast<char>(byte)) : text("\\x{:02x}", byte);
+  }
+  return foreign.size() > longest ? shown + "..." : shown;
+}
+
 }  // namespace silt

@@ -29,4 +29,7 @@ template <class... Args>
 // "1.5 GB", in powers of 1000.
 std::string human_bytes(double bytes);
 
+// Text from a file or a server, fit for a message: on one line, without control characters, and cut if it is long.
+std::string printable(std::string_view foreign);
+
 }  // namespace silt

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <cstdlib>
@@ -95,6 +96,11 @@ void replace_file(const Path& path, std::string_view content) {
   }
   const Descriptor directory(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
   if (directory.number >= 0) fsync(directory.number);
+}
+
+bool stays_inside(std::string_view name) {
+  if (name.empty() || name.front() == '/' || name.find('\0') != std::string_view::npos) return false;
+  return std::ranges::none_of(Path(name), [](const Path& part) { return part == ".." || part == "." || part.empty(); });
 }
 
 FileLock::FileLock(const Path& path, Mode mode) {

@@ -34,6 +34,9 @@ std::string read_file(const Path& path, size_t limit);
 // After a crash at any moment the path holds the old content or the new, whole. Makes missing folders.
 void replace_file(const Path& path, std::string_view content);
 
+// Whether a name from a file or a server, appended to a folder, names something inside that folder.
+bool stays_inside(std::string_view name);
+
 // An exclusive advisory lock on a file, which is made if it is missing. It ends with the object or the process.
 class FileLock {
  public:

@@ -11,6 +11,9 @@
 
 namespace silt {
 
+using TensorMap = std::map<std::string, HostTensor, std::less<>>;
+using StringMap = std::map<std::string, std::string, std::less<>>;
+
 enum class Container : uint8_t { gguf, safetensors };
 
 struct ModelFile {
@@ -18,14 +21,23 @@ struct ModelFile {
   Path path;  // the first GGUF part, or the folder
   // A GGUF's keys; or config.json's, and those of generation_config.json behind "generation.".
   Metadata metadata;
-  std::map<std::string, HostTensor, std::less<>> tensors;      // checked to lie within their files
-  std::map<std::string, std::string, std::less<>> unreadable;  // tensors of other types, with the type's name
+  TensorMap tensors;     // checked to lie within their files
+  StringMap unreadable;  // tensors of other types, with the type's name
 
   bool has(std::string_view name) const { return tensors.contains(name) || unreadable.contains(name); }
 
   // Fails if it is missing or unreadable. Tensors that nobody asks for, such as a vision tower's, do no harm.
   const HostTensor& tensor(std::string_view name) const;
+
+  // Takes over the tensors of a shard. Fails if a name occurs twice.
+  void adopt(TensorMap shard_tensors, StringMap shard_unreadable);
 };
+
+// The size of a tensor whose type and shape come from the file `source`. Fails if they are impossible.
+size_t checked_byte_count(const HostTensor& tensor, std::string_view source);
+
+// Fails for the short text that a clone without Git LFS holds in place of a large file.
+void reject_lfs_pointer(std::span<const std::byte> bytes, std::string_view source);
 
 // Opens a GGUF file, the first of its parts, or a Hugging Face folder. Reads only the headers.
 ModelFile open_model_file(const Path& path);

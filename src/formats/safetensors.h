@@ -1,0 +1,35 @@
+// Reads and writes safetensors files, and reads Hugging Face folders of them.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/model_file.h"
+
+namespace silt {
+
+struct Safetensors {
+  StringMap metadata;    // the header's __metadata__
+  TensorMap tensors;     // those in F32, F16 or BF16
+  StringMap unreadable;  // the others, with their dtype
+};
+
+// The tensors point into `bytes`, which the caller keeps alive. `source` names them in messages.
+Safetensors parse_safetensors(std::span<const std::byte> bytes, const std::string& source);
+
+// The tensors keep the file mapped.
+Safetensors read_safetensors(const Path& path);
+
+// A file's content, for replace_file(). The tensors are F32, F16 or BF16, and `metadata` is UTF-8.
+std::string serialize_safetensors(std::span<const HostTensor> tensors, const StringMap& metadata);
+
+inline constexpr const char* safetensors_index_name = "model.safetensors.index.json";
+inline constexpr const char* safetensors_single_name = "model.safetensors";
+
+// The names of the files that hold a folder's weights: those in its index if it has one. They may not exist.
+std::vector<std::string> safetensors_shard_names(const Path& folder);
+
+ModelFile open_safetensors_folder(const Path& folder);
+
+}  // namespace silt
