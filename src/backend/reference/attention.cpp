@@ -1,0 +1,134 @@
+// Attention, forward and backward. A layer's part of a page is [keys, values][page_tokens][kv_heads][head_size].
+#include <algorithm>
+
+#include "backend/reference/run.h"
+#include "tensor/half.h"
+
+namespace silt::reference {
+namespace {
+
+// One span's view of the op.
+struct Heads {
+  const Run& run;
+  const Attention& op;
+  const Span& span;
+  int first;
+
+  int position(int row) const { return span.position + row - first; }
+  int kv_head(int head) const { return head / (op.heads / op.kv_heads); }
+  double score_scale() const { return 1 / std::sqrt(static_cast<double>(op.head_size)); }
+
+  Row head(Value value, int row, int index) const { return run.part(value, row, index * op.head_size, op.head_size); }
+  Row query(Value q, int row, int index) const { return head(q, row, op.gated ? 2 * index : index); }
+  Row gate(Value q, int row, int index) const { return head(q, row, 2 * index + 1); }
+
+  Row cached(int plane, int at, int index) const {
+    Vector& page = static_cast<StoredState*>(span.pages[at / page_tokens])->values;
+    const int slot = (plane * page_tokens + at % page_tokens) * op.kv_heads + index;
+    return Row(page).subspan(op.page_offset + int64_t{slot} * op.head_size, op.head_size);
+  }
+  Row key(int at, int index) const { return cached(0, at, index); }
+  Row value(int at, int index) const { return cached(1, at, index); }
+
+  // A direction of -1 undoes the turn.
+  Vector rotate(Vector x, int row, double direction) const {
+    const auto frequencies = values_of(op.frequencies);
+    for (size_t i = 0; i < frequencies.size(); ++i) {
+      const float angle = static_cast<float>(position(row)) * frequencies[i];
+      const double cosine = std::cos(double{angle});
+      const double sine = direction * std::sin(double{angle});
+      double& a = x[op.pairs == RopePairs::halves ? i : 2 * i];
+      double& b = x[op.pairs == RopePairs::halves ? i + frequencies.size() : 2 * i + 1];
+      std::tie(a, b) = std::pair(a * cosine - b * sine, b * cosine + a * sine);
+    }
+    return x;
+  }
+
+  Vector prepare(ConstRow x, const std::optional<Norm>& norm, int row) const {
+    return rotate(norm ? normalize(x, *norm) : Vector(x.begin(), x.end()), row, 1);
+  }
+
+  void prepare_backward(ConstRow x, const std::optional<Norm>& norm, int row, Row gradient) const {
+    const Vector turned = rotate({gradient.begin(), gradient.end()}, row, -1);
+    std::ranges::copy(norm ? normalize_backward(x, *norm, turned) : turned, gradient.begin());
+  }
+
+  Vector probabilities(ConstRow q, int row, int index) const {
+    Vector p(static_cast<size_t>(position(row)) + 1);
+    for (int at = 0; at < std::ssize(p); ++at) p[at] = dot(q, key(at, kv_head(index))) * score_scale();
+    const double largest = std::ranges::max(p);
+    double total = 0;
+    for (double& score : p) total += score = std::exp(score - largest);
+    for (double& score : p) score /= total;
+    return p;
+  }
+
+  void store(ConstRow from, Row to) const {
+    std::ranges::transform(from, to.begin(),
+                           [&](double x) { return run.round_cache ? from_f16(to_f16(static_cast<float>(x))) : x; });
+  }
+
+  void attend(int row, int index) const {
+    const Vector p = probabilities(prepare(query(op.q, row, index), op.q_norm, row), row, index);
+    const Row out = head(op.out, row, index);
+    std::ranges::fill(out, 0);
+    for (int at = 0; at < std::ssize(p); ++at) add_scaled(out, p[at], value(at, kv_head(index)));
+    for (int i = 0; op.gated && i < op.head_size; ++i) out[i] *= sigmoid(gate(op.q, row, index)[i]);
+  }
+
+  // Adds to d_k the gradient by the keys as they are cached.
+  void attend_backward(const AttentionBackward& backward, int row, int index) const {
+    const Vector q = prepare(query(op.q, row, index), op.q_norm, row);
+    const Vector p = probabilities(q, row, index);
+    const Row out = head(op.out, row, index);
+    const Row d_out = head(backward.d_out, row, index);
+    Vector d_mix(d_out.begin(), d_out.end());
+    for (int i = 0; op.gated && i < op.head_size; ++i) {
+      const double open = sigmoid(gate(op.q, row, index)[i]);
+      gate(backward.d_q, row, index)[i] = d_out[i] * out[i] * (1 - open);
+      d_mix[i] *= open;
+    }
+    const double mean = dot(d_out, out);
+    const Row d_q = query(backward.d_q, row, index);
+    for (int at = 0; at < std::ssize(p); ++at) {
+      const double d_score = p[at] * (dot(d_mix, value(at, kv_head(index))) - mean) * score_scale();
+      add_scaled(d_q, d_score, key(at, kv_head(index)));
+      if (at < span.position) continue;
+      add_scaled(head(backward.d_k, first + at - span.position, kv_head(index)), d_score, q);
+      add_scaled(head(backward.d_v, first + at - span.position, kv_head(index)), p[at], d_mix);
+    }
+    prepare_backward(query(op.q, row, index), op.q_norm, row, d_q);
+  }
+};
+
+}  // namespace
+
+void run(const Run& run, const Attention& op) {
+  run.each_span([&](const Span& span, int first) {
+    const Heads heads{run, op, span, first};
+    for (int row = first; row < first + span.rows; ++row) {
+      for (int index = 0; index < op.kv_heads; ++index) {
+        heads.store(heads.prepare(heads.head(op.k, row, index), op.k_norm, row), heads.key(heads.position(row), index));
+        heads.store(heads.head(op.v, row, index), heads.value(heads.position(row), index));
+      }
+    }
+    run.pool.run(span.rows * op.heads,
+                 [&](int task, int /*thread*/) { heads.attend(first + task / op.heads, task % op.heads); });
+  });
+}
+
+void run(const Run& run, const AttentionBackward& op) {
+  for (const Value gradient : {op.d_q, op.d_k, op.d_v}) std::ranges::fill(run.all(gradient), 0);
+  run.each_span([&](const Span& span, int first) {
+    const Heads heads{run, op.forward, span, first};
+    for (int row = first + span.rows; row-- > first;) {  // so that a key's gradient is whole when its row is done
+      for (int index = 0; index < op.forward.heads; ++index) heads.attend_backward(op, row, index);
+      for (int index = 0; index < op.forward.kv_heads; ++index) {
+        heads.prepare_backward(heads.head(op.forward.k, row, index), op.forward.k_norm, row,
+                               heads.head(op.d_k, row, index));
+      }
+    }
+  });
+}
+
+}  // namespace silt::reference

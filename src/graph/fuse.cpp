@@ -1,0 +1,91 @@
+#include "graph/fuse.h"
+
+#include <utility>
+
+namespace silt {
+namespace {
+
+class Fuser {
+ public:
+  explicit Fuser(Graph& graph)
+      : ops_(graph.ops), readers_(graph.shapes.size()), writer_(graph.shapes.size(), -1), folded_(ops_.size()) {
+    for (const Value result : graph.results) ++readers_[result.id];
+    for (int index = 0; index < std::ssize(ops_); ++index) {
+      const Operands all = operands(ops_[index]);
+      for (const Value value : all.reads) ++readers_[value.id];
+      for (const Value value : all.writes) writer_[value.id] = index;
+    }
+  }
+
+  void fold_norm(Linear& linear) {
+    const auto* norm = sole_source<RmsNorm>(linear.x);
+    if (norm == nullptr) return;
+    folded_[writer_[linear.x.id]] = true;
+    linear.norm = norm->norm;
+    linear.x = norm->x;
+  }
+
+  void fold_glu(const Glu& glu, int index) {
+    auto* linear = sole_source<Linear>(glu.gate);
+    if (linear == nullptr || linear != sole_source<Linear>(glu.up) || linear->segments.size() != 2) return;
+    Linear::Segment& gate = linear->segments[0];
+    Linear::Segment& up = linear->segments[1];
+    if (gate.out != glu.gate || gate.bias != nullptr || up.bias != nullptr) return;
+    gate.out = up.out = {};
+    linear->glu = glu.out;
+    absorb(index, glu.out, glu.gate);
+  }
+
+  void fold_residual(const Add& add, int index) {
+    for (const auto& [product, residual] : {std::pair{add.b, add.a}, std::pair{add.a, add.b}}) {
+      auto* linear = sole_source<Linear>(product);
+      if (linear == nullptr || linear->segments.size() != 1 || linear->residual) continue;
+      if (writer_[residual.id] > writer_[product.id]) continue;
+      linear->residual = residual;
+      linear->segments[0].out = add.out;
+      return absorb(index, add.out, product);
+    }
+  }
+
+  void drop_folded() {
+    std::vector<Op> kept;
+    for (size_t index = 0; index < ops_.size(); ++index) {
+      if (!folded_[index]) kept.push_back(std::move(ops_[index]));
+    }
+    ops_ = std::move(kept);
+  }
+
+ private:
+  // The op that writes a value with one reader, if it is of this kind.
+  template <class Kind>
+  Kind* sole_source(Value value) {
+    const int index = writer_[value.id];
+    return index >= 0 && readers_[value.id] == 1 ? std::get_if<Kind>(&ops_[index]) : nullptr;
+  }
+
+  void absorb(int index, Value out, Value former) {
+    folded_[index] = true;
+    writer_[out.id] = writer_[former.id];
+  }
+
+  std::vector<Op>& ops_;
+  std::vector<int> readers_;
+  std::vector<int> writer_;  // -1 for an input
+  std::vector<bool> folded_;
+};
+
+}  // namespace
+
+Graph fuse(Graph graph, Fusions fusions) {
+  Fuser fuser(graph);
+  for (int index = 0; index < std::ssize(graph.ops); ++index) {
+    Op& op = graph.ops[index];
+    if (auto* linear = std::get_if<Linear>(&op); linear != nullptr && fusions.norm) fuser.fold_norm(*linear);
+    if (const auto* glu = std::get_if<Glu>(&op); glu != nullptr && fusions.glu) fuser.fold_glu(*glu, index);
+    if (const auto* add = std::get_if<Add>(&op); add != nullptr && fusions.residual) fuser.fold_residual(*add, index);
+  }
+  fuser.drop_folded();
+  return graph;
+}
+
+}  // namespace silt

@@ -1,0 +1,140 @@
+#include "graph/graph.h"
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace silt {
+namespace {
+
+void expect(std::string_view what, int64_t found, int64_t wanted) {
+  if (found != wanted) fail("{} has the size {}, where {} is needed", what, found, wanted);
+}
+
+void expect_elements(const Weight* weight, int64_t wanted) {
+  expect(weight->name, int64_t{weight->rows} * weight->columns, wanted);
+}
+
+void expect_head_size(std::string_view what, int size, int most) {
+  if (size < 16 || size > most || size % 16 != 0) {
+    fail("{} of {} is not supported: it must be a multiple of 16, up to {}", what, size, most);
+  }
+}
+
+void expect_groups(std::string_view what, int heads, int groups) {
+  if (groups < 1 || heads < groups || heads % groups != 0) {
+    fail("{}: {} heads cannot be shared out among {} key heads", what, heads, groups);
+  }
+}
+
+Shape same_shape(const Graph& graph, std::string_view op, Value a, Value b) {
+  if (graph.shape(a) != graph.shape(b)) {
+    fail("{}: operands of width {} and {} do not match in rows or width", op, graph.width(a), graph.width(b));
+  }
+  return graph.shape(a);
+}
+
+}  // namespace
+
+Value Graph::make_value(Shape shape) {
+  shapes.push_back(shape);
+  return {static_cast<int>(shapes.size()) - 1};
+}
+
+Value Graph::input(int width, Rows rows) { return inputs.emplace_back(make_value({rows, width})); }
+
+Value Graph::result(Value value) { return results.emplace_back(value); }
+
+Value Graph::embed(const Weight* table) {
+  const Value out = make_value({Rows::tokens, table->columns});
+  ops.emplace_back(Embed{table, out});
+  return out;
+}
+
+Value Graph::rms_norm(Value x, Norm norm) {
+  expect_elements(norm.scale, width(x));
+  const Value out = make_value(shape(x));
+  ops.emplace_back(RmsNorm{x, norm, out});
+  return out;
+}
+
+Value Graph::linear(Value x, const Weight* weight) { return linear(x, {Linear::Segment{weight}}).front(); }
+
+std::vector<Value> Graph::linear(Value x, std::vector<Linear::Segment> segments) {
+  std::vector<Value> outs;
+  for (Linear::Segment& segment : segments) {
+    expect("a row of " + segment.weight->name, segment.weight->columns, width(x));
+    if (segment.bias != nullptr) expect_elements(segment.bias, segment.weight->rows);
+    segment.out = outs.emplace_back(make_value({shape(x).rows, segment.weight->rows}));
+  }
+  ops.emplace_back(Linear{x, std::move(segments)});
+  return outs;
+}
+
+Value Graph::glu(Value gate, Value up) {
+  const Value out = make_value(same_shape(*this, "glu", gate, up));
+  ops.emplace_back(Glu{gate, up, out});
+  return out;
+}
+
+Value Graph::add(Value a, Value b) {
+  const Value out = make_value(same_shape(*this, "add", a, b));
+  ops.emplace_back(Add{a, b, out});
+  return out;
+}
+
+Value Graph::select(Value x) {
+  const Value out = make_value({Rows::outputs, width(x)});
+  ops.emplace_back(Select{x, out});
+  return out;
+}
+
+Value Graph::attention(Attention op) {
+  expect_head_size("an attention head size", op.head_size, 256);
+  expect_groups("attention", op.heads, op.kv_heads);
+  expect("attention's query", width(op.q), int64_t{op.heads} * op.head_size * (op.gated ? 2 : 1));
+  expect("attention's key", same_shape(*this, "attention", op.k, op.v).width, int64_t{op.kv_heads} * op.head_size);
+  if (op.q_norm) expect_elements(op.q_norm->scale, op.head_size);
+  if (op.k_norm) expect_elements(op.k_norm->scale, op.head_size);
+  if (2 * op.frequencies->columns > op.head_size) {
+    fail("RoPE turns {} elements of a head that has {}", 2 * op.frequencies->columns, op.head_size);
+  }
+  op.page_offset = std::exchange(state.page, state.page + int64_t{2} * page_tokens * width(op.k));
+  op.out = make_value({Rows::tokens, op.heads * op.head_size});
+  ops.emplace_back(op);
+  return op.out;
+}
+
+Value Graph::delta_net(DeltaNet op) {
+  expect_head_size("a DeltaNet key size", op.key_size, 128);
+  expect_head_size("a DeltaNet value size", op.value_size, 128);
+  expect_groups("DeltaNet", op.value_heads, op.key_heads);
+  expect("DeltaNet's qkv", width(op.qkv), op.channels());
+  expect("DeltaNet's z", width(op.z), int64_t{op.value_heads} * op.value_size);
+  expect("DeltaNet's gates", same_shape(*this, "DeltaNet", op.a, op.b).width, op.value_heads);
+  expect_elements(op.convolution, int64_t{op.channels()} * DeltaNet::taps);
+  expect_elements(op.decay, op.value_heads);
+  expect_elements(op.dt_bias, op.value_heads);
+  expect_elements(op.norm.scale, op.value_size);
+  op.state_offset = std::exchange(state.recurrent, state.recurrent + op.state_elements());
+  op.out = make_value(shape(op.z));
+  ops.emplace_back(op);
+  return op.out;
+}
+
+Value Graph::pocket(Pocket op) {
+  expect_elements(op.norm.scale, width(op.x));
+  op.out = make_value(same_shape(*this, "pocket", op.x, op.residual));
+  ops.emplace_back(op);
+  return op.out;
+}
+
+void Graph::sample(Value logits, int vocabulary) { ops.emplace_back(Sample{logits, vocabulary}); }
+
+CrossEntropy Graph::cross_entropy(Value logits, int vocabulary) {
+  const CrossEntropy op{logits, vocabulary, make_value({Rows::outputs, 1}), make_value(shape(logits))};
+  ops.emplace_back(op);
+  return op;
+}
+
+}  // namespace silt
