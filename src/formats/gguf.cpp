@@ -25,9 +25,9 @@ enum class Kind : uint32_t { u8, i8, u16, i16, u32, i32, f32, flag, string, list
 
 std::string unreadable_type_name(uint32_t number) {
   static const std::map<uint32_t, std::string_view> names{
-      {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
-      {22, "IQ2_S"}, {24, "I8"},    {25, "I16"},     {26, "I32"},    {27, "I64"},     {28, "F64"},
-      {29, "IQ1_M"}, {34, "TQ1_0"}, {35, "TQ2_0"},   {39, "MXFP4"},  {40, "NVFP4"},   {41, "Q1_0"}};
+      {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {22, "IQ2_S"},
+      {24, "I8"},    {25, "I16"},   {26, "I32"},     {27, "I64"},    {28, "F64"},     {29, "IQ1_M"}, {34, "TQ1_0"},
+      {35, "TQ2_0"}, {39, "MXFP4"}, {40, "NVFP4"},   {41, "Q1_0"},   {42, "Q2_0"}};
   const auto found = names.find(number);
   return found == names.end() ? text("number {}", number) : std::string(found->second);
 }
