@@ -1,6 +1,7 @@
 // Splits a streamed reply into reasoning and answer, in whole UTF-8 characters.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -32,6 +33,20 @@ class ReplyParser {
   ReplyText finish();
 
   bool thinking() const;
+
+ private:
+  enum class State : uint8_t { undecided, before_reasoning, reasoning, before_answer, answer };
+
+  void take_characters(bool finished);
+  ReplyText divide(bool finished);
+  void decide(bool finished);
+  void read_reasoning(std::string& reasoning, bool finished);
+  bool drop_newlines();
+
+  State state_;
+  std::string bytes_;    // the start of a character
+  std::string pending_;  // whole characters
+  std::string gap_;      // white space that is dropped if a tag follows it
 };
 
 }  // namespace silt
