@@ -1,1 +1,10 @@
-# Downloads from the hub.
+# Downloads from the hub. Without them nothing links libcurl or OpenSSL, and cached models still load.
+if(SILT_DOWNLOADS)
+  find_package(CURL 7.87 REQUIRED)
+  find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+  target_link_libraries(silt_core PRIVATE CURL::libcurl OpenSSL::Crypto)
+  set(left_out src/hub/remote_disabled.cpp)
+else()
+  set(left_out src/hub/remote.cpp src/hub/http.cpp)
+endif()
+set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)

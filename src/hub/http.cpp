@@ -1,0 +1,99 @@
+#include "hub/http.h"
+
+#include <curl/curl.h>
+
+#include <array>
+#include <exception>
+#include <memory>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace silt {
+namespace {
+
+constexpr long connect_seconds = 20;
+constexpr long stall_seconds = 120;
+constexpr long most_redirects = 10;
+constexpr long buffer_bytes = 1 << 19;
+
+struct Receiver {
+  const std::function<void(std::string_view)>& sink;
+  std::exception_ptr error;  // must not cross libcurl's C frames
+
+  static size_t receive(char* data, size_t /*one*/, size_t size, void* context) {
+    auto& self = *static_cast<Receiver*>(context);
+    try {
+      self.sink({data, size});
+      return size;
+    } catch (...) {
+      self.error = std::current_exception();
+      return CURL_WRITEFUNC_ERROR;
+    }
+  }
+};
+
+// libcurl reads the proxy variables itself, but leaves these to the program.
+void set_certificates(CURL* curl) {
+  for (const char* name : {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
+    if (const auto bundle = environment(name)) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
+  }
+  if (const auto folder = environment("SSL_CERT_DIR")) curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
+}
+
+void set_request(CURL* curl, const HttpRequest& request) {
+  curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, request.url.starts_with("http://") ? "http,https" : "https");
+  curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, most_redirects);
+  curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "silt");
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, buffer_bytes);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, connect_seconds);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds);
+  curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(request.offset));
+  if (!request.bearer_token.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
+  }
+}
+
+std::string next_page(CURL* curl) {
+  curl_header* header = nullptr;
+  if (curl_easy_header(curl, "Link", 0, CURLH_HEADER, -1, &header) != CURLHE_OK) return "";
+  const std::string_view links = header->value;  // <URL>; rel="next", ...
+  const size_t end = links.find(R"(>; rel="next")");
+  if (end == std::string_view::npos) return "";
+  const size_t begin = links.rfind('<', end) + 1;
+  return std::string(links.substr(begin, end - begin));
+}
+
+}  // namespace
+
+HttpResult http_get(const HttpRequest& request, const std::function<void(std::string_view)>& sink) {
+  Receiver receiver{sink};
+  std::array<char, CURL_ERROR_SIZE> detail{};
+  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(), curl_easy_cleanup);
+  CURL* curl = handle.get();
+  if (curl == nullptr) fail("libcurl did not start");
+  set_certificates(curl);
+  set_request(curl, request);
+  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Receiver::receive);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &receiver);
+  const CURLcode code = curl_easy_perform(curl);
+  if (receiver.error) std::rethrow_exception(receiver.error);
+
+  HttpResult result{.next_page = next_page(curl)};
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &result.status);
+  if (code == CURLE_OK) return result;
+  result.problem = printable(detail.front() != '\0' ? detail.data() : curl_easy_strerror(code));
+  result.outcome = code == CURLE_HTTP_RETURNED_ERROR ? HttpResult::Outcome::refused
+                   : code == CURLE_RANGE_ERROR       ? HttpResult::Outcome::no_ranges
+                                                     : HttpResult::Outcome::broken;
+  return result;
+}
+
+}  // namespace silt

@@ -1,0 +1,34 @@
+// One HTTP GET, with the usual proxy and certificate variables.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace silt {
+
+struct HttpRequest {
+  std::string url;
+  std::string bearer_token;  // never follows a redirect to another host, port or scheme
+  uint64_t offset = 0;       // asks for the body from this byte on
+};
+
+struct HttpResult {
+  enum class Outcome : uint8_t {
+    done,
+    refused,    // with a status of 400 or more
+    no_ranges,  // the server cannot start at the offset
+    broken,     // the connection failed or ended early
+  };
+
+  Outcome outcome = Outcome::done;
+  long status = 0;
+  std::string problem;    // in words, unless it is done
+  std::string next_page;  // the URL in a Link header with rel="next"
+};
+
+// Passes the body of a successful reply to `sink`, which may throw to end the transfer.
+HttpResult http_get(const HttpRequest& request, const std::function<void(std::string_view)>& sink);
+
+}  // namespace silt

@@ -1,0 +1,192 @@
+#include "hub/remote.h"
+
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cerrno>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "formats/json.h"
+#include "hub/cache.h"
+#include "hub/http.h"
+
+namespace silt {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using Outcome = HttpResult::Outcome;
+
+constexpr size_t largest_listing = 16'000'000;
+constexpr int most_pages = 100;  // of a thousand files each
+constexpr int most_attempts = 20;
+constexpr size_t largest_token_file = 4096;
+constexpr size_t sha1_digits = 40;
+constexpr size_t sha256_digits = 64;
+
+std::string endpoint() {
+  std::string url = environment("HF_ENDPOINT").value_or("https://huggingface.co");
+  while (url.ends_with('/')) url.pop_back();
+  return url;
+}
+
+// HF_TOKEN, or the one that `hf auth login` saved.
+std::string access_token() {
+  std::string token = environment("HF_TOKEN").value_or("");
+  if (token.empty()) {
+    const auto named = environment("HF_TOKEN_PATH");
+    const Path saved = named ? Path(*named) : hub_home() / "token";
+    if (fs::exists(saved)) token = read_file(saved, largest_token_file);
+  }
+  std::erase_if(token, [](unsigned char letter) { return letter <= ' '; });
+  return token;
+}
+
+std::string escape_path(std::string_view path) {
+  std::string escaped;
+  for (const unsigned char letter : path) {
+    const bool plain = std::isalnum(letter) != 0 || std::string_view("/-._").find(letter) != std::string_view::npos;
+    escaped += plain ? std::string(1, static_cast<char>(letter)) : text("%{:02X}", letter);
+  }
+  return escaped;
+}
+
+bool is_digest(std::string_view value, size_t digits) {
+  return value.size() == digits && value.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+[[noreturn]] void report(const HttpResult& result, const std::string& what) {
+  if (result.outcome != Outcome::refused) fail("cannot download {} from {}: {}", what, endpoint(), result.problem);
+  const char* cause = "the server failed; try again later";
+  if (result.status == 401) cause = "it does not exist, or it is private or gated; check the name and HF_TOKEN";
+  if (result.status == 403) cause = "access is denied; check the name, accept the model's terms, and set HF_TOKEN";
+  if (result.status == 404) cause = "it does not exist; check the name";
+  if (result.status == 429) cause = "too many requests; set HF_TOKEN or try again later";
+  fail("cannot download {} from {}: {} (HTTP {})", what, endpoint(), cause, result.status);
+}
+
+struct Page {
+  Json content;
+  std::string next;
+};
+
+Page fetch_page(const std::string& url, const std::string& repository) {
+  const bool on_hub = url.starts_with(endpoint() + "/");  // a next page's address is the server's choice
+  std::string body;
+  const HttpResult result = http_get({url, on_hub ? access_token() : ""}, [&](std::string_view part) {
+    body += part;
+    if (body.size() > largest_listing)
+      fail("the hub's list of {} is over {}", repository, human_bytes(largest_listing));
+  });
+  if (result.outcome != Outcome::done) report(result, repository);
+  check_json_depth(body, "the hub's reply");
+  return {Json::parse(body), result.next_page};
+}
+
+void add_listed_file(const Json& entry, Revision& revision) {
+  if (entry.at("type") != "file") return;
+  const auto name = entry.at("path").get<std::string>();
+  if (!stays_inside(name)) fail("the hub lists the unsafe file name {} in {}", printable(name), revision.repository);
+  const bool large = entry.contains("lfs") && !entry["lfs"].is_null();
+  auto checksum = (large ? entry["lfs"] : entry).at("oid").get<std::string>();
+  if (!is_digest(checksum, large ? sha256_digits : sha1_digits)) checksum.clear();
+  revision.files[name] = {entry.at("size").get<uint64_t>(), checksum};
+}
+
+std::string checksum_of(const Path& path, const RemoteFile& file) {
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> digest(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  const bool git_object = file.checksum.size() == sha1_digits;
+  EVP_DigestInit(digest.get(), git_object ? EVP_sha1() : EVP_sha256());
+  if (git_object) {
+    const std::string header = text("blob {}", file.size);
+    EVP_DigestUpdate(digest.get(), header.c_str(), header.size() + 1);  // with its terminator
+  }
+  std::ifstream content(path, std::ios::binary);
+  std::string part(size_t{1} << 20, '\0');
+  while (content.read(part.data(), std::ssize(part)).gcount() > 0) {
+    EVP_DigestUpdate(digest.get(), part.data(), static_cast<size_t>(content.gcount()));
+  }
+  std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
+  unsigned size = 0;
+  EVP_DigestFinal(digest.get(), bytes.data(), &size);
+  std::string digits;
+  for (unsigned index = 0; index < size; ++index) digits += text("{:02x}", bytes[index]);
+  return digits;
+}
+
+uint64_t size_on_disk(const Path& partial) { return fs::exists(partial) ? fs::file_size(partial) : 0; }
+
+HttpResult append_rest(const Revision& revision, const std::string& name, const Path& partial,
+                       const DownloadProgress& progress) {
+  const uint64_t total = revision.files.at(name).size;
+  uint64_t done = size_on_disk(partial);
+  std::ofstream out(partial, std::ios::binary | std::ios::app);
+  const auto check_written = [&] {
+    if (!out.flush()) fail("cannot write {}: {}", partial.string(), std::generic_category().message(errno));
+  };
+  check_written();
+  if (done == total) return {};
+  const std::string url =
+      text("{}/{}/resolve/{}/{}", endpoint(), revision.repository, revision.commit, escape_path(name));
+  return http_get({url, access_token(), done}, [&](std::string_view part) {
+    if (part.size() > total - done) fail("the hub sent more than the {} bytes of {}", total, printable(name));
+    out.write(part.data(), std::ssize(part));
+    check_written();
+    done += part.size();
+    if (progress) progress(printable(name), done, total);
+  });
+}
+
+}  // namespace
+
+Revision fetch_main_revision(const std::string& repository) {
+  const std::string api = text("{}/api/models/{}", endpoint(), repository);
+  try {
+    Revision revision{repository, fetch_page(api + "/revision/main", repository).content.at("sha").get<std::string>()};
+    if (!is_digest(revision.commit, sha1_digits)) {
+      fail("the hub gives {} the invalid commit {}", repository, printable(revision.commit));
+    }
+    std::string url = text("{}/tree/{}?recursive=true", api, revision.commit);
+    for (int pages = 0; !url.empty(); ++pages) {
+      if (pages == most_pages) fail("the hub's list of {} has more than {} pages", repository, most_pages);
+      const Page page = fetch_page(url, repository);
+      for (const Json& entry : page.content) add_listed_file(entry, revision);
+      url = page.next;
+    }
+    return revision;
+  } catch (const Json::exception& error) {
+    fail("{} does not answer like a hub for {}: {}", endpoint(), repository, printable(error.what()));
+  }
+}
+
+void fetch_file(const Revision& revision, const std::string& name, const Path& partial,
+                const DownloadProgress& progress) {
+  const RemoteFile& file = revision.files.at(name);
+  const std::string what = text("{} of {}", printable(name), revision.repository);
+  if (size_on_disk(partial) > file.size) fs::remove(partial);
+  const uint64_t missing = file.size - size_on_disk(partial);
+  if (const uint64_t room = fs::space(partial.parent_path()).available; missing > room) {
+    fail("{} needs {} more, but the disk of {} has {} free; make room or set HF_HOME", what,
+         human_bytes(static_cast<double>(missing)), partial.parent_path().string(),
+         human_bytes(static_cast<double>(room)));
+  }
+  for (int attempt = 1;; ++attempt) {  // a broken connection is taken up again for as long as it brings something
+    const uint64_t before = size_on_disk(partial);
+    const HttpResult result = append_rest(revision, name, partial, progress);
+    if (result.outcome == Outcome::done) break;
+    const bool restart = result.outcome == Outcome::no_ranges;
+    if (attempt == most_attempts || (!restart && size_on_disk(partial) == before)) report(result, what);
+    if (restart) fs::remove(partial);
+  }
+  if (checksum_of(partial, file) != file.checksum) {
+    fs::remove(partial);
+    fail("the download of {} has the wrong checksum and was discarded; try again", what);
+  }
+}
+
+}  // namespace silt

@@ -1,0 +1,31 @@
+// The hub's side: lists a repository and fetches its files. A build without downloads fails in both.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "base/file.h"
+#include "hub/hub.h"
+
+namespace silt {
+
+struct RemoteFile {
+  uint64_t size = 0;
+  std::string checksum;  // SHA-256 of a large file, or Git's SHA-1 of a small one; empty if the hub withholds it
+};
+
+// Nothing in it can lead outside the cache.
+struct Revision {
+  std::string repository;
+  std::string commit;
+  std::map<std::string, RemoteFile> files;
+};
+
+Revision fetch_main_revision(const std::string& repository);
+
+// Continues `partial`, which need not exist, until it is the whole file with the right checksum.
+void fetch_file(const Revision& revision, const std::string& name, const Path& partial,
+                const DownloadProgress& progress);
+
+}  // namespace silt

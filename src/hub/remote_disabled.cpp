@@ -1,0 +1,17 @@
+// Takes the place of remote.cpp when SILT_DOWNLOADS is off.
+#include "base/error.h"
+#include "hub/remote.h"
+
+namespace silt {
+
+Revision fetch_main_revision(const std::string& repository) {
+  fail("cannot download {}: this build has no downloads; fetch it with another program, or build with SILT_DOWNLOADS",
+       repository);
+}
+
+void fetch_file(const Revision& revision, const std::string& /*name*/, const Path& /*partial*/,
+                const DownloadProgress& /*progress*/) {
+  fetch_main_revision(revision.repository);
+}
+
+}  // namespace silt
