@@ -1,0 +1,96 @@
+// The op suite: a row's bits do not depend on its company.
+#include "backend/testing/suite.h"
+
+namespace silt::testing {
+namespace {
+
+constexpr int vocabulary = 200;
+
+enum class WithPocket : uint8_t { no, yes };
+
+void build_model(Rig& rig, Type type, WithPocket with_pocket = WithPocket::no) {
+  Graph& graph = rig.graph;
+  const Value embedded = graph.embed(rig.matrix(type, vocabulary, 256, Use::gather));
+  const Norm norm = rig.norm(256);
+  Value x = rig.hybrid_layers(embedded, type);
+  if (with_pocket == WithPocket::yes) x = graph.pocket({embedded, norm, x, 40});
+  graph.result(graph.linear(graph.rms_norm(graph.select(x), norm), rig.matrix(type, vocabulary, 256)));
+  rig.compile({130, 130});
+}
+
+// Runs a batch with the given tokens at its end, and returns their logits.
+Floats last_logits(Rig& rig, Role role, std::vector<Span> spans, const std::vector<int32_t>& tokens) {
+  Batch batch = with_all_outputs({role, std::move(spans)});
+  batch.tokens.assign(batch.outputs.size() - tokens.size(), 3);
+  batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
+  rig.run(batch);
+  return {rig.records.back().end() - std::ssize(tokens) * vocabulary, rig.records.back().end()};
+}
+
+Rig::Sequence& prefilled(Rig& rig, const std::vector<int32_t>& prompt) {
+  auto& sequence = rig.sequence();
+  last_logits(rig, Role::prefill, {rig.extend(sequence, static_cast<int>(prompt.size()))}, prompt);
+  return sequence;
+}
+
+TEST_P(Ops, DecodeGivesTheSameBitsAloneAmongOthersAndInOneSpan) {
+  for (const Type type : {Type::q4_k, Type::q6_k, Type::bf16}) {
+    Rig rig(backend());
+    build_model(rig, type);
+    const auto prompt = rig.tokens(126, vocabulary);
+    const auto reply = rig.tokens(4, vocabulary);
+    auto& alone = prefilled(rig, prompt);
+    auto& crowded = prefilled(rig, prompt);
+    std::vector<Rig::Sequence*> others;
+    while (others.size() < 31) others.push_back(&prefilled(rig, rig.tokens(1 + rig.below(5), vocabulary)));
+
+    Floats stepped;
+    for (size_t step = 0; step < reply.size(); ++step) {
+      std::vector<Span> spans;
+      for (size_t other = 0; other < others.size() >> step; ++other) spans.push_back(rig.extend(*others[other], 1));
+      spans.push_back(rig.extend(crowded, 1));
+      const Floats logits = last_logits(rig, Role::decode, {rig.extend(alone, 1)}, {reply[step]});
+      EXPECT_TRUE(logits == last_logits(rig, Role::decode, spans, {reply[step]})) << info(type).name << " " << step;
+      stepped.insert(stepped.end(), logits.begin(), logits.end());
+    }
+    EXPECT_TRUE(stepped == last_logits(rig, Role::decode, {rig.extend(prefilled(rig, prompt), 4)}, reply))
+        << info(type).name;
+  }
+}
+
+TEST_P(Ops, PrefillGivesTheSameBitsInAnyBatch) {
+  if (backend().name() == "cuda") GTEST_SKIP() << "a GPU chooses prefill's kernels by the batch";
+  for (const Type type : {Type::q4_k, Type::bf16}) {
+    Rig rig(backend());
+    build_model(rig, type);
+    const auto prompt = rig.tokens(70, vocabulary);
+    const Floats alone = last_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 70)}, prompt);
+    auto& cut = prefilled(rig, {prompt[0]});
+    const Floats rest = last_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 33), rig.extend(cut, 69)},
+                                    {prompt.begin() + 1, prompt.end()});
+    EXPECT_TRUE(std::equal(rest.begin(), rest.end(), alone.begin() + vocabulary)) << info(type).name;
+  }
+}
+
+TEST_P(Ops, ARowThatSeesNoNeuronsGetsTheBaseModelsBits) {
+  for (const auto& [role, rows] : {std::pair{Role::decode, 1}, std::pair{Role::prefill, 20}}) {
+    Rig base(backend());
+    Rig taught(backend());
+    build_model(base, Type::q4_k);
+    build_model(taught, Type::q4_k, WithPocket::yes);
+    const std::vector<int32_t> tokens(static_cast<size_t>(rows), 9);
+    const auto logits = [&](Rig& rig, NeuronRange first, NeuronRange second) {
+      std::vector<Span> spans{rig.extend(rig.sequence(), rows), rig.extend(rig.sequence(), rows)};
+      spans[0].pocket = first;
+      spans[1].pocket = second;
+      return last_logits(rig, role, spans, tokens);
+    };
+    const NeuronRange all{taught.neurons(40, 256), 0, 40};
+    const Floats untaught = logits(base, {}, {});
+    EXPECT_TRUE(logits(taught, all, {}) == untaught);
+    EXPECT_FALSE(logits(taught, {}, all) == untaught);
+  }
+}
+
+}  // namespace
+}  // namespace silt::testing

@@ -1,0 +1,54 @@
+#include "backend/testing/suite.h"
+
+#include <map>
+
+#include "backend/devices.h"
+#include "backend/reference/reference_backend.h"
+#include "base/error.h"
+#include "base/system.h"
+
+namespace silt::testing {
+namespace {
+
+constexpr int threads = 2;
+
+std::vector<std::string> backend_names() { return {"cuda", "reference"}; }
+
+std::unique_ptr<Backend> open(const std::string& name) { return open_backend(name, threads); }
+
+}  // namespace
+
+void Ops::SetUp() {
+  static std::map<std::string, std::unique_ptr<Backend>> opened;
+  std::unique_ptr<Backend>& slot = opened[GetParam()];
+  try {
+    if (!slot) slot = open(GetParam());
+  } catch (const Error& error) {
+    if (GetParam() != "cuda") throw;
+    GTEST_SKIP() << error.what();
+  }
+  backend_ = slot.get();
+}
+
+void Ops::check(const std::string& label, double limit, const std::function<void(Rig&)>& scenario) {
+  static std::map<std::string, std::vector<Floats>> references;  // each serves all backends
+  const std::string test = ::testing::UnitTest::GetInstance()->current_test_info()->name();
+  std::vector<Floats>& expected = references[text("{} {}", test.substr(0, test.find('/')), checks_++)];
+  if (expected.empty()) {
+    const auto reference = make_reference_backend(usable_cores(), limit < unrounded_limit);
+    Rig rig(*reference);
+    scenario(rig);
+    expected = std::move(rig.records);
+  }
+  Rig rig(backend());
+  scenario(rig);
+  ASSERT_FALSE(expected.empty()) << label;
+  ASSERT_EQ(rig.records.size(), expected.size()) << label;
+  for (size_t record = 0; record < expected.size(); ++record) {
+    EXPECT_LE(relative_error(rig.records[record], expected[record]), limit) << label << ", record " << record;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Ops, ::testing::ValuesIn(backend_names()), [](const auto& test) { return test.param; });
+
+}  // namespace silt::testing
