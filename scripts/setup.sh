@@ -1,9 +1,10 @@
 # shellcheck shell=bash
-# Sourced by ./silt, ./test and .ci/run, which set $root: installs the tools and builds. All output goes to stderr.
+# Sourced by ./silt and the other scripts, which set $root: installs the tools and builds. All output goes to stderr.
 
 root=${root:?}
 build=$root/build
 toolchain=$build/toolchain
+test_tools=$build/test-tools
 
 # Prints the path of a conda client, fetching micromamba into the build folder if there is none.
 conda_client() {
@@ -24,28 +25,44 @@ conda_client() {
   echo "$build/micromamba"
 }
 
-# install_environment FILE PREFIX: makes PREFIX hold the packages that FILE lists.
+# install_environment FILE PREFIX: makes PREFIX hold the packages that FILE lists, unless it does already.
+# The list goes on the command line because only `create` takes the same options in every client and version.
 install_environment() {
-  local file=$1 prefix=$2 client
+  local file=$1 prefix=$2
   if cmp -s "$file" "$prefix/installed.yml"; then return; fi
-  client=$(conda_client)
-  echo "silt: installing ${file#"$root"/} into $prefix" >&2
-  rm -rf "$prefix"
-  "$client" env create --quiet --yes --prefix "$prefix" --file "$file" >&2 </dev/null
-  cp "$file" "$prefix/installed.yml"
-}
-
-# build_targets TARGET...: brings the targets up to date. SILT_PRESET names a preset of CMakePresets.json.
-build_targets() {
   mkdir -p "$build"
   (
-    if command -v flock >/dev/null; then flock 9; fi
+    flock 8
+    if cmp -s "$file" "$prefix/installed.yml"; then exit; fi
+    client=$(conda_client)
+    mapfile -t packages < <(sed -n '/^dependencies:/,$s/^  - \([^:]*\)$/\1/p' "$file")
+    mapfile -t wheels < <(sed -n 's/^      - //p' "$file")
+    if [[ $(uname -m) == aarch64 ]]; then packages=("${packages[@]/linux-64/linux-aarch64}"); fi
+    echo "silt: installing ${file#"$root"/} into $prefix"
+    rm -rf "$prefix"
+    "$client" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
+    if ((${#wheels[@]})); then "$prefix/bin/python" -I -m pip install --quiet --root-user-action=ignore "${wheels[@]}"; fi
+    cp "$file" "$prefix/installed.yml"
+  ) 8>"$prefix.lock" >&2 </dev/null
+}
+
+install_toolchain() { install_environment "$root/environment.yml" "$toolchain"; }
+
+install_test_tools() { install_environment "$root/tests/environment.yml" "$test_tools"; }
+
+# build_targets TARGET...: brings the targets up to date. SILT_PRESET names a preset of CMakePresets.json; without it
+# the build keeps the one that it has.
+build_targets() {
+  install_toolchain
+  (
+    flock 9
     cd "$root" || exit
-    install_environment "$root/environment.yml" "$toolchain"
     PATH=$toolchain/bin:$PATH
-    if [[ ! -f $build/build.ninja || -n ${SILT_PRESET:-} && $SILT_PRESET != "$(cat "$build/preset")" ]]; then
-      cmake --fresh --preset "${SILT_PRESET:-default}" --log-level=WARNING
-      echo "${SILT_PRESET:-default}" >"$build/preset"
+    if [[ ! -f $build/build.ninja || ! $build/preset -nt $toolchain/installed.yml ||
+      -n ${SILT_PRESET:-} && $SILT_PRESET != "$(<"$build/preset")" ]]; then
+      preset=${SILT_PRESET:-$(cat "$build/preset" 2>/dev/null || echo default)}
+      cmake --fresh --preset "$preset" --log-level=WARNING
+      echo "$preset" >"$build/preset"
     fi
     cd "$build" || exit
     ninja "$@" | sed -u -e '/Re-checking globbed/d' -e '/^ninja: no work to do/d'

@@ -1,0 +1,87 @@
+"""Fixtures for driving the silt program.
+
+SILT_BINARY names another program than build/silt. SILT_DEVICES, as in "cpu,cuda", names the devices to test, which
+then must work; without it, CUDA is skipped on a machine that has no GPU.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = Path(os.environ.get("SILT_BINARY", ROOT / "build/silt")).resolve()
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Silt:
+    """Runs silt with a home folder of its own. A variable that is None in `env` is unset."""
+
+    def __init__(self, home):
+        self.home = home
+
+    def environment(self, env=None):
+        merged = {**os.environ, "SILT_HOME": self.home, **(env or {})}
+        return {name: str(value) for name, value in merged.items() if value is not None}
+
+    def attempt(self, *arguments, stdin="", env=None, **options):
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        command = [BINARY, *map(str, arguments)]
+        done = subprocess.run(
+            command, input=data, capture_output=True, env=self.environment(env), timeout=900, **options
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        return done
+
+    def run(self, *arguments, **options):
+        done = self.attempt(*arguments, **options)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def error(self, *arguments, **options):
+        """The one message of a command that must fail with status 1."""
+        done = self.attempt(*arguments, **options)
+        assert (done.returncode, done.stdout) == (1, ""), done.stderr
+        messages = [line for line in done.stderr.splitlines() if line.startswith("silt: error")]
+        assert messages == done.stderr.splitlines()[-1:] != [], done.stderr
+        return messages[0]
+
+    def logits(self, model, tokens, device, *options):
+        out = self.home / "logits.npy"
+        self.run("logits", model, "--tokens", ",".join(map(str, tokens)), "--out", out, "--device", device, *options)
+        return np.load(out)
+
+
+def devices():
+    if named := os.environ.get("SILT_DEVICES"):
+        return named.split(",")
+    has_gpu = shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+    return ["reference", "cpu", pytest.param("cuda", marks=pytest.mark.skipif(not has_gpu, reason="no GPU"))]
+
+
+@pytest.fixture(params=devices())
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def silt(tmp_path_factory):
+    return Silt(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of a small trained model: SILT_SMOLLM, or the one that huggingface_hub downloads."""
+    if folder := os.environ.get("SILT_SMOLLM"):
+        return Path(folder).resolve()
+    from huggingface_hub import snapshot_download
+
+    names = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"]
+    return Path(snapshot_download(SMOLLM, allow_patterns=["model.safetensors", *(f"{name}.json" for name in names)]))
