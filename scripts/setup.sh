@@ -36,12 +36,15 @@ install_environment() {
     if cmp -s "$file" "$prefix/installed.yml"; then exit; fi
     client=$(conda_client)
     mapfile -t packages < <(sed -n '/^dependencies:/,$s/^  - \([^:]*\)$/\1/p' "$file")
-    mapfile -t wheels < <(sed -n 's/^      - //p' "$file")
+    mapfile -t wheels < <(sed -n 's/^      - \([^ ]*\)$/\1/p' "$file")
+    mapfile -t bare_wheels < <(sed -n 's/^      - \([^ ]*\) # no-deps.*/\1/p' "$file")
     if [[ $(uname -m) == aarch64 ]]; then packages=("${packages[@]/linux-64/linux-aarch64}"); fi
     echo "silt: installing ${file#"$root"/} into $prefix"
     rm -rf "$prefix"
     "$client" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
-    if ((${#wheels[@]})); then "$prefix/bin/python" -I -m pip install --quiet --root-user-action=ignore "${wheels[@]}"; fi
+    pip=("$prefix/bin/python" -I -m pip install --quiet --root-user-action=ignore)
+    if ((${#wheels[@]})); then "${pip[@]}" "${wheels[@]}"; fi
+    if ((${#bare_wheels[@]})); then "${pip[@]}" --no-deps "${bare_wheels[@]}"; fi
     cp "$file" "$prefix/installed.yml"
   ) 8>"$prefix.lock" >&2 </dev/null
 }
@@ -53,11 +56,11 @@ install_test_tools() { install_environment "$root/tests/environment.yml" "$test_
 # build_targets TARGET...: brings the targets up to date. SILT_PRESET names a preset of CMakePresets.json; without it
 # the build keeps the one that it has.
 build_targets() {
+  local PATH=$toolchain/bin:$PATH
   install_toolchain
   (
     flock 9
     cd "$root" || exit
-    PATH=$toolchain/bin:$PATH
     if [[ ! -f $build/build.ninja || ! $build/preset -nt $toolchain/installed.yml ||
       -n ${SILT_PRESET:-} && $SILT_PRESET != "$(<"$build/preset")" ]]; then
       preset=${SILT_PRESET:-$(cat "$build/preset" 2>/dev/null || echo default)}

@@ -135,7 +135,7 @@ HttpResult append_rest(const Revision& revision, const std::string& name, const 
       text("{}/{}/resolve/{}/{}", endpoint(), revision.repository, revision.commit, escape_path(name));
   return http_get({url, access_token(), done}, [&](std::string_view part) {
     if (part.size() > total - done) fail("the hub sent more than the {} bytes of {}", total, printable(name));
-    out.write(part.data(), std::ssize(part));
+    out << part;
     check_written();
     done += part.size();
     if (progress) progress(printable(name), done, total);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "text/characters.h"
 #include "text/tokenizer_bpe.h"
 #include "text/tokenizer_spec.h"
 #include "text/tokenizer_steps.h"
@@ -21,7 +22,7 @@ constexpr std::array<std::string_view, 5> usual_stops{"<|im_end|>", "<|endoftext
 StringList token_bytes(const TokenizerSpec& spec) {
   std::map<int32_t, std::string_view> added;
   for (const AddedToken& token : spec.added) {
-    if (token.text.size() > longest_added_token || valid_utf8_prefix(token.text) != token.text.size()) {
+    if (token.text.size() > longest_added_token || valid_utf8_size(token.text) != token.text.size()) {
       fail("{} is damaged: the added token {} is not UTF-8 of at most {} bytes", spec.source, token.id,
            longest_added_token);
     }
@@ -109,7 +110,7 @@ struct Tokenizer::Tables {
 
   std::vector<int32_t> encode(std::string_view input, const std::vector<bool>& from_user) const {
     if (input.size() > longest_text) fail("the text is larger than the limit of {}", human_bytes(longest_text));
-    if (const size_t valid = valid_utf8_prefix(input); valid != input.size()) {
+    if (const size_t valid = valid_utf8_size(input); valid != input.size()) {
       fail("the text is not UTF-8: it has the byte {} at offset {}", printable(input.substr(valid, 1)), valid);
     }
     std::vector<int32_t> tokens;

@@ -1,12 +1,11 @@
 #include "text/tokenizer_bpe.h"
 
-#include <utf8proc.h>
-
 #include <bit>
 #include <functional>
 #include <queue>
 
 #include "base/error.h"
+#include "text/characters.h"
 
 namespace silt {
 namespace {
@@ -22,8 +21,7 @@ struct Alphabet {
     for (int byte = 0; byte < 256; ++byte) {
       const bool visible = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
       const int code = visible ? byte : next_spare++;
-      std::array<uint8_t, 4> encoded{};
-      letters[byte].assign(encoded.begin(), encoded.begin() + utf8proc_encode_char(code, encoded.data()));
+      letters[byte] = to_utf8(code);
       bytes[code] = byte;
     }
   }
@@ -43,11 +41,10 @@ size_t table_size(int32_t entries) { return std::bit_ceil(static_cast<size_t>(en
 
 std::string unspell(std::string_view spelling) {
   std::string bytes;
-  const auto* letters = reinterpret_cast<const uint8_t*>(spelling.data());
-  for (ptrdiff_t at = 0; at < std::ssize(spelling);) {
-    int32_t code = 0;
-    at += utf8proc_iterate(letters + at, std::ssize(spelling) - at, &code);
-    if (code < 0 || code >= std::ssize(alphabet.bytes) || alphabet.bytes[code] < 0) return std::string(spelling);
+  for (size_t at = 0; at < spelling.size();) {
+    const auto [code, size] = character_at(spelling, at);
+    if (code >= alphabet.bytes.size() || alphabet.bytes[code] < 0) return std::string(spelling);
+    at += size;
     bytes += static_cast<char>(alphabet.bytes[code]);
   }
   return bytes;

@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "text/characters.h"
 
 namespace silt {
 namespace {
@@ -22,33 +23,19 @@ struct Releaser {
 
 const uint8_t* bytes_of(std::string_view input) { return reinterpret_cast<const uint8_t*>(input.data()); }
 
-struct Character {
-  int32_t code;
-  ptrdiff_t length;  // negative if the bytes are not UTF-8
-};
-
-Character character_at(std::string_view input, size_t at) {
-  Character character{};
-  character.length = utf8proc_iterate(bytes_of(input) + at, static_cast<ptrdiff_t>(input.size() - at), &character.code);
-  return character;
-}
-
-bool is_white_space(int32_t code) {
-  constexpr int32_t next_line = 0x85;
-  const utf8proc_category_t category = utf8proc_category(code);
-  return (code >= '\t' && code <= '\r') || code == next_line || category == UTF8PROC_CATEGORY_ZS ||
-         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
-}
+// Unicode's White_Space, which unlike Python's leaves out the four information separators.
+bool is_white_space(char32_t code) { return is_space(code) && (code < 0x1c || code > 0x1f); }
 
 size_t skip_white_space(std::string_view input, size_t at) {
-  while (at < input.size() && is_white_space(character_at(input, at).code)) at += character_at(input, at).length;
+  while (at < input.size() && is_white_space(character_at(input, at).code)) at += character_at(input, at).size;
   return at;
 }
 
 std::string_view without_trailing_white_space(std::string_view input) {
-  size_t end = 0;
-  for (size_t at = 0; (at = skip_white_space(input, at)) < input.size(); end = at) at += character_at(input, at).length;
-  return input.substr(0, end);
+  while (!input.empty() && is_white_space(character_before(input, input.size()).code)) {
+    input.remove_suffix(character_before(input, input.size()).size);
+  }
+  return input;
 }
 
 // The patterns are written for Oniguruma, whose \s is Unicode's White_Space. PCRE2's also takes in U+180E.
@@ -70,16 +57,6 @@ std::string pcre_message(int code) {
 
 }  // namespace
 
-size_t valid_utf8_prefix(std::string_view bytes) {
-  size_t at = 0;
-  while (at < bytes.size()) {
-    const ptrdiff_t length = character_at(bytes, at).length;
-    if (length < 0) break;
-    at += length;
-  }
-  return at;
-}
-
 // utf8proc_map would do all of this, but it orders a run of combining marks in quadratic time.
 std::string to_nfc(std::string_view input) {
   if (std::ranges::all_of(input, [](unsigned char byte) { return byte < 0x80; })) return std::string(input);
@@ -90,7 +67,7 @@ std::string to_nfc(std::string_view input) {
     std::array<int32_t, 4> parts{};  // no canonical decomposition is longer
     const ptrdiff_t count = utf8proc_decompose_char(character.code, parts.data(), parts.size(), options, nullptr);
     codes.insert(codes.end(), parts.begin(), parts.begin() + count);
-    at += character.length;
+    at += character.size;
   }
   const auto combining_class = [](int32_t code) { return utf8proc_get_property(code)->combining_class; };
   for (auto run = codes.begin(); run != codes.end();) {

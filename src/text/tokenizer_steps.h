@@ -1,4 +1,4 @@
-// The steps before BPE: cutting out added tokens, NFC, and splitting into pieces.
+// The steps before BPE: cutting out added tokens, NFC, and splitting into pieces. All take valid UTF-8.
 #pragma once
 
 #include <bitset>
@@ -13,9 +13,6 @@
 namespace silt {
 
 using TextSink = std::function<void(std::string_view)>;
-
-// The length of the longest prefix that is UTF-8. Everything below takes only such text.
-size_t valid_utf8_prefix(std::string_view bytes);
 
 std::string to_nfc(std::string_view input);
 
