@@ -133,6 +133,11 @@ std::string processor_name() {
   return system.machine;
 }
 
+bool has_nvidia_driver() {
+  std::error_code missing;
+  return std::filesystem::exists("/dev/nvidiactl", missing);
+}
+
 Path executable_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 Path data_folder() {

@@ -22,6 +22,8 @@ size_t peak_resident_memory();
 
 std::string processor_name();
 
+bool has_nvidia_driver();
+
 Path executable_path();
 
 // Under SILT_HOME if it is set, else under the XDG folders. Neither is made here.

@@ -1,1 +1,169 @@
-int main() { return 0; }
+// The command line's grammar, and the one place where errors become messages and exit statuses.
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+
+namespace silt {
+namespace {
+
+constexpr int most_tokens = 100'000'000;
+
+struct Arguments {
+  ModelOptions model;
+  ReplyOptions reply;
+  RunOptions run;
+  BenchOptions bench;
+  LogitsOptions logits;
+  std::optional<std::string> text;
+};
+
+// CLI::Range lets "nan" through.
+CLI::Validator between(double low, double high) {
+  return {[=](const std::string& word) {
+            const double value = std::strtod(word.c_str(), nullptr);
+            return value >= low && value <= high ? "" : text("{} is not from {:.10g} to {:.10g}", word, low, high);
+          },
+          ""};
+}
+
+void add_json(CLI::App& command, ModelOptions& model) {
+  command.add_flag("--json", model.json, "Print one JSON value and nothing else");
+}
+
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary, ModelOptions& model) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  command.add_option("MODEL", model.name, "A GGUF file, a Hugging Face folder, or a hub name: org/name[:Q4_K_M]")
+      ->required();
+  const std::string group = "MODEL OPTIONS";
+  command.add_option("--device", model.placement.device, "auto takes the GPU if it works, else the CPU")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda", "metal", "mlx", "reference"}))
+      ->group(group);
+  command.add_option("--threads", model.placement.threads, "CPU threads (one for each core)")
+      ->check(between(1, 1024))
+      ->group(group);
+  command.add_option("--context", model.placement.context, "The most tokens in a conversation (the model's limit)")
+      ->check(between(1, most_tokens))
+      ->group(group);
+  command.add_option("--chat-template", model.chat_template, "A Jinja template to use in place of the model's")
+      ->type_name("FILE")
+      ->group(group);
+  auto* pocket = command.add_option("--pocket", model.pocket, "The file of taught facts (the model's, in SILT_HOME)");
+  pocket->type_name("FILE")->group(group);
+  command.add_flag("--no-pocket", model.no_pocket, "Leave the taught facts out")->excludes(pocket)->group(group);
+  return command;
+}
+
+void add_reply_options(CLI::App& command, ReplyOptions& reply) {
+  command.add_option("--system", reply.system, "The system prompt");
+  command.add_option("-n,--max-tokens", reply.max_tokens, "The most tokens in a reply, reasoning included")
+      ->check(between(1, most_tokens));
+  command.add_flag_callback("--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
+  command.add_flag_callback("--no-think", [&] { reply.thinking = false; }, "Answer at once")->excludes("--think");
+
+  const std::string group = "SAMPLING (the model's recommended values unless given)";
+  SamplingChoices& sampling = reply.sampling;
+  const auto number = [&](const char* flag, std::optional<float>& value, const char* help, double low, double high) {
+    command.add_option(flag, value, help)->check(between(low, high))->group(group);
+  };
+  number("--temperature", sampling.temperature, "0 always takes the likeliest token", 0, 100);
+  command.add_option("--top-k", sampling.top_k, "Draw from this many tokens; 0 is all")
+      ->check(between(0, most_tokens))
+      ->group(group);
+  number("--top-p", sampling.top_p, "Draw from the likeliest tokens that sum to this", 0, 1);
+  number("--min-p", sampling.min_p, "Leave out tokens under this share of the likeliest", 0, 1);
+  number("--presence-penalty", sampling.presence_penalty, "Subtracted for tokens that are in the reply", -100, 100);
+  number("--repeat-penalty", sampling.repeat_penalty, "Divides the logits of those tokens; 1 is off", 0.01, 100);
+  command.add_option("--seed", sampling.seed, "The same seed gives the same reply")
+      ->check(between(0, 0x1p64))
+      ->group(group);
+}
+
+void define_talking(CLI::App& app, Arguments& given) {
+  CLI::App& run = add_command(app, "run", "Stream one reply", given.model);
+  run.add_option("PROMPT", given.run.prompt, "Standard input is read without it");
+  add_reply_options(run, given.reply);
+  run.add_flag("--raw", given.run.raw, "Continue the prompt as it is, with no chat template")
+      ->excludes("--system", "--think", "--no-think");
+  add_json(run, given.model);
+  run.callback([&] { run_command(given.model, given.reply, given.run); });
+
+  CLI::App& chat = add_command(app, "chat", "Hold a conversation", given.model);
+  add_reply_options(chat, given.reply);
+  chat.callback([&] { chat_command(given.model, given.reply); });
+}
+
+void define_measuring(CLI::App& app, Arguments& given) {
+  CLI::App& bench = add_command(app, "bench", "Measure prefill and decode speed", given.model);
+  const auto count = [&](const char* flag, int& value, const char* help, int low, int high) {
+    bench.add_option(flag, value, help)->check(between(low, high))->capture_default_str();
+  };
+  count("-p,--prompt-tokens", given.bench.prompt, "Tokens to prefill; 0 skips it", 0, most_tokens);
+  count("-n,--new-tokens", given.bench.generate, "Tokens to decode in each stream; 0 skips it", 0, most_tokens);
+  count("--depth", given.bench.depth, "Tokens that are in the context beforehand", 0, most_tokens);
+  count("--streams", given.bench.streams, "Replies to decode side by side", 1, 4096);
+  count("-r,--repeats", given.bench.repeats, "Runs to take the median of", 1, 1000);
+  add_json(bench, given.model);
+  bench.callback([&] { bench_command(given.model, given.bench); });
+
+  CLI::App& logits = add_command(app, "logits", "Write F32 logits [tokens, vocabulary] to a NumPy file", given.model);
+  logits.add_option("--tokens", given.logits.tokens, "Token ids, as in 1,2,3")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->required();
+  logits.add_option("--out", given.logits.out, "The .npy file")->type_name("FILE")->required();
+  logits.add_flag("--step", given.logits.step, "Feed one token at a time, as decoding does");
+  add_json(logits, given.model);
+  logits.callback([&] { logits_command(given.model, given.logits); });
+}
+
+void define_files(CLI::App& app, Arguments& given) {
+  CLI::App& tokenize = add_command(app, "tokenize", "Print the token ids of raw text", given.model);
+  tokenize.add_option("TEXT", given.text, "Standard input is read without it");
+  add_json(tokenize, given.model);
+  tokenize.callback([&] { tokenize_command(given.model, given.text); });
+
+  CLI::App& pull = *app.add_subcommand("pull", "Download or update a model in the Hugging Face cache");
+  pull.add_option("NAME", given.model.name, "org/name, or org/name:Q4_K_M for one GGUF")->required();
+  add_json(pull, given.model);
+  pull.callback([&] { pull_command(given.model); });
+
+  CLI::App& info = add_command(app, "info", "Describe a model and the memory that it needs", given.model);
+  add_json(info, given.model);
+  info.callback([&] { info_command(given.model); });
+}
+
+int run_program(int count, char** words) {
+  Arguments given;
+  CLI::App app("Runs Qwen3.5 and related language models, and teaches them facts.", "silt");
+  app.set_version_flag("--version", "silt " SILT_VERSION);
+  app.footer("Exit status: 0 done, 1 failed, 2 wrong usage. `silt COMMAND --help` lists a command's options.");
+  app.require_subcommand(0, 1);
+  define_talking(app, given);
+  define_measuring(app, given);
+  define_files(app, given);
+  try {
+    app.parse(count, words);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace silt
+
+int main(int count, char** words) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size is then an error like a full disk
+  try {
+    return silt::run_program(count, words);
+  } catch (const std::bad_alloc&) {
+    std::fputs("silt: error: not enough memory; use a smaller model or a shorter prompt\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "silt: error: %s\n", error.what());
+  }
+  return 1;
+}

@@ -1,0 +1,119 @@
+// Measures prefill and decode through the scheduler that every reply goes through, sampling included.
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/json_output.h"
+#include "cli/load.h"
+
+namespace silt {
+namespace {
+
+double seconds_to_run(Scheduler& scheduler) {
+  const auto start = std::chrono::steady_clock::now();
+  scheduler.run();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+class Bench {
+ public:
+  // Each stream gets a past of its own, so that they share no memory.
+  Bench(Engine& engine, const Sampling& sampling, const BenchOptions& options)
+      : engine_(engine), sampling_(sampling), depth_(options.depth) {
+    for (int stream = 0; stream < options.streams; ++stream) {
+      pasts_.push_back(engine.new_sequence());
+      if (depth_ == 0) continue;
+      Request past = request(stream, 1, 1);
+      past.checkpoints = {depth_};
+      past.on_checkpoint = [&](Sequence state) { pasts_.back() = std::move(state); };
+      Scheduler scheduler(engine_);
+      scheduler.add(std::move(past));
+      scheduler.run();
+    }
+  }
+
+  // Until the first token is sampled.
+  double prefill_seconds(int tokens) {
+    Scheduler scheduler(engine_);
+    scheduler.add(request(0, tokens, 1));
+    return seconds_to_run(scheduler);
+  }
+
+  double decode_seconds(int steps) {
+    Scheduler scheduler(engine_, Scheduler::Prompts::packed);
+    for (int stream = 0; stream < std::ssize(pasts_); ++stream) scheduler.add(request(stream, 1, steps + 1));
+    scheduler.step();
+    return seconds_to_run(scheduler);
+  }
+
+ private:
+  Request request(int stream, int prompt_tokens, int max_tokens) {
+    Request request{.sampling = sampling_, .max_tokens = max_tokens, .pocket = engine_.pocket()};
+    request.sampling.seed = stream;
+    request.resume = pasts_[stream].fork();
+    for (int position = 0; position < depth_ + prompt_tokens; ++position) {
+      request.prompt.push_back(static_cast<int32_t>(mix(mix(0, stream), position) % engine_.vocabulary()));
+    }
+    request.on_finish = [](Finish finish) {
+      if (finish == Finish::failed) fail("the model gives logits that are not numbers; its weights are damaged");
+    };
+    return request;
+  }
+
+  Engine& engine_;
+  Sampling sampling_;
+  int depth_;
+  std::vector<Sequence> pasts_;
+};
+
+// After a short run to warm up.
+double median_rate(int count, int repeats, const std::function<double(int)>& seconds) {
+  if (count == 0) return 0;
+  seconds(std::min(count, 8));
+  std::vector<double> rates(repeats);
+  for (double& rate : rates) rate = count / seconds(count);
+  std::ranges::sort(rates);
+  return (rates[(repeats - 1) / 2] + rates[repeats / 2]) / 2;
+}
+
+}  // namespace
+
+void bench_command(const ModelOptions& model, const BenchOptions& options) {
+  const ModelFile file = open_model(model.name);
+  const std::unique_ptr<Engine> engine = load_engine(file, model);
+  if (const int longest = options.depth + std::max(options.prompt, options.generate + 1); longest > engine->context()) {
+    fail("this benchmark reaches {} tokens, but the context holds {}", longest, engine->context());
+  }
+  engine->reserve_outputs(options.streams);
+  if (options.streams > engine->capacity().outputs) {
+    fail("this device decodes at most {} streams together", engine->capacity().outputs);
+  }
+
+  Bench bench(*engine, choose_sampling({}, file, {}), options);
+  BenchResult result;
+  result.prefill_tokens_per_second =
+      median_rate(options.prompt, options.repeats, [&](int tokens) { return bench.prefill_seconds(tokens); });
+  const double steps_per_second =
+      median_rate(options.generate, options.repeats, [&](int steps) { return bench.decode_seconds(steps); });
+  result.decode_tokens_per_second = steps_per_second * options.streams;
+  result.decode_bytes_per_second = steps_per_second * static_cast<double>(engine->model().totals().bytes_per_token);
+  result.peak_bytes = engine->backend().peak_bytes();
+
+  if (model.json) return print_json(result, options, engine->backend());
+  print(text("device   {}\n", engine->backend().description()));
+  if (options.prompt > 0) {
+    print(text("prefill  {:.1f} tokens/s ({} tokens at depth {})\n", result.prefill_tokens_per_second, options.prompt,
+               options.depth));
+  }
+  if (options.generate > 0) {
+    print(text("decode   {:.1f} tokens/s, {:.1f} GB/s of weights ({} x {} tokens at depth {})\n",
+               result.decode_tokens_per_second, result.decode_bytes_per_second / 1e9, options.streams, options.generate,
+               options.depth));
+  }
+  print(text("memory   {} at the peak\n", human_bytes(static_cast<double>(result.peak_bytes))));
+}
+
+}  // namespace silt

@@ -1,0 +1,16 @@
+// The commands. Each throws an Error if it fails.
+#pragma once
+
+#include "cli/options.h"
+
+namespace silt {
+
+void run_command(const ModelOptions& model, const ReplyOptions& options, const RunOptions& run);
+void chat_command(const ModelOptions& model, const ReplyOptions& options);
+void bench_command(const ModelOptions& model, const BenchOptions& options);
+void logits_command(const ModelOptions& model, const LogitsOptions& options);
+void tokenize_command(const ModelOptions& model, const std::optional<std::string>& raw);
+void pull_command(const ModelOptions& options);
+void info_command(const ModelOptions& options);
+
+}  // namespace silt

@@ -1,0 +1,70 @@
+#include "cli/console.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace silt {
+namespace {
+
+constexpr size_t most_input_bytes = 64'000'000;
+
+bool notes_reach_terminal() { return isatty(STDERR_FILENO) != 0; }
+
+void print_error_stream(std::string_view piece) { std::fwrite(piece.data(), 1, piece.size(), stderr); }
+
+}  // namespace
+
+void print(std::string_view result) {
+  if (std::fwrite(result.data(), 1, result.size(), stdout) != result.size() || std::fflush(stdout) != 0) {
+    fail("cannot write to standard output: {}", std::generic_category().message(errno));
+  }
+}
+
+void note(const std::string& message) { print_error_stream("silt: " + message + "\n"); }
+
+void print_aside(std::string_view piece) {
+  print_error_stream(notes_reach_terminal() ? text("\x1b[2m{}\x1b[0m", piece) : std::string(piece));
+}
+
+std::string argument_or_input(const std::optional<std::string>& argument) {
+  if (argument) return *argument;
+  if (isatty(STDIN_FILENO) != 0) note("reading standard input; end it with Ctrl-D");
+  std::string input;
+  std::array<char, 65536> buffer{};
+  while (std::feof(stdin) == 0) {
+    input.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), stdin));
+    if (std::ferror(stdin) != 0) fail("cannot read standard input: {}", std::generic_category().message(errno));
+    if (input.size() > most_input_bytes) fail("standard input is over the limit of {}", human_bytes(most_input_bytes));
+  }
+  return input;
+}
+
+void ProgressBar::show(std::string_view task, double fraction, std::string_view detail) {
+  using namespace std::chrono_literals;
+  constexpr int width = 24;
+  const bool redraws = notes_reach_terminal();
+  const auto now = std::chrono::steady_clock::now();
+  const bool is_news = task != task_ || (fraction >= 1 && fraction_ < 1);
+  if (!is_news && now - shown_ < (redraws ? 100ms : 5000ms)) return;
+  task_ = task;
+  fraction_ = std::clamp(fraction, 0.0, 1.0);
+  shown_ = now;
+  const std::string line =
+      text("{} [{:<{}}] {:3.0f}% {}", task, std::string(static_cast<size_t>(fraction_ * width), '#'), width,
+           fraction_ * 100, detail);
+  print_error_stream(redraws ? "\r" + line + "\x1b[K" : line + "\n");
+  on_screen_ = redraws;
+}
+
+void ProgressBar::clear() {
+  if (on_screen_) print_error_stream("\r\x1b[K");
+  on_screen_ = false;
+}
+
+}  // namespace silt

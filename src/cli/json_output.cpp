@@ -1,0 +1,65 @@
+#include "cli/json_output.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "cli/console.h"
+
+namespace silt {
+namespace {
+
+using Json = nlohmann::json;
+
+void print_value(const Json& value) { print(value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
+
+}  // namespace
+
+void print_json(const Reply& reply, const Prompt& prompt, const Backend& backend) {
+  print_value({{"text", reply.text.answer},
+               {"reasoning", reply.text.reasoning},
+               {"tokens", reply.tokens},
+               {"prompt_tokens", prompt.tokens.size()},
+               {"finish_reason", reply.finish == Finish::stop ? "stop" : "length"},
+               {"still_thinking", reply.still_thinking},
+               {"device", backend.name()}});
+}
+
+void print_json(const BenchResult& result, const BenchOptions& options, const Backend& backend) {
+  print_value({{"prefill_tok_s", result.prefill_tokens_per_second},
+               {"decode_tok_s", result.decode_tokens_per_second},
+               {"decode_gb_s", result.decode_bytes_per_second / 1e9},
+               {"peak_bytes", result.peak_bytes},
+               {"prompt_tokens", options.prompt},
+               {"new_tokens", options.generate},
+               {"depth", options.depth},
+               {"streams", options.streams},
+               {"repeats", options.repeats},
+               {"device", backend.name()},
+               {"description", backend.description()}});
+}
+
+void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& memory) {
+  Json types = Json::object();
+  for (const auto& [type, bytes] : model.totals().bytes_by_type) types[std::string(info(type).name)] = bytes;
+  print_value({{"path", file.path.string()},
+               {"architecture", model.architecture()},
+               {"parameters", model.totals().parameters},
+               {"layers", model.layers().size()},
+               {"width", model.width()},
+               {"vocabulary", model.vocabulary()},
+               {"context", model.context()},
+               {"types", types},
+               {"weight_bytes", model.totals().bytes},
+               {"state_bytes_per_sequence", memory.per_sequence},
+               {"state_bytes_per_token", memory.per_token},
+               {"memory_bytes", memory.total},
+               {"fingerprint", text("{:016x}", model.totals().fingerprint)}});
+}
+
+void print_json_tokens(std::span<const int32_t> tokens) {
+  print_value({{"tokens", std::vector(tokens.begin(), tokens.end())}});
+}
+
+void print_json_path(const Path& path) { print_value({{"path", path.string()}}); }
+
+}  // namespace silt

@@ -1,0 +1,31 @@
+// What --json prints. Scripts depend on these fields: add to them, and keep them.
+#pragma once
+
+#include "chat/reply.h"
+#include "cli/options.h"
+
+namespace silt {
+
+// Medians over the repeats. A rate that was not measured is 0.
+struct BenchResult {
+  double prefill_tokens_per_second = 0;
+  double decode_tokens_per_second = 0;
+  double decode_bytes_per_second = 0;
+  size_t peak_bytes = 0;
+};
+
+// With 16-bit keys and values and F32 recurrent states, as the fast backends keep them.
+struct MemoryNeeds {
+  size_t per_sequence = 0;
+  size_t per_token = 0;
+  int context = 0;
+  size_t total = 0;  // the weights, and one sequence that fills the context
+};
+
+void print_json(const Reply& reply, const Prompt& prompt, const Backend& backend);
+void print_json(const BenchResult& result, const BenchOptions& options, const Backend& backend);
+void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& memory);
+void print_json_tokens(std::span<const int32_t> tokens);
+void print_json_path(const Path& path);
+
+}  // namespace silt

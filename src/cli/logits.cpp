@@ -1,0 +1,58 @@
+// Writes the serving program's logits as a NumPy file, for comparison with other engines.
+#include <fstream>
+#include <numeric>
+#include <system_error>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/json_output.h"
+#include "cli/load.h"
+
+namespace silt {
+namespace {
+
+constexpr int most_rows_at_once = 512;
+
+// Format 1.0: the magic, the length of the rest, and a dictionary that is padded to a multiple of 64 bytes.
+std::string npy_header(int rows, int columns) {
+  constexpr char length = 118;
+  const std::string fields = text("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, columns);
+  return text("\x93NUMPY\x01{0}{1}{0}{2:<{3}}\n", '\0', length, fields, length - 1);
+}
+
+}  // namespace
+
+void logits_command(const ModelOptions& model, const LogitsOptions& options) {
+  const ModelFile file = open_model(model.name);
+  const std::unique_ptr<Engine> engine = load_engine(file, model);
+  engine->check_tokens(options.tokens);
+  const int count = static_cast<int>(options.tokens.size());
+  if (!options.step) engine->reserve_outputs(std::min(count, most_rows_at_once));
+
+  std::ofstream out(options.out, std::ios::binary);
+  const auto write = [&](const void* data, size_t size) {
+    if (!out.write(static_cast<const char*>(data), static_cast<std::streamsize>(size)).flush()) {
+      fail("cannot write {}: {}", options.out, std::generic_category().message(errno));
+    }
+  };
+  const std::string header = npy_header(count, engine->model().vocabulary());
+  write(header.data(), header.size());
+
+  Sequence sequence = engine->new_sequence();
+  while (sequence.length() < count) {
+    const int rows = options.step ? 1 : std::min(count - sequence.length(), engine->capacity().outputs);
+    const auto first = options.tokens.begin() + sequence.length();
+    Batch batch{.role = options.step ? Role::decode : Role::prefill,
+                .spans = {sequence.extend(rows)},
+                .tokens = {first, first + rows},
+                .outputs = std::vector<int32_t>(rows)};
+    batch.spans[0].pocket = engine->pocket().range();
+    std::iota(batch.outputs.begin(), batch.outputs.end(), 0);
+    engine->run(batch);
+    const std::span<const float> logits = engine->logits();
+    write(logits.data(), logits.size_bytes());
+  }
+  if (model.json) print_json_path(options.out);
+}
+
+}  // namespace silt

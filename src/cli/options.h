@@ -1,0 +1,48 @@
+// What the command line says, once it is parsed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/placement.h"
+#include "engine/sampler.h"
+
+namespace silt {
+
+struct ModelOptions {
+  std::string name;
+  Placement placement;
+  std::optional<std::string> chat_template;  // a path
+  std::optional<std::string> pocket;         // likewise
+  bool no_pocket = false;
+  bool json = false;
+};
+
+struct ReplyOptions {
+  std::optional<std::string> system;
+  std::optional<int> max_tokens;
+  std::optional<bool> thinking;
+  SamplingChoices sampling;
+};
+
+struct RunOptions {
+  std::optional<std::string> prompt;
+  bool raw = false;
+};
+
+struct BenchOptions {
+  int prompt = 512;
+  int generate = 128;
+  int depth = 0;
+  int streams = 1;
+  int repeats = 3;
+};
+
+struct LogitsOptions {
+  std::vector<int32_t> tokens;
+  std::string out;
+  bool step = false;
+};
+
+}  // namespace silt

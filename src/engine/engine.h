@@ -1,0 +1,67 @@
+// A model on a device, compiled for serving.
+#pragma once
+
+#include <memory>
+
+#include "engine/sequence.h"
+#include "models/model.h"
+
+namespace silt {
+
+// Taught neurons that a reply sees, kept alive for as long as it does. The default is none.
+struct PocketView {
+  std::shared_ptr<const Neurons> neurons;
+  int begin = 0;
+  int end = 0;
+
+  NeuronRange range() const { return {neurons.get(), begin, end}; }
+  bool operator==(const PocketView&) const = default;
+};
+
+class Engine {
+ public:
+  // The file must outlive the engine. `context` limits a sequence's length; 0 is the model's own limit.
+  Engine(const ModelFile& file, std::unique_ptr<Backend> backend, int context);
+
+  Backend& backend() { return *backend_; }
+  const Model& model() const { return model_; }
+  int context() const { return context_; }
+  Sequence new_sequence() { return {*backend_, model_.state()}; }
+
+  int vocabulary() const { return vocabulary_; }  // the tokens that may be sampled
+  Capacity capacity() const { return capacity_; }
+
+  // Each of these compiles the serving program again if it changes anything. Sequences stay valid.
+  void limit_vocabulary(int tokens);
+  void reserve_outputs(int rows);               // as far as a batch has rows
+  void reserve_pocket(int layer, int neurons);  // until it is called, the graph has no pocket
+
+  // The version of the pocket that new replies should use. State that was computed with another one is stale.
+  const PocketView& pocket() const { return pocket_; }
+  void publish(int layer, std::shared_ptr<const Neurons> neurons);
+
+  // Submits a batch to the serving program. Returns a token for each output if the batch asks for them.
+  std::span<const Sampled> run(const Batch& batch);
+
+  // Of the last batch's outputs.
+  std::span<const float> logits() { return program_->read(logits_); }
+
+  // Fails, naming the cause, unless there are tokens, the model has them all, and they fit the context.
+  void check_tokens(std::span<const int32_t> tokens) const;
+
+ private:
+  void compile();
+
+  std::unique_ptr<Backend> backend_;
+  Model model_;
+  int context_;
+  int vocabulary_;
+  Capacity capacity_;
+  int pocket_layer_ = 0;
+  int pocket_capacity_ = 0;
+  PocketView pocket_;
+  Value logits_;
+  std::unique_ptr<Program> program_;  // compiled on first use
+};
+
+}  // namespace silt

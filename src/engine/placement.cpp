@@ -1,0 +1,51 @@
+#include "engine/placement.h"
+
+#include "backend/devices.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "engine/probe.h"
+
+namespace silt {
+namespace {
+
+std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, const Model& outline,
+                                const Placement& placement) {
+  const int threads = placement.threads > 0 ? placement.threads : usable_cores();
+  std::unique_ptr<Backend> backend = open_backend(device, threads);
+  const size_t needed = outline.totals().bytes + backend->state_bytes(StateKind::page, outline.state()) +
+                        backend->state_bytes(StateKind::recurrent, outline.state());
+  if (const size_t free = backend->free_bytes(); needed > free) {
+    fail("not enough memory: the model needs {} on the {} device, and {} is free; use a smaller or quantised file",
+         human_bytes(static_cast<double>(needed)), device, human_bytes(static_cast<double>(free)));
+  }
+  auto engine = std::make_unique<Engine>(file, std::move(backend), placement.context);
+  if (device == "cuda") {
+    if (const auto fault = probe_once(*engine, file, threads)) {
+      fail("{} failed the probe: {}; use --device cpu", engine->backend().description(), *fault);
+    }
+  }
+  return engine;
+}
+
+}  // namespace
+
+std::unique_ptr<Engine> load_engine(const ModelFile& file, const Placement& placement, const Note& note) {
+  const Model outline(file, nullptr);
+  if (placement.context > outline.context()) {
+    fail("--context {} is more than the {} tokens that this model was made for", placement.context, outline.context());
+  }
+  if (placement.device != "auto") return load_on(placement.device, file, outline, placement);
+
+  std::unique_ptr<Engine> engine;
+  std::string passed_over;
+  try {
+    engine = load_on("cuda", file, outline, placement);
+  } catch (const Error& error) {
+    if (has_nvidia_driver()) passed_over = text("; not the GPU, because {}", error.what());
+    engine = load_on("cpu", file, outline, placement);
+  }
+  note(text("device {}: {}{}", engine->backend().name(), engine->backend().description(), passed_over));
+  return engine;
+}
+
+}  // namespace silt

@@ -1,0 +1,82 @@
+#include "engine/sampler.h"
+
+#include <random>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "models/settings.h"
+
+namespace silt {
+namespace {
+
+Sampling from_card(const std::string& architecture, ReplyMode mode) {
+  if (architecture == "qwen3") {
+    return mode.thinking ? Sampling{.temperature = 0.6F, .top_k = 20, .top_p = 0.95F}
+                         : Sampling{.temperature = 0.7F, .top_k = 20, .top_p = 0.8F};
+  }
+  if (architecture != "qwen35" && !architecture.starts_with("qwen3_5")) return {};
+  if (mode.thinking) {
+    return {.temperature = 1, .top_k = 20, .top_p = 0.95F, .presence_penalty = mode.keeps_reasoning ? 0 : 1.5F};
+  }
+  return mode.thinks_by_default ? Sampling{.temperature = 0.7F, .top_k = 20, .top_p = 0.8F, .presence_penalty = 1.5F}
+                                : Sampling{.temperature = 1, .top_k = 20, .presence_penalty = 2};
+}
+
+void apply_files(const Metadata& metadata, Sampling& sampling) {
+  const auto read = [&](Names names, double low, double high, auto& field) {
+    for (const std::string& key : {text("generation.{}", names.hub), text("general.sampling.{}", names.gguf)}) {
+      if (!metadata.has(key)) continue;
+      const double value = metadata.number(key);
+      if (value >= low && value <= high) {
+        field = static_cast<std::remove_reference_t<decltype(field)>>(value);
+      } else {
+        fail("{}: {} is {}, but must be from {} to {}", metadata.source, key, value, low, high);
+      }
+    }
+  };
+  const bool says = metadata.has("generation.do_sample");
+  if (says) sampling.temperature = 1;
+  read({"temperature", "temp"}, 0, 100, sampling.temperature);
+  read({"top_k", "top_k"}, -1, 1e9, sampling.top_k);
+  read({"top_p", "top_p"}, 0, 1, sampling.top_p);
+  read({"min_p", "min_p"}, 0, 1, sampling.min_p);
+  read({"repetition_penalty", "penalty_repeat"}, 0.01, 100, sampling.repeat_penalty);
+  sampling.top_k = std::max(0, sampling.top_k);
+  if (says && !metadata.flag("generation.do_sample")) sampling.temperature = 0;
+}
+
+}  // namespace
+
+Sampling choose_sampling(const SamplingChoices& choices, const ModelFile& file, ReplyMode mode) {
+  Sampling sampling = from_card(Settings(file).architecture(), mode);
+  const bool has_card = sampling.temperature > 0;
+  if (!has_card || mode.thinking == mode.thinks_by_default) apply_files(file.metadata, sampling);  // they hold one mode
+  sampling.temperature = choices.temperature.value_or(sampling.temperature);
+  sampling.top_k = choices.top_k.value_or(sampling.top_k);
+  sampling.top_p = choices.top_p.value_or(sampling.top_p);
+  sampling.min_p = choices.min_p.value_or(sampling.min_p);
+  sampling.repeat_penalty = choices.repeat_penalty.value_or(sampling.repeat_penalty);
+  sampling.frequency_penalty = choices.frequency_penalty.value_or(0);
+  // A card's penalty belongs to its sampling: whoever asks for temperature 0 expects the likeliest token.
+  sampling.presence_penalty =
+      choices.presence_penalty.value_or(sampling.temperature > 0 ? sampling.presence_penalty : 0);
+  sampling.seed = choices.seed ? *choices.seed : std::random_device()();
+  return sampling;
+}
+
+Sampling Sampler::next() const {
+  Sampling sampling = settings_;
+  sampling.seed = mix(mix(settings_.seed, 0), drawn_);
+  sampling.seen = seen_;
+  return sampling;
+}
+
+void Sampler::accept(int32_t token) {
+  ++drawn_;
+  if (settings_.repeat_penalty == 1 && settings_.presence_penalty == 0 && settings_.frequency_penalty == 0) return;
+  const auto [place, is_new] = places_.try_emplace(token, seen_.size());
+  if (is_new) seen_.push_back({token, 0});
+  ++seen_[place->second].count;
+}
+
+}  // namespace silt

@@ -1,0 +1,50 @@
+// How a reply's tokens are drawn.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "backend/batch.h"
+#include "formats/model_file.h"
+
+namespace silt {
+
+// What a user has set; the rest is the model's recommendation.
+struct SamplingChoices {
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repeat_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<uint64_t> seed;  // random if unset
+};
+
+// The model cards recommend by mode and by release, and the chat template is what tells the releases apart.
+struct ReplyMode {
+  bool thinking = false;
+  bool thinks_by_default = true;
+  bool keeps_reasoning = false;  // Qwen3.6 and later
+};
+
+// The user's choices, over the model's files, over its card. With none of them, greedy, as in transformers.
+Sampling choose_sampling(const SamplingChoices& choices, const ModelFile& file, ReplyMode mode);
+
+// The draws of one reply. Penalties count the reply's own tokens, not the prompt's.
+class Sampler {
+ public:
+  explicit Sampler(const Sampling& settings) : settings_(settings) {}
+
+  // Valid until accept().
+  Sampling next() const;
+  void accept(int32_t token);
+
+ private:
+  Sampling settings_;
+  uint64_t drawn_ = 0;
+  std::vector<TokenCount> seen_;
+  std::unordered_map<int32_t, size_t> places_;  // in seen_
+};
+
+}  // namespace silt

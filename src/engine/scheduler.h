@@ -1,0 +1,83 @@
+// Generates replies side by side: prompts are read in chunks, between steps that decode a token for each reply.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <limits>
+#include <list>
+#include <optional>
+
+#include "engine/engine.h"
+#include "engine/sampler.h"
+
+namespace silt {
+
+enum class Finish : uint8_t {
+  stop,       // a stop token, which is no part of the reply
+  length,     // max_tokens
+  context,    // the context is full
+  cancelled,  // on_token said so
+  failed,     // the logits were not numbers
+};
+
+// Any callback may be left out.
+struct Request {
+  std::vector<int32_t> prompt;
+  Sampling sampling;
+  int max_tokens = std::numeric_limits<int>::max();  // at least 1
+  std::span<const int32_t> stop_tokens;
+  PocketView pocket;
+  std::optional<Sequence> resume;  // the state after the first tokens of the prompt, but not all
+  std::vector<int> checkpoints;    // ascending lengths of the prompt at which to hand out a snapshot
+
+  std::function<void(Sequence)> on_checkpoint;
+  std::function<bool(const Sampled&)> on_token;  // returns whether to go on
+  std::function<void(Finish)> on_finish;
+};
+
+class Scheduler {
+ public:
+  // Prompts in one batch are read faster, but on a GPU their rounding then depends on each other.
+  enum class Prompts : uint8_t { alone, packed };
+
+  explicit Scheduler(Engine& engine, Prompts prompts = Prompts::alone) : engine_(engine), prompts_(prompts) {}
+
+  // Fails if the prompt cannot be run.
+  void add(Request request);
+
+  // Runs one batch. Returns false if there was nothing to do.
+  bool step();
+
+  void run() {
+    while (step()) {
+    }
+  }
+
+ private:
+  struct Job {
+    Request request;
+    Sequence sequence;
+    Sampler sampler;
+    int generated = 0;
+    int32_t last_token = 0;
+    std::optional<Finish> finish;
+
+    bool is_reading() const { return generated == 0; }
+  };
+
+  void admit();
+  void schedule_prompts();
+  void schedule_tokens();
+  void append(Job& job, std::span<const int32_t> tokens, bool sample);
+  void accept(Job& job, const Sampled& sampled);
+
+  Engine& engine_;
+  Prompts prompts_;
+  std::deque<Request> waiting_;
+  std::list<Job> jobs_;
+  Batch batch_;
+  std::vector<Job*> scheduled_;  // by span
+  std::vector<Job*> sampled_;    // by output
+};
+
+}  // namespace silt

@@ -1,0 +1,41 @@
+#include "engine/sequence.h"
+
+#include <utility>
+
+namespace silt {
+
+Sequence Sequence::fork() const {
+  Sequence twin(*this);
+  const size_t used = std::min(pages_.size(), static_cast<size_t>((length_ + page_tokens - 1) / page_tokens));
+  twin.pages_.resize(used);
+  twin.page_table_.resize(used);
+  twin.previous_.reset();
+  return twin;
+}
+
+Span Sequence::peek(int rows) {
+  const auto open = static_cast<size_t>(length_ / page_tokens);
+  if (open < pages_.size() && pages_[open].use_count() > 1) {
+    std::shared_ptr<State> own = backend_->allocate(StateKind::page, shape_);
+    backend_->copy(*pages_[open], *own);
+    page_table_[open] = own.get();
+    pages_[open] = std::move(own);
+  }
+  while (shape_.page > 0 && std::ssize(pages_) * page_tokens < length_ + rows) {
+    page_table_.push_back(pages_.emplace_back(backend_->allocate(StateKind::page, shape_)).get());
+  }
+  return {.rows = rows, .position = length_, .pages = page_table_, .state_in = recurrent_.get()};
+}
+
+Span Sequence::extend(int rows) {
+  Span span = peek(rows);
+  previous_.reset();
+  if (shape_.recurrent > 0 && recurrent_.use_count() != 1) {
+    previous_ = std::exchange(recurrent_, backend_->allocate(StateKind::recurrent, shape_));
+  }
+  span.state_out = recurrent_.get();
+  length_ += rows;
+  return span;
+}
+
+}  // namespace silt

@@ -1,0 +1,33 @@
+// What differs between the supported architectures: how a file's settings and tensors become layers.
+#pragma once
+
+#include <memory>
+
+#include "models/blocks.h"
+
+namespace silt {
+
+class Architecture {
+ public:
+  virtual ~Architecture() = default;
+
+  virtual Norm load_norm(Names names) = 0;
+  virtual Layer load_layer() = 0;  // the one that the weights have entered
+};
+
+// Llama, Qwen2 and Qwen3.
+std::unique_ptr<Architecture> make_llama(const Settings& settings, Weights& weights);
+
+// Dense Qwen3.5, 3.6 and 3.8.
+std::unique_ptr<Architecture> make_qwen35(const Settings& settings, Weights& weights);
+
+// Settings that they share.
+namespace setting {
+inline constexpr Names width{"hidden_size", "embedding_length"};
+inline constexpr Names heads{"num_attention_heads", "attention.head_count"};
+inline constexpr Names kv_heads{"num_key_value_heads", "attention.head_count_kv"};
+inline constexpr Names head_size{"head_dim", "attention.key_length"};
+inline constexpr Names epsilon{"rms_norm_eps", "attention.layer_norm_rms_epsilon"};
+}  // namespace setting
+
+}  // namespace silt

@@ -1,0 +1,62 @@
+// Llama; Qwen2, which adds biases to q, k and v; and Qwen3, which has head norms instead.
+#include "base/error.h"
+#include "models/architecture.h"
+
+namespace silt {
+namespace {
+
+class Llama final : public Architecture {
+ public:
+  Llama(const Settings& settings, Weights& weights)
+      : weights_(weights), family_(settings.architecture()), epsilon_(settings.number(setting::epsilon)) {
+    if (settings.flag({"use_sliding_window"})) fail("sliding-window attention (use_sliding_window) is not supported");
+    attention_.heads = settings.size(setting::heads);
+    attention_.kv_heads = settings.size(setting::kv_heads);
+    attention_.head_size = settings.has(setting::head_size) || family_ == "qwen3"
+                               ? settings.size(setting::head_size)
+                               : settings.size(setting::width) / attention_.heads;
+    // The GGUF converter permutes the rows of Llama's q and k, so that a pair's elements are neighbours.
+    if (settings.is_gguf() && family_ == "llama") attention_.pairs = RopePairs::adjacent;
+    attention_.frequencies = weights.derived("RoPE's frequencies", frequencies(settings));
+  }
+
+  Norm load_norm(Names names) override { return {weights_.parameters(names), epsilon_}; }
+
+  Layer load_layer() override {
+    Attention op = attention_;
+    if (family_ == "qwen3") {
+      op.q_norm = load_norm({"self_attn.q_norm.weight", "attn_q_norm.weight"});
+      op.k_norm = load_norm({"self_attn.k_norm.weight", "attn_k_norm.weight"});
+    }
+    return {load_norm({"input_layernorm.weight", "attn_norm.weight"}), load_attention(weights_, op),
+            load_norm({"post_attention_layernorm.weight", "ffn_norm.weight"}), load_mlp(weights_)};
+  }
+
+ private:
+  // A GGUF holds Llama 3's scaling as a divisor for each pair.
+  std::vector<float> frequencies(const Settings& settings) const {
+    constexpr Names divisors{"rope_freqs.weight", "rope_freqs.weight"};
+    std::vector<float> all = settings.rope_frequencies(attention_.head_size);
+    if (!weights_.has(divisors)) return all;
+    const HostTensor& tensor = weights_.tensor(divisors);
+    if (tensor.elements() != std::ssize(all)) {
+      fail("{} has {} elements, where {} are needed", tensor.name, tensor.elements(), all.size());
+    }
+    const std::vector<float> by = tensor.to_floats();
+    for (size_t pair = 0; pair < all.size(); ++pair) all[pair] /= by[pair];
+    return all;
+  }
+
+  Weights& weights_;
+  std::string family_;
+  float epsilon_;
+  Attention attention_;
+};
+
+}  // namespace
+
+std::unique_ptr<Architecture> make_llama(const Settings& settings, Weights& weights) {
+  return std::make_unique<Llama>(settings, weights);
+}
+
+}  // namespace silt

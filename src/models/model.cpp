@@ -1,0 +1,98 @@
+#include "models/model.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "models/architecture.h"
+
+namespace silt {
+namespace {
+
+std::unique_ptr<Architecture> make_architecture(const Settings& settings, Weights& weights, const ModelFile& file) {
+  const std::string& name = settings.architecture();
+  const bool is_llama = name == "llama" || name == "qwen2" || name == "qwen3";
+  if (!is_llama && name != "qwen35" && name != "qwen3_5" && name != "qwen3_5_text") {
+    fail("{}: the architecture '{}' is not supported; silt runs dense Qwen3.5, 3.6 and 3.8, Qwen3, Qwen2 and Llama",
+         file.path.string(), printable(name));
+  }
+  if (constexpr Names activation{"hidden_act"}; settings.has(activation) && settings.string(activation) != "silu") {
+    fail("{}: the activation '{}' is not supported, only silu", file.path.string(),
+         printable(settings.string(activation)));
+  }
+  return is_llama ? make_llama(settings, weights) : make_qwen35(settings, weights);
+}
+
+// A GGUF counts the MTP head's blocks as well.
+int layer_count(const Settings& settings) {
+  const int blocks = settings.size({"num_hidden_layers", "block_count"});
+  const int drafting = settings.is_gguf() ? settings.count({.gguf = "nextn_predict_layers"}) : 0;
+  if (drafting >= blocks) fail("of the file's {} blocks, {} are for drafting, which leaves no model", blocks, drafting);
+  return blocks - drafting;
+}
+
+}  // namespace
+
+Model::Model(const ModelFile& file, Backend* backend, std::span<const int> only_layers) : weights_(file, backend) {
+  const Settings settings(file);
+  const auto architecture = make_architecture(settings, weights_, file);
+  const int count = layer_count(settings);
+  architecture_ = settings.architecture();
+  context_ = settings.size({"max_position_embeddings", "context_length"});
+
+  load_embedding_and_head(settings, file);
+  final_norm_ = architecture->load_norm({"norm.weight", "output_norm.weight"});
+  for (int index = 0; index < count; ++index) {
+    if (!only_layers.empty() && std::ranges::count(only_layers, index) == 0) continue;
+    weights_.enter_layer(index);
+    layers_.push_back(architecture->load_layer());
+  }
+  check_shapes(file);
+}
+
+void Model::load_embedding_and_head(const Settings& settings, const ModelFile& file) {
+  constexpr Names head{"lm_head.weight", "output.weight"};
+  const bool tied = settings.is_gguf()                         ? !weights_.has(head)
+                    : file.metadata.has("tie_word_embeddings") ? file.metadata.flag("tie_word_embeddings")
+                                                               : settings.flag({"tie_word_embeddings"});
+  embedding_ =
+      weights_.matrix({"embed_tokens.weight", "token_embd.weight"}, tied ? Use::gather_and_product : Use::gather);
+  head_ = tied ? embedding_ : weights_.matrix(head);
+  if (width() != settings.size(setting::width) || head_->rows != embedding_->rows) {
+    fail("{}: the embedding is {} by {}, but the head has {} rows and the model's width is {}", file.path.string(),
+         embedding_->rows, width(), head_->rows, settings.size(setting::width));
+  }
+}
+
+// The graph's builder does the checking, and lays out the state on the way.
+void Model::check_shapes(const ModelFile& file) {
+  Graph graph;
+  try {
+    Value x = embed(graph);
+    for (const Layer& layer : layers_) {
+      state_before_.push_back(graph.state);
+      x = forward(graph, layer, x).out;
+    }
+    head(graph, x);
+  } catch (const Error& error) {
+    fail("{}: the tensors do not fit the settings: {}", file.path.string(), error.what());
+  }
+  state_ = graph.state;
+}
+
+LayerValues Model::run_layer(Graph& graph, Value x, int index) const {
+  graph.state = state_before_[index];
+  const LayerValues values = forward(graph, layers_[index], x);
+  graph.state = state_;
+  return values;
+}
+
+Value Model::run_layers(Graph& graph, Value x, int begin, int end) const {
+  for (int index = begin; index < end; ++index) x = run_layer(graph, x, index).out;
+  return x;
+}
+
+Value Model::head(Graph& graph, Value x) const {
+  return graph.linear(graph.rms_norm(graph.select(x), final_norm_), head_);
+}
+
+}  // namespace silt

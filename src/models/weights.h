@@ -1,0 +1,55 @@
+// Loads a model's tensors onto a backend and owns them.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "backend/backend.h"
+#include "models/settings.h"
+
+namespace silt {
+
+struct WeightTotals {
+  int64_t parameters = 0;
+  std::map<Type, size_t> bytes_by_type;
+  size_t bytes = 0;
+  size_t bytes_per_token = 0;  // what decoding one token reads: all but an embedding table that is only gathered from
+  uint64_t fingerprint = 0;    // of every tensor's shape, type, and its first, middle and last bytes
+};
+
+class Weights {
+ public:
+  // Without a backend the weights have their shapes and nothing else: enough to check a file and to describe it.
+  Weights(const ModelFile& file, Backend* backend);
+
+  // Names that follow lie within this layer; -1 is the model itself.
+  void enter_layer(int layer);
+
+  bool has(Names names) const { return file_.has(full_name(names)); }
+  const HostTensor& tensor(Names names) const { return file_.tensor(full_name(names)); }
+
+  const Weight* matrix(Names names, Use use = Use::product);
+
+  // A projection's weight, and its bias if there is one. The names have no suffix.
+  Linear::Segment projection(Names names);
+
+  // A small tensor in F32, with `change` applied to each element.
+  const Weight* parameters(Names names, float (*change)(float) = nullptr);
+  const Weight* derived(std::string name, std::span<const float> values);
+
+  const WeightTotals& totals() const { return totals_; }
+
+ private:
+  std::string full_name(Names names) const;
+  void count(const HostTensor& tensor, Use use);
+  const Weight* keep(const HostTensor& tensor, Use use);
+
+  const ModelFile& file_;
+  Backend* backend_;
+  std::string root_;  // what a folder's names start with
+  std::string scope_;
+  WeightTotals totals_;
+  std::vector<std::unique_ptr<Weight>> weights_;
+};
+
+}  // namespace silt
