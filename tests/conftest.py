@@ -4,6 +4,7 @@ SILT_BINARY names another program than build/silt. SILT_DEVICES, as in "cpu,cuda
 then must work; without it, CUDA is skipped on a machine that has no GPU.
 """
 
+import functools
 import json
 import os
 import shutil
@@ -85,3 +86,23 @@ def smollm():
 
     names = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"]
     return Path(snapshot_download(SMOLLM, allow_patterns=["model.safetensors", *(f"{name}.json" for name in names)]))
+
+
+@pytest.fixture(scope="session")
+def babbler(tmp_path_factory):
+    """The folder of a small random Qwen3.5 with a real tokenizer and a template that thinks by default."""
+    import small_models
+
+    return small_models.save_babbler(tmp_path_factory.mktemp("babbler"))
+
+
+@pytest.fixture(scope="session")
+def scripted(tmp_path_factory):
+    """scripted("Hm.", "</think>", "Hello", "<|im_end|>") is the folder of a Qwen3.5 that always says that."""
+    import small_models
+
+    @functools.cache
+    def make(*pieces, template="qwen3_5_think"):
+        return small_models.save_scripted(tmp_path_factory.mktemp("scripted"), pieces, template)
+
+    return make

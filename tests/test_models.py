@@ -1,0 +1,118 @@
+"""Logits against transformers, on small random models in every architecture, layout and block format."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import gguf_files
+import small_models
+from agreement import LEAST_COSINE, assert_agree, cosines
+from gguf_files import SCALE_OFFSETS, Type
+
+TOKENS = np.random.default_rng(0).integers(0, small_models.COMMON["vocab_size"], 200).tolist()
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 5e5,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+MODELS = {
+    "qwen35-r1": {"linear_num_value_heads": 2, "tie_word_embeddings": True},
+    "qwen35-r2": {"linear_num_value_heads": 4},
+    "qwen35-r3": {"linear_num_value_heads": 6, "num_attention_heads": 6, "num_key_value_heads": 1},
+    "llama": {"kind": "llama", "hidden_size": 192, "num_attention_heads": 3, "num_key_value_heads": 1},
+    "llama3": {"kind": "llama", "rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True},
+    "qwen2": {"kind": "qwen2", "num_attention_heads": 2},
+    "qwen3": {"kind": "qwen3", "head_dim": 128},
+}
+LAYOUTS = {
+    "safetensors": small_models.save,
+    "gguf": lambda model, path: gguf_files.convert(model).write(path),
+    "f32-shards": lambda model, path: small_models.save(model, path, torch.float32, max_shard_size="4MB"),
+    "f16-safetensors": lambda model, path: small_models.save(model, path, torch.float16),
+    "released": small_models.save_as_released,
+    "f32-gguf": lambda model, path: gguf_files.convert(model).write(path, Type.F32),
+    "f16-gguf-parts": lambda model, path: gguf_files.convert(model).write(
+        path, Type.F16, split_max_tensors=20, small_first_shard=True
+    ),
+    "gguf-mtp": lambda model, path: gguf_files.add_mtp(gguf_files.convert(model)).write(path),
+    "ollama": lambda model, path: gguf_files.as_ollama(
+        gguf_files.convert(model), small_models.mtp_tensors(model)
+    ).write(path),
+}
+feeding = pytest.mark.parametrize("options", [[], ["--step"]], ids=["one-pass", "token-by-token"])
+
+
+@functools.cache
+def model_and_logits(name):
+    model = small_models.random_model(**MODELS[name])
+    return model, small_models.logits_of(model, TOKENS)
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    @functools.cache
+    def store(name, layout):
+        return LAYOUTS[layout](model_and_logits(name)[0], tmp_path_factory.mktemp(name) / layout)
+
+    return store
+
+
+@feeding
+@pytest.mark.parametrize("layout", ["safetensors", "gguf"])
+@pytest.mark.parametrize("name", MODELS)
+def test_architecture(silt, stored, name, layout, options, device):
+    print(assert_agree(silt.logits(stored(name, layout), TOKENS, device, *options), model_and_logits(name)[1], device))
+
+
+@pytest.mark.parametrize("layout", list(LAYOUTS)[2:])
+def test_layout(silt, stored, layout, device):
+    found = silt.logits(stored("qwen35-r3", layout), TOKENS[:40], device)
+    print(assert_agree(found, model_and_logits("qwen35-r3")[1][:40], device))
+
+
+def test_released_layout_with_a_tied_head(silt, stored):
+    found = silt.logits(stored("qwen35-r1", "released"), TOKENS[:8], "reference")
+    assert_agree(found, model_and_logits("qwen35-r1")[1][:8], "reference")
+
+
+def test_prompt_of_several_batches(silt, stored, device):
+    if device == "reference":
+        tokens, name = TOKENS * 3, "llama"  # its time grows too fast for more
+    else:
+        tokens, name = TOKENS * 11, "qwen35-r2"
+    expected = small_models.logits_of(model_and_logits(name)[0], tokens)
+    print(assert_agree(silt.logits(stored(name, "gguf"), tokens, device), expected, device))
+
+
+@pytest.mark.parametrize("tensor", ["blk.0.attn_qkv.weight", "blk.3.attn_v.weight"])
+def test_bound_notices_heads_in_the_wrong_order(silt, tmp_path, tensor):
+    model, expected = model_and_logits("qwen35-r2")
+    file = gguf_files.convert(model)
+    values = file.tensors[tensor] = file.tensors[tensor].copy()
+    values[-512:] = gguf_files.swap_groups(values[-512:], 1, 2, 2)
+    found = silt.logits(file.write(tmp_path / "wrong.gguf"), TOKENS[:40], "reference")
+    assert cosines(found, expected[:40]).min() < LEAST_COSINE
+
+
+@pytest.fixture(scope="module", params=[*SCALE_OFFSETS, None], ids=lambda kind: kind.name if kind else "mixed")
+def packed_model(request, tmp_path_factory):
+    """A file of random blocks, and what transformers makes of them as the gguf package decodes them."""
+    if request.param:
+        model = small_models.random_model("qwen3", head_dim=64, num_hidden_layers=1, tie_word_embeddings=True)
+    else:
+        model = small_models.random_model(linear_num_value_heads=2)
+    packed = gguf_files.pack_randomly(model, itertools.cycle([request.param] if request.param else SCALE_OFFSETS))
+    path = gguf_files.convert(model, packed).write(tmp_path_factory.mktemp("packed") / "model.gguf")
+    return path, small_models.logits_of(model, TOKENS[:70])
+
+
+@feeding
+def test_block_format(silt, packed_model, options, device):
+    path, expected = packed_model
+    print(assert_agree(silt.logits(path, TOKENS[:70], device, *options), expected, device))
