@@ -41,6 +41,10 @@ target_include_directories(silt_core PUBLIC src)
 target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
                       PRIVATE hwy::hwy PkgConfig::unicode Eigen3::Eigen)
 
+# A fused multiply-add that the compiler chose in one kernel and not in its twin would change a row's bits.
+file(GLOB cpu_kernels src/backend/cpu/*_kernels.cpp)
+set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 add_executable(silt ${cli_sources})
 target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)
 set_source_files_properties(src/cli/main.cpp PROPERTIES COMPILE_DEFINITIONS SILT_VERSION="${PROJECT_VERSION}")

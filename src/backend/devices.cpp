@@ -1,5 +1,6 @@
 #include "backend/devices.h"
 
+#include "backend/cpu/cpu_backend.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
 
@@ -10,6 +11,7 @@
 namespace silt {
 
 std::unique_ptr<Backend> open_backend(std::string_view name, int threads) {
+  if (name == "cpu") return make_cpu_backend(threads);
   if (name == "reference") return make_reference_backend(threads);
   if (name == "cuda") {
 #ifdef SILT_WITH_CUDA

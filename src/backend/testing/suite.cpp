@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backend/cpu/cpu_backend.h"
 #include "backend/devices.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
@@ -12,9 +13,15 @@ namespace {
 
 constexpr int threads = 2;
 
-std::vector<std::string> backend_names() { return {"cuda", "reference"}; }
+std::vector<std::string> backend_names() {
+  std::vector<std::string> names{"cuda", "reference"};
+  for (const std::string& target : cpu_targets()) names.push_back("cpu_" + target);
+  return names;
+}
 
-std::unique_ptr<Backend> open(const std::string& name) { return open_backend(name, threads); }
+std::unique_ptr<Backend> open(const std::string& name) {
+  return name.starts_with("cpu_") ? make_cpu_backend(threads, name.substr(4)) : open_backend(name, threads);
+}
 
 }  // namespace
 

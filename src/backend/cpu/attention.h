@@ -1,0 +1,63 @@
+// What attention's forward and backward passes share: where things lie, and the preparation of a head.
+#pragma once
+
+#include <cmath>
+
+#include "backend/cpu/run.h"
+
+namespace silt::cpu {
+
+inline constexpr int largest_head = 256;
+
+// RoPE at one position.
+class Turn {
+ public:
+  Turn(const Attention& op, int position);
+
+  // A direction of -1 undoes it.
+  void apply(float* head, float direction = 1) const;
+
+ private:
+  int pairs_;
+  bool adjacent_;
+  std::array<float, largest_head / 2> cosines_;
+  std::array<float, largest_head / 2> sines_;
+};
+
+// For each key head, a layer's part of a page holds the keys as F16 panels [page_tokens / width][head_size][width],
+// and then the values [page_tokens][head_size].
+struct Heads {
+  const Run& run;
+  const Attention& op;
+
+  int group() const { return op.heads / op.kv_heads; }
+  float score_scale() const { return 1 / std::sqrt(static_cast<float>(op.head_size)); }
+  int position(int span, int row) const { return run.batch.spans[span].position + row - run.first_rows[span]; }
+
+  float* head(Value value, int row, int index) const { return run.row(value, row) + index * op.head_size; }
+  float* query(Value q, int row, int index) const { return head(q, row, op.gated ? 2 * index : index); }
+  float* gate(Value q, int row, int index) const { return head(q, row, 2 * index + 1); }
+
+  // The elements of a key are a panel's width apart.
+  uint16_t* key(const Span& span, int at, int kv_head) const {
+    const int within = at % run.kernels.panel_width();
+    return plane(span, at, 2 * kv_head) + (at % page_tokens - within) * op.head_size + within;
+  }
+  uint16_t* value(const Span& span, int at, int kv_head) const {
+    return plane(span, at, 2 * kv_head + 1) + at % page_tokens * op.head_size;
+  }
+  uint16_t* plane(const Span& span, int at, int index) const {
+    return elements_of<uint16_t>(span.pages[at / page_tokens]) + op.page_offset + index * page_tokens * op.head_size;
+  }
+
+  void prepare(const float* x, const std::optional<Norm>& norm, const Turn& turn, float* out) const {
+    if (norm) {
+      run.normalize(x, *norm, out, op.head_size);
+    } else {
+      std::copy_n(x, op.head_size, out);
+    }
+    turn.apply(out);
+  }
+};
+
+}  // namespace silt::cpu

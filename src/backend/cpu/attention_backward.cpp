@@ -1,0 +1,105 @@
+// Attention, backward. A task takes one key head of one span, and recomputes each query's softmax.
+#include "backend/cpu/attention.h"
+
+namespace silt::cpu {
+namespace {
+
+class Backward : Heads {
+ public:
+  // `room` holds 2 * head_size + 1 floats for each position.
+  Backward(const Run& run, const AttentionBackward& backward, int span, int kv_head, float* room)
+      : Heads{run, backward.forward},
+        backward_(backward),
+        span_(run.batch.spans[span]),
+        first_(run.first_rows[span]),
+        kv_head_(kv_head),
+        size_(op.head_size),
+        keys_(room),
+        values_(keys_ + int64_t{span_.position + span_.rows} * size_),
+        weights_(values_ + (values_ - keys_)) {}
+
+  void operator()() const {
+    read_cache();
+    for (int row = first_; row < first_ + span_.rows; ++row) {
+      for (const Value gradient : {backward_.d_k, backward_.d_v})
+        std::fill_n(head(gradient, row, kv_head_), size_, 0.0F);
+    }
+    for (int row = first_ + span_.rows; row-- > first_;) {  // so that a key's gradient is whole when its row is done
+      const Turn turn(op, span_.position + row - first_);
+      for (int h = kv_head_ * group(); h < (kv_head_ + 1) * group(); ++h) attend_backward(row, h, turn);
+      prepare_backward(head(op.k, row, kv_head_), op.k_norm, turn, head(backward_.d_k, row, kv_head_));
+    }
+  }
+
+ private:
+  void read_cache() const {
+    const int width = run.kernels.panel_width();
+    for (int64_t at = 0; at < span_.position + span_.rows; ++at) {
+      std::array<uint16_t, largest_head> halves;
+      const uint16_t* cached = key(span_, at, kv_head_);
+      for (int i = 0; i < size_; ++i) halves[i] = cached[i * width];
+      run.kernels.from_halves(halves.data(), keys_ + at * size_, size_);
+      run.kernels.from_halves(value(span_, at, kv_head_), values_ + at * size_, size_);
+    }
+  }
+
+  void prepare_backward(const float* x, const std::optional<Norm>& norm, const Turn& turn, float* gradient) const {
+    turn.apply(gradient, -1);
+    if (norm) run.normalize_backward(x, *norm, gradient, gradient, size_);
+  }
+
+  void attend_backward(int row, int index, const Turn& turn) const {
+    const Kernels& kernels = run.kernels;
+    const int seen = span_.position + row - first_ + 1;
+    std::array<float, largest_head> q;
+    prepare(query(op.q, row, index), op.q_norm, turn, q.data());
+    for (int64_t at = 0; at < seen; ++at)
+      weights_[at] = kernels.dot(q.data(), keys_ + at * size_, size_) * score_scale();
+    const float inverse = 1 / kernels.exponentiate(weights_, kernels.largest(weights_, seen), seen);
+
+    const float* out = head(op.out, row, index);
+    const float* d_out = head(backward_.d_out, row, index);
+    const float* d_mix = d_out;
+    std::array<float, largest_head> gated;
+    if (op.gated) {
+      float* d_gate = gate(backward_.d_q, row, index);
+      kernels.gate(gate(op.q, row, index), d_out, gated.data(), size_);
+      for (int i = 0; i < size_; ++i) d_gate[i] = (d_out[i] - gated[i]) * out[i];
+      d_mix = gated.data();
+    }
+    const float mean = kernels.dot(d_out, out, size_);
+    float* d_q = query(backward_.d_q, row, index);
+    std::fill_n(d_q, size_, 0.0F);
+    for (int64_t at = 0; at < seen; ++at) {
+      const float p = weights_[at] * inverse;
+      const float d_score = p * (kernels.dot(d_mix, values_ + at * size_, size_) - mean) * score_scale();
+      kernels.add_scaled(d_q, d_score, keys_ + at * size_, size_);
+      if (at < span_.position) continue;
+      kernels.add_scaled(head(backward_.d_k, first_ + at - span_.position, kv_head_), d_score, q.data(), size_);
+      kernels.add_scaled(head(backward_.d_v, first_ + at - span_.position, kv_head_), p, d_mix, size_);
+    }
+    prepare_backward(query(op.q, row, index), op.q_norm, turn, d_q);
+  }
+
+  const AttentionBackward& backward_;
+  const Span& span_;
+  int first_;
+  int kv_head_;
+  int size_;
+  float* keys_;
+  float* values_;
+  float* weights_;
+};
+
+}  // namespace
+
+void run(const Run& run, const AttentionBackward& op) {
+  int64_t longest = 0;
+  for (const Span& span : run.batch.spans) longest = std::max<int64_t>(longest, span.position + span.rows);
+  const int kv_heads = op.forward.kv_heads;
+  const ThreadRoom room = run.thread_room(longest * (2 * op.forward.head_size + 1));
+  run.pool.run(run.spans() * kv_heads,
+               [&](int task, int thread) { Backward(run, op, task / kv_heads, task % kv_heads, room[thread])(); });
+}
+
+}  // namespace silt::cpu

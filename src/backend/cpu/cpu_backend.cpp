@@ -1,0 +1,159 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include "backend/cpu/targets.h"
+// Highway comes after the choice of targets.
+#include <hwy/targets.h>
+
+#include <cstring>
+
+#include "backend/cpu/run.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "graph/fuse.h"
+
+namespace silt {
+namespace cpu {
+namespace {
+
+struct Target {
+  int64_t id;
+  const char* name;
+};
+
+std::vector<Target> usable_targets() {
+  std::vector<Target> targets{
+      {HWY_AVX3_DL, "avx512"}, {HWY_AVX2, "avx2"}, {HWY_NEON_BF16, "neon_dot"}, {HWY_STATIC_TARGET, "baseline"}};
+  std::erase_if(targets, [](Target target) { return (target.id & HWY_TARGETS & hwy::SupportedTargets()) == 0; });
+  return targets;
+}
+
+// What a backend's programs share.
+struct Machine {
+  Kernels kernels;
+  ThreadPool pool;
+  Workspace workspace;
+};
+
+class CpuProgram final : public Program {
+ public:
+  CpuProgram(const Graph& graph, Capacity capacity, Machine& machine)
+      : graph_(fuse(graph, {.norm = true, .glu = true, .residual = true})),
+        plan_(plan_memory(graph_, capacity)),
+        arena_(allocate_memory(plan_.size * sizeof(float), "activations")),
+        machine_(machine) {}
+
+  void write(Value input, std::span<const float> rows) override { std::ranges::copy(rows, start(input)); }
+
+  void submit(const Batch& batch) override {
+    sampled_.clear();
+    first_rows_.assign(1, 0);
+    for (const Span& span : batch.spans) first_rows_.push_back(first_rows_.back() + span.rows);
+    used_ = {first_rows_.back(), static_cast<int>(batch.outputs.size())};
+    if (used_.tokens == 0) return;
+    const Run context{graph_,  plan_, arena(), batch, first_rows_, machine_.kernels, machine_.pool, machine_.workspace,
+                      sampled_};
+    for (const Op& op : graph_.ops) std::visit([&](const auto& kind) { run(context, kind); }, op);
+  }
+
+  std::span<const float> read(Value result) override {
+    return {start(result), static_cast<size_t>(used_.of(graph_.shape(result).rows)) * graph_.width(result)};
+  }
+
+  std::span<const Sampled> sampled() override { return sampled_; }
+
+ private:
+  float* arena() { return reinterpret_cast<float*>(arena_.get()); }
+  float* start(Value value) { return arena() + plan_.offsets[value.id]; }
+
+  Graph graph_;
+  MemoryPlan plan_;
+  Memory arena_;
+  Machine& machine_;
+  Capacity used_;
+  std::vector<int> first_rows_;
+  std::vector<Sampled> sampled_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(int threads, Target target) : target_(target), machine_{Kernels(target.id), ThreadPool(threads)} {}
+
+  std::string name() const override { return "cpu"; }
+  std::string description() const override {
+    const int threads = machine_.pool.size();
+    return text("{}, {}, {} thread{}", processor_name(), target_.name, threads, threads == 1 ? "" : "s");
+  }
+  BatchSizes batch_sizes() const override { return {.prefill = 256, .decode = 32}; }
+  size_t free_bytes() const override { return available_memory(); }
+  size_t peak_bytes() const override { return peak_resident_memory(); }
+
+  std::unique_ptr<Weight> load(const HostTensor& tensor, Use use) override {
+    auto matrix = std::make_unique<Matrix>();
+    matrix->name = tensor.name;
+    matrix->type = tensor.type;
+    matrix->rows = static_cast<int>(tensor.rows());
+    matrix->columns = static_cast<int>(tensor.columns());
+    if (use == Use::parameters) {
+      matrix->values = tensor.to_floats();
+    } else if (use == Use::gather) {
+      matrix->table = tensor;
+    } else {
+      matrix->panels = make_panels(tensor, machine_.kernels, machine_.pool, slabs_);
+    }
+    return matrix;
+  }
+
+  std::unique_ptr<Neurons> load_neurons(const HostTensor& gate, const HostTensor& up, const HostTensor& down) override {
+    auto neurons = std::make_unique<StoredNeurons>();
+    neurons->count = static_cast<int>(gate.rows());
+    neurons->gate = gate.to_floats();
+    neurons->up = up.to_floats();
+    neurons->down = down.to_floats();
+    return neurons;
+  }
+
+  std::unique_ptr<State> allocate(StateKind kind, const StateShape& shape) override {
+    auto state = std::make_unique<StoredState>();
+    state->bytes = state_bytes(kind, shape);
+    state->memory = allocate_memory(state->bytes, kind == StateKind::page ? "keys and values" : "a recurrent state");
+    return state;
+  }
+
+  size_t state_bytes(StateKind kind, const StateShape& shape) const override {
+    return kind == StateKind::page ? shape.page * sizeof(uint16_t) : shape.recurrent * sizeof(float);
+  }
+
+  void copy(const State& from, State& to) override {
+    std::memcpy(elements_of<std::byte>(&to), elements_of<std::byte>(&from), static_cast<StoredState&>(to).bytes);
+  }
+
+  std::unique_ptr<Program> compile(const Graph& graph, Capacity capacity) override {
+    return std::make_unique<CpuProgram>(graph, capacity, machine_);
+  }
+
+ private:
+  Target target_;
+  Machine machine_;
+  Slabs slabs_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::vector<std::string> cpu_targets() {
+  std::vector<std::string> names;
+  for (const cpu::Target& target : cpu::usable_targets()) names.emplace_back(target.name);
+  return names;
+}
+
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target) {
+  const std::string wanted = target.empty() ? environment("SILT_CPU_TARGET").value_or("") : std::string(target);
+  std::string choices;
+  for (const cpu::Target& usable : cpu::usable_targets()) {
+    if (wanted.empty() || wanted == usable.name) return std::make_unique<cpu::CpuBackend>(threads, usable);
+    choices += text("{}{}", choices.empty() ? "" : ", ", usable.name);
+  }
+  fail("this processor has no SIMD target '{}'; set SILT_CPU_TARGET to one of {}", printable(wanted), choices);
+}
+
+}  // namespace silt

@@ -1,0 +1,20 @@
+// The CPU backend: SIMD kernels, chosen at run time, on a pool of threads. A row's bits depend on the SIMD target,
+// but never on the batch or on the number of threads.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace silt {
+
+// The SIMD targets of this build that this processor can run, best first.
+std::vector<std::string> cpu_targets();
+
+// An empty target means the one that SILT_CPU_TARGET names, or else the best.
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target = {});
+
+}  // namespace silt

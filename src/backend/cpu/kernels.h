@@ -1,0 +1,152 @@
+// The inner loops, as tables of functions for one SIMD target. The ops that call them are compiled only once.
+//
+// In every product a vector's lanes are output features, and each lane adds its terms in the order of the input.
+// That is why a row's bits do not depend on how the work is tiled or shared among threads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tensor/type.h"
+
+namespace silt::cpu {
+
+// Counts are arbitrary. An output may be one of the inputs.
+struct VectorKernels {
+  float (*dot)(const float* a, const float* b, int count);
+  float (*largest)(const float* x, int count);
+  float (*exponentiate)(float* x, float shift, int count);  // x = exp(x - shift); returns their sum
+  void (*add)(const float* a, const float* b, float* out, int count);
+  void (*scale)(const float* x, float factor, float* out, int count);
+  void (*multiply)(const float* a, const float* b, float factor, float* out, int count);
+  void (*add_scaled)(float* to, float factor, const float* from, int count);
+  void (*gate)(const float* gate, const float* x, float* out, int count);        // sigmoid(gate) * x
+  void (*glu)(const float* gate, const float* up, float* out, int count);        // silu(gate) * up
+  void (*glu_slope)(const float* gate, const float* up, float* out, int count);  // silu'(gate) * up
+  void (*to_halves)(const float* x, uint16_t* out, int count);
+  void (*from_halves)(const uint16_t* x, float* out, int count);
+};
+
+// c = a * b, or c += a * b. The matrix b is cut into panels of two vectors' width.
+struct Product {
+  int rows;
+  int depth;
+  int width;  // whole panels; for F16, any multiple of 16
+  const float* a;
+  int64_t a_stride;
+  Type type;  // of b: F32, F16 or BF16
+  const void* b;
+  int64_t b_stride;      // elements from one step of the depth to the next
+  int64_t panel_stride;  // and from one panel to the next
+  float* c;
+  int64_t c_stride;
+  bool add = false;
+};
+
+struct FloatKernels {
+  int lanes;  // 32-bit words in a vector
+  void (*multiply)(const Product& product);
+
+  // Makes a vector of each of `words` (4 or more) 32-bit columns of `lanes` rows. Strides are in bytes.
+  void (*transpose)(const void* from, int64_t from_stride, int words, void* to, int64_t to_stride);
+
+  // Makes a panel of 2 * lanes stored rows. BF16 puts rows r and r + lanes in one word, to be split by a shift.
+  void (*make_panel)(Type type, const std::byte* rows, int columns, std::byte* panel);
+
+  // Writes a part of a panel as F32.
+  void (*expand)(Type type, const std::byte* panel, int columns, float* out);
+};
+
+// 32 activations, rounded to int8.
+struct InputBlock {
+  int8_t codes[32];
+  float scale;
+  float sum;           // of the codes
+  float half_sums[2];  // of each 16
+  int32_t starts[2];   // what a dot product of each 16 starts from, to take 32 off every weight's code
+};
+
+// The same numbers for targets whose product of bytes would saturate on 8-bit weights.
+struct WideInputBlock {
+  int16_t codes[32];  // each four in the order 0, 2, 1, 3
+  float scale;
+};
+
+// Rounded activations are [rows / input_tile][blocks][input_tile].
+inline constexpr int input_tile = 4;
+
+// out = inputs * the transpose of some pairs of panels.
+struct PackedProduct {
+  int rows;
+  int columns;
+  int features;  // a multiple of 2 * lanes
+  const std::byte* panels;
+  const void* inputs;
+  float* out;  // with room for whole tiles of rows
+  int64_t out_stride;
+};
+
+struct PackedFormat {
+  bool wide;  // takes WideInputBlock
+  void (*multiply)(const PackedProduct& product);
+
+  // Writes some blocks of two panels, `stride` bytes apart, as one F32 panel.
+  void (*expand)(const std::byte* panel, int64_t stride, int columns, float* out);
+};
+
+struct PackedKernels {
+  PackedFormat (*format)(Type type);
+
+  // Rounds one row. Either output may be null.
+  void (*round)(const float* x, int columns, InputBlock* blocks, WideInputBlock* wide_blocks);
+};
+
+// What the delta rule needs of a row, besides its vectors.
+struct DeltaGates {
+  float decay;
+  float beta;
+  float overlap;  // q . k
+};
+
+// One value head over a span's rows. A matrix is [value_size / strip][key_size][strip].
+struct DeltaRule {
+  int rows;
+  int key_size;
+  int value_size;
+  const float* q;
+  const float* k;
+  const float* v;
+  const DeltaGates* gates;
+  const float* before;
+  float* after;  // may be `before`
+  float* out;
+  int64_t out_stride;
+};
+
+struct DeltaKernels {
+  // out[row] = sum over taps of weights[channel][tap] * inputs[row + tap], for at most 128 channels.
+  void (*convolve)(const float* const* inputs, int rows, const float* weights, int channels, bool silu, float* out);
+  int (*strip)(int value_size);
+  void (*advance)(const DeltaRule& rule);
+};
+
+VectorKernels vector_kernels(int64_t target);
+FloatKernels float_kernels(int64_t target);
+PackedKernels packed_kernels(int64_t target);
+DeltaKernels delta_kernels(int64_t target);
+
+struct Kernels : VectorKernels {
+  FloatKernels floats;
+  PackedKernels packed;
+  DeltaKernels delta;
+
+  explicit Kernels(int64_t target)
+      : VectorKernels(vector_kernels(target)),
+        floats(float_kernels(target)),
+        packed(packed_kernels(target)),
+        delta(delta_kernels(target)) {}
+
+  int panel_width() const { return 2 * floats.lanes; }
+};
+
+}  // namespace silt::cpu

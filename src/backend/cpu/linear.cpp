@@ -1,0 +1,131 @@
+// Products with weights. The input is normalised and rounded once; then each task takes some features of some rows.
+#include "backend/cpu/run.h"
+
+namespace silt::cpu {
+namespace {
+
+constexpr int most_task_rows = 256;
+constexpr int feature_unit = 32;  // whole panels on every target
+
+// The forms of the input that the segments' types need.
+struct Inputs {
+  const float* floats;
+  InputBlock* blocks = nullptr;
+  WideInputBlock* wide_blocks = nullptr;
+};
+
+Inputs prepare_inputs(const Run& run, const Linear& op) {
+  const int rows = run.rows(op.x);
+  const int64_t columns = run.width(op.x);
+  const int64_t blocks = columns / 32;
+  Inputs inputs{run.row(op.x, 0)};
+  for (const Linear::Segment& segment : op.segments) {
+    if (!is_packed(segment.weight->type)) continue;
+    const int64_t count = round_up(rows, input_tile) * blocks;
+    if (run.kernels.packed.format(segment.weight->type).wide) {
+      inputs.wide_blocks = run.workspace.tasks.get<WideInputBlock>(count);
+    } else {
+      inputs.blocks = run.workspace.more.get<InputBlock>(count);
+    }
+  }
+  const bool rounds = inputs.blocks != nullptr || inputs.wide_blocks != nullptr;
+  if (!rounds && !op.norm) return inputs;
+
+  float* normed = op.norm ? run.workspace.rows.get(rows * columns) : nullptr;
+  if (op.norm) inputs.floats = normed;
+  const auto place = [&]<class Block>(Block* start, int row) {
+    return start == nullptr ? nullptr : start + row / input_tile * input_tile * blocks + row % input_tile;
+  };
+  run.each_row(op.x, [&](int row, int /*thread*/) {
+    if (op.norm) run.normalize(run.row(op.x, row), *op.norm, normed + row * columns, columns);
+    if (!rounds) return;
+    // The last row also fills its tile: stale bits there could be subnormal, and slow.
+    for (int slot = row; slot == row || (row == rows - 1 && rows > 2 && slot % input_tile != 0); ++slot) {
+      run.kernels.packed.round(inputs.floats + row * columns, columns, place(inputs.blocks, slot),
+                               place(inputs.wide_blocks, slot));
+    }
+  });
+  return inputs;
+}
+
+struct Tile {
+  int row;
+  int rows;
+  int feature;
+  int features;
+};
+
+void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs, Tile tile, float* out, int stride) {
+  const int64_t columns = matrix.columns;
+  const int width = kernels.panel_width();
+  const int features = round_up(tile.features, width);
+  if (!is_packed(matrix.type)) {
+    return kernels.floats.multiply({.rows = tile.rows,
+                                    .depth = matrix.columns,
+                                    .width = features,
+                                    .a = inputs.floats + tile.row * columns,
+                                    .a_stride = columns,
+                                    .type = matrix.type,
+                                    .b = matrix.panel(tile.feature),
+                                    .b_stride = width,
+                                    .panel_stride = width * columns,
+                                    .c = out,
+                                    .c_stride = stride});
+  }
+  const PackedFormat format = kernels.packed.format(matrix.type);
+  const int64_t first = tile.row * columns / 32;
+  const void* rounded = format.wide ? static_cast<void*>(inputs.wide_blocks + first) : inputs.blocks + first;
+  format.multiply({tile.rows, matrix.columns, features, matrix.panel(tile.feature), rounded, out, stride});
+}
+
+// With few rows a task streams its weights, and long runs keep the memory busy. With many, its sums fill the cache.
+int features_in_task(const Run& run, const Linear& op, int rows) {
+  int total = 0;
+  for (const Linear::Segment& segment : op.segments) total += segment.weight->rows;
+  const int share = (op.glu ? total / 2 : total) / (8 * run.pool.size());
+  return std::clamp(share / feature_unit * feature_unit, feature_unit, rows <= 8 ? 1024 : 64);
+}
+
+}  // namespace
+
+void run(const Run& run, const Linear& op) {
+  const int rows = run.rows(op.x);
+  if (rows == 0) return;
+  const Kernels& kernels = run.kernels;
+  const Inputs inputs = prepare_inputs(run, op);
+  const int row_tasks = divide_up(rows, most_task_rows);
+  const int task_rows = round_up(divide_up(rows, row_tasks), input_tile);
+  const int step = features_in_task(run, op, rows);
+  const auto tasks_of = [&](const Linear::Segment& segment) { return divide_up(segment.weight->rows, step); };
+  int feature_tasks = 0;
+  for (const Linear::Segment& segment : std::span(op.segments).first(op.glu ? 1 : op.segments.size())) {
+    feature_tasks += tasks_of(segment);
+  }
+
+  const ThreadRoom room = run.thread_room(2 * task_rows * step);
+  run.pool.run(divide_up(rows, task_rows) * feature_tasks, [&](int task, int thread) {
+    const Linear::Segment* segment = op.segments.data();
+    int part = task % feature_tasks;
+    for (; part >= tasks_of(*segment); ++segment) part -= tasks_of(*segment);
+    const int row = task / feature_tasks * task_rows;
+    const Tile tile{row, std::min(task_rows, rows - row), part * step,
+                    std::min(step, segment->weight->rows - part * step)};
+    float* sums = room[thread];
+    float* ups = sums + task_rows * step;
+    multiply(kernels, matrix_of(segment->weight), inputs, tile, sums, step);
+    if (op.glu) multiply(kernels, matrix_of(op.segments[1].weight), inputs, tile, ups, step);
+    for (int r = row; r < row + tile.rows; ++r, sums += step, ups += step) {
+      float* out = run.row(op.glu ? op.glu : segment->out, r) + tile.feature;
+      if (segment->bias != nullptr) kernels.add(sums, values_of(segment->bias) + tile.feature, sums, tile.features);
+      if (op.glu) {
+        kernels.glu(sums, ups, out, tile.features);
+      } else if (op.residual) {
+        kernels.add(sums, run.row(op.residual, r) + tile.feature, out, tile.features);
+      } else {
+        std::copy_n(sums, tile.features, out);
+      }
+    }
+  });
+}
+
+}  // namespace silt::cpu

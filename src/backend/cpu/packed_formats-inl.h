@@ -1,0 +1,203 @@
+// Reads each block format from a panel (see matrix.h). tensor/blocks.cpp is the specification.
+//
+// For a block of `lanes` rows, codes(quad) gives four consecutive codes of each row, and affine(group) the numbers
+// that make them weights: scale * code - minimum. Both are called with constants, in unrolled loops.
+#if defined(SILT_CPU_PACKED_FORMATS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef SILT_CPU_PACKED_FORMATS_INL
+#undef SILT_CPU_PACKED_FORMATS_INL
+#else
+#define SILT_CPU_PACKED_FORMATS_INL
+#endif
+
+#include "backend/cpu/simd-inl.h"
+#include "tensor/blocks.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace silt::cpu::HWY_NAMESPACE {
+
+// x86 multiplies unsigned by signed bytes. Without VNNI it adds them in 16 bits, which bounds the size of a code.
+inline constexpr bool has_vnni = HWY_TARGET == HWY_AVX3_DL;
+inline constexpr bool sums_in_16_bits = HWY_ARCH_X86 != 0 && !has_vnni;
+
+// The kinds of codes, each with its own inner loop.
+struct Codes {
+  int group;         // elements that share a scale
+  int bits;          // codes are below 2^bits, unless they are signed
+  bool has_minimum;  // if not, 6-bit codes stand for 32 less, and 8-bit codes are signed
+
+  constexpr bool centred() const { return bits == 6; }
+  constexpr bool wide() const { return bits == 8 && sums_in_16_bits; }
+};
+
+inline constexpr Codes two_bits{16, 2, true};
+inline constexpr Codes four_bits{32, 4, true};
+inline constexpr Codes five_bits{32, 5, true};
+inline constexpr Codes six_bits{16, 6, false};
+inline constexpr Codes eight_bits{32, 8, has_vnni};
+
+struct Affine {
+  Floats scale;
+  Floats minimum;
+};
+
+HWY_INLINE Words shifted(Words x, int from, int to) {
+  if (from == to) return x;
+  return from > to ? hn::ShiftRightSame(x, from - to) : hn::ShiftLeftSame(x, to - from);
+}
+
+// In each byte, `count` bits moved from one place to another.
+HWY_INLINE Words byte_bits(Words x, int from, int count, int to = 0) {
+  return hn::And(shifted(x, from, to), hn::Set(u32, 0x01010101U * (((1U << count) - 1) << to)));
+}
+
+HWY_INLINE Floats number(Words x, int from, int count) {
+  const Words low = shifted(x, from, 0);
+  return hn::ConvertTo(f32, hn::BitCast(i32, from + count == 32 ? low : hn::And(low, hn::Set(u32, (1U << count) - 1))));
+}
+
+HWY_INLINE Floats half(Words x, int from) {
+  return hn::PromoteTo(f32,
+                       hn::BitCast(f16, hn::TruncateTo(hn::RebindToUnsigned<decltype(f16)>(), shifted(x, from, 0))));
+}
+
+HWY_INLINE Affine offset_by(Floats scale, float offset) { return {scale, hn::Mul(scale, splat(offset))}; }
+
+HWY_INLINE auto eight_bit_codes(hn::Vec<decltype(i8)> x) { return has_vnni ? hn::Xor(x, hn::Set(i8, -128)) : x; }
+
+HWY_INLINE Words iq4_codes(Words nibbles) {
+  const auto levels = eight_bit_codes(hn::LoadDup128(i8, iq4_levels.data()));
+  return hn::BitCast(u32, hn::TableLookupBytes(levels, hn::BitCast(i8, nibbles)));
+}
+
+template <Type format, Codes kind>
+struct PanelBlock {
+  static constexpr Codes codes_are = kind;
+  static constexpr int elements = info(format).block_elements;
+  static constexpr int bytes = info(format).block_bytes * lanes;
+
+  const std::byte* at;
+
+  HWY_INLINE Words word(int index) const { return load_words(at + index * vector_bytes); }
+  HWY_INLINE Floats lone_half() const { return load_halves(at + bytes - 2 * lanes); }
+
+  // The planes that the formats share, each from its first word.
+  HWY_INLINE Words nibbles(int first, int quad) const { return byte_bits(word(first + quad % 4), quad / 4 * 4, 4); }
+  HWY_INLINE Words plane4(int first, int quad) const {
+    return byte_bits(word(first + quad / 16 * 8 + quad % 8), quad / 8 % 2 * 4, 4);
+  }
+  HWY_INLINE Words plane2(int first, int quad, int to) const {
+    return byte_bits(word(first + quad / 32 * 8 + quad % 8), quad / 8 % 4 * 2, 2, to);
+  }
+  HWY_INLINE Words plane1(int first, int quad, int to) const {
+    return byte_bits(word(first + quad % 8), quad / 8, 1, to);
+  }
+
+  HWY_INLINE Affine scale_and_offset() const { return {half(word(0), 0), hn::Neg(half(word(0), 16))}; }
+
+  HWY_INLINE Floats k_number(int first, int group) const {
+    if (group < 4) return number(word(first), 8 * group, 6);
+    const Words joined = hn::Or(byte_bits(word(3), 4 * (first - 1), 4), byte_bits(word(first), 6, 2, 4));
+    return number(joined, 8 * (group - 4), 8);
+  }
+  HWY_INLINE Affine k_affine(int group) const {
+    return {hn::Mul(half(word(0), 0), k_number(1, group)), hn::Mul(half(word(0), 16), k_number(2, group))};
+  }
+};
+
+struct Q40 : PanelBlock<Type::q4_0, four_bits> {
+  HWY_INLINE Words codes(int quad) const { return nibbles(0, quad); }
+  HWY_INLINE Affine affine(int /*group*/) const { return offset_by(lone_half(), 8); }
+};
+
+struct Q41 : PanelBlock<Type::q4_1, four_bits> {
+  HWY_INLINE Words codes(int quad) const { return nibbles(1, quad); }
+  HWY_INLINE Affine affine(int /*group*/) const { return scale_and_offset(); }
+};
+
+struct Q50 : PanelBlock<Type::q5_0, five_bits> {
+  HWY_INLINE Words codes(int quad) const { return hn::Or(nibbles(1, quad), byte_bits(word(0), quad, 1, 4)); }
+  HWY_INLINE Affine affine(int /*group*/) const { return offset_by(lone_half(), 16); }
+};
+
+struct Q51 : PanelBlock<Type::q5_1, five_bits> {
+  HWY_INLINE Words codes(int quad) const { return hn::Or(nibbles(2, quad), byte_bits(word(1), quad, 1, 4)); }
+  HWY_INLINE Affine affine(int /*group*/) const { return scale_and_offset(); }
+};
+
+struct Q80 : PanelBlock<Type::q8_0, eight_bits> {
+  HWY_INLINE Words codes(int quad) const { return hn::BitCast(u32, eight_bit_codes(hn::BitCast(i8, word(quad)))); }
+  HWY_INLINE Affine affine(int /*group*/) const { return offset_by(lone_half(), 128); }
+};
+
+struct Iq4Nl : PanelBlock<Type::iq4_nl, eight_bits> {
+  HWY_INLINE Words codes(int quad) const { return iq4_codes(nibbles(0, quad)); }
+  HWY_INLINE Affine affine(int /*group*/) const { return offset_by(lone_half(), 128); }
+};
+
+struct Iq4Xs : PanelBlock<Type::iq4_xs, eight_bits> {
+  HWY_INLINE Words codes(int quad) const { return iq4_codes(nibbles(2 + quad / 8 * 4, quad % 8)); }
+  HWY_INLINE Affine affine(int group) const {
+    const Floats high = hn::MulSub(number(word(0), 16 + 2 * group, 2), splat(16), splat(32));
+    return offset_by(hn::Mul(half(word(0), 0), hn::Add(high, number(word(1), 4 * group, 4))), 128);
+  }
+};
+
+struct Q2K : PanelBlock<Type::q2_k, two_bits> {
+  HWY_INLINE Words codes(int quad) const { return plane2(4, quad, 0); }
+  HWY_INLINE Affine affine(int group) const {
+    return {hn::Mul(half(word(20), 0), number(word(group / 4), group % 4 * 8, 4)),
+            hn::Mul(half(word(20), 16), number(word(group / 4), group % 4 * 8 + 4, 4))};
+  }
+};
+
+struct Q3K : PanelBlock<Type::q3_k, six_bits> {
+  HWY_INLINE Words codes(int quad) const {
+    return hn::Add(hn::Or(plane2(8, quad, 0), plane1(0, quad, 2)), hn::Set(u32, 0x01010101U * (32 - 4)));
+  }
+  HWY_INLINE Affine affine(int group) const {
+    const Words low = byte_bits(word(24 + group / 4 % 2), group / 8 * 4, 4);
+    const Words joined = hn::Or(low, byte_bits(word(26), group / 4 * 2, 2, 4));
+    return {hn::Mul(lone_half(), hn::Sub(number(joined, group % 4 * 8, 8), splat(32))), splat(0)};
+  }
+};
+
+struct Q4K : PanelBlock<Type::q4_k, four_bits> {
+  HWY_INLINE Words codes(int quad) const { return plane4(4, quad); }
+  HWY_INLINE Affine affine(int group) const { return k_affine(group); }
+};
+
+struct Q5K : PanelBlock<Type::q5_k, five_bits> {
+  HWY_INLINE Words codes(int quad) const { return hn::Or(plane4(12, quad), plane1(4, quad, 4)); }
+  HWY_INLINE Affine affine(int group) const { return k_affine(group); }
+};
+
+struct Q6K : PanelBlock<Type::q6_k, six_bits> {
+  HWY_INLINE Words codes(int quad) const {
+    return hn::Or(byte_bits(word(quad / 32 * 16 + quad % 16), quad / 16 % 2 * 4, 4), plane2(32, quad, 4));
+  }
+  HWY_INLINE Affine affine(int group) const {
+    const Ints top = hn::BitCast(i32, shifted(word(48 + group / 4), group % 4 * 8, 24));
+    return {hn::Mul(lone_half(), hn::ConvertTo(f32, hn::ShiftRight<24>(top))), splat(0)};
+  }
+};
+
+// Its values are the odd numbers from -15 to 15, so (value + 15) / 2 is a 4-bit code.
+struct Iq3S : PanelBlock<Type::iq3_s, four_bits> {
+  HWY_INLINE Words codes(int quad) const {
+    static const uint32_t* const grid = iq3_grid().data();
+    const Words low = hn::And(shifted(word(quad / 4), quad % 4 * 8, 0), hn::Set(u32, 255));
+    const Words index = hn::Or(low, hn::And(shifted(word(16 + quad / 32), quad % 32, 8), hn::Set(u32, 256)));
+    const Words positive =
+        hn::Or(byte_bits(hn::GatherIndex(u32, grid, hn::BitCast(i32, index)), 1, 3), hn::Set(u32, 0x08080808));
+    const Words signs = byte_bits(word(18 + quad / 8), quad % 8, 1);
+    return hn::Xor(positive, hn::Sub(hn::ShiftLeft<4>(signs), signs));
+  }
+  HWY_INLINE Affine affine(int group) const {
+    return offset_by(hn::Mul(lone_half(), hn::MulAdd(number(word(26), 4 * group, 4), splat(4), splat(2))), 7.5F);
+  }
+};
+
+}  // namespace silt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

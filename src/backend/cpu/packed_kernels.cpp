@@ -1,0 +1,369 @@
+// Products of block formats with activations rounded to int8. A few rows decode the panels as they stream by; more
+// rows share panels that are unpacked into the cache. Both go through add_group(), and so give the same bits.
+#include <cstring>
+#include <type_traits>
+
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/packed_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/packed_formats-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace silt::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int most_streamed_rows = 2;
+constexpr int unpacked_bytes = 20 << 10;  // stays in the first-level cache, beside the inputs
+constexpr int bytes_ahead = 2048;
+
+template <Codes kind>
+using Input = std::conditional_t<kind.wide(), WideInputBlock, InputBlock>;
+
+// A step multiplies one word of each row: four codes, or two wide ones.
+template <Codes kind>
+constexpr int group_steps = kind.group / (kind.wide() ? 2 : 4);
+
+template <class Block>
+HWY_INLINE Words step_codes(const Block& block, int step) {
+  if constexpr (!Block::codes_are.wide()) return block.codes(step);
+  const auto pairs = hn::BitCast(i16, block.codes(step / 2));
+  return hn::BitCast(u32, hn::ShiftRight<8>(step % 2 == 0 ? hn::ShiftLeft<8>(pairs) : pairs));
+}
+
+// Stops the compiler from reordering a chain of integer additions, for which it would run out of registers.
+HWY_INLINE void pin([[maybe_unused]] Ints& sum) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(sum.raw));
+#endif
+}
+
+template <Codes kind>
+HWY_INLINE Ints add_step(Words weights, Ints x, Ints sum) {
+  if constexpr (kind.wide()) {
+    return hn::Add(sum, hn::WidenMulPairwiseAdd(i32, hn::BitCast(i16, weights), hn::BitCast(i16, x)));
+  } else if constexpr (sums_in_16_bits) {
+    const auto pairs = hn::SatWidenMulPairwiseAdd(i16, hn::BitCast(u8, weights), hn::BitCast(i8, x));
+    return hn::BitCast(i32, hn::Add(hn::BitCast(i16, sum), pairs));
+  } else if constexpr (has_vnni) {
+    return hn::SumOfMulQuadAccumulate(i32, hn::BitCast(u8, weights), hn::BitCast(i8, x), sum);
+  } else {
+    return hn::SumOfMulQuadAccumulate(i32, hn::BitCast(i8, weights), hn::BitCast(i8, x), sum);
+  }
+}
+
+// The exact dot products of some steps. Sums of 16 bits may wrap on the way, but not at the end.
+template <Codes kind, int steps, int rows, int panels, class Source>
+HWY_INLINE void dot_steps(const Source& source, int first, const Input<kind>* x, Ints (&dots)[rows][panels]) {
+  constexpr int block_steps = 32 / kind.group * group_steps<kind>;
+  SILT_UNROLL
+  for (int r = 0; r < rows; ++r) {
+    Ints start = hn::Zero(i32);
+    if constexpr (kind.centred()) start = hn::Set(i32, x[r].starts[first / steps % 2]);
+    SILT_UNROLL
+    for (int p = 0; p < panels; ++p) dots[r][p] = start;
+  }
+  SILT_UNROLL
+  for (int i = 0; i < steps; ++i) {
+    Words weights[panels];
+    SILT_UNROLL
+    for (int p = 0; p < panels; ++p) weights[p] = source.step(first + i, p);
+    SILT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      int32_t word = 0;
+      std::memcpy(&word, reinterpret_cast<const std::byte*>(x[r].codes) + 4 * ((first + i) % block_steps), 4);
+      SILT_UNROLL
+      for (int p = 0; p < panels; ++p) {
+        dots[r][p] = add_step<kind>(weights[p], hn::Set(i32, word), dots[r][p]);
+        pin(dots[r][p]);
+      }
+    }
+  }
+  if constexpr (sums_in_16_bits && !kind.wide()) {
+    SILT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      SILT_UNROLL
+      for (int p = 0; p < panels; ++p) {
+        dots[r][p] = hn::WidenMulPairwiseAdd(i32, hn::BitCast(i16, dots[r][p]), hn::Set(i16, 1));
+      }
+    }
+  }
+}
+
+// `x` is the block of inputs that the group meets.
+template <Codes kind, int rows, int panels, class Source>
+HWY_INLINE void add_group(const Source& source, int group, const Input<kind>* x, Floats (&sums)[rows][panels]) {
+  constexpr bool in_halves = sums_in_16_bits && kind.bits == 5;
+  constexpr int steps = group_steps<kind> / (in_halves ? 2 : 1);
+  Ints dots[rows][panels];
+  Ints more[rows][panels];
+  dot_steps<kind, steps>(source, group * group_steps<kind>, x, dots);
+  if constexpr (in_halves) dot_steps<kind, steps>(source, group * group_steps<kind> + steps, x, more);
+  SILT_UNROLL
+  for (int p = 0; p < panels; ++p) {
+    const Affine affine = source.affine(group, p);
+    SILT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      if constexpr (in_halves) dots[r][p] = hn::Add(dots[r][p], more[r][p]);
+      Floats term = hn::Mul(hn::ConvertTo(f32, dots[r][p]), affine.scale);
+      if constexpr (kind.has_minimum) {
+        term = hn::NegMulAdd(affine.minimum, splat(kind.group == 32 ? x[r].sum : x[r].half_sums[group % 2]), term);
+      }
+      sums[r][p] = hn::MulAdd(term, splat(x[r].scale), sums[r][p]);
+    }
+  }
+}
+
+template <class Block>
+struct Streamed {
+  Block block;
+
+  HWY_INLINE Words step(int index, int /*panel*/) const { return step_codes(block, index); }
+  HWY_INLINE Affine affine(int group, int /*panel*/) const { return block.affine(group); }
+};
+
+template <class Block>
+HWY_NOINLINE void stream_panel(const std::byte* panel, int columns, const Input<Block::codes_are>* x, float* out) {
+  constexpr Codes kind = Block::codes_are;
+  constexpr int groups = Block::elements / kind.group;
+  constexpr int lines = (Block::bytes + 63) / 64;
+  Floats sum[1][1] = {{splat(0)}};
+  for (int column = 0; column < columns; column += Block::elements) {
+    const Streamed<Block> source{{{panel}}};
+    SILT_UNROLL
+    for (int group = 0; group < groups; ++group) {
+      SILT_UNROLL
+      for (int i = 0; i < (lines + groups - 1) / groups; ++i) {
+        const int line = group * lines / groups + i;
+        if (line < (group + 1) * lines / groups) hwy::Prefetch(panel + bytes_ahead + 64 * line);
+      }
+      add_group<kind>(source, group, x + group * kind.group / 32 * input_tile, sum);
+    }
+    panel += Block::bytes;
+    x += Block::elements / 32 * input_tile;
+  }
+  store(sum[0][0], out);
+}
+
+// 32 columns of two panels.
+template <Codes kind>
+struct Unpacked {
+  static constexpr int groups = 32 / kind.group;
+
+  Words steps[groups * group_steps<kind>][2];
+  Floats numbers[groups][kind.has_minimum ? 2 : 1][2];
+
+  HWY_INLINE Words step(int index, int panel) const { return steps[index][panel]; }
+  HWY_INLINE Affine affine(int group, int panel) const {
+    return {numbers[group][0][panel], numbers[group][kind.has_minimum][panel]};
+  }
+};
+
+template <class Block>
+HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT panels, int64_t stride, int columns,
+                         Unpacked<Block::codes_are>* HWY_RESTRICT out) {
+  constexpr Codes kind = Block::codes_are;
+  constexpr int groups = Unpacked<kind>::groups;
+  for (int column = 0; column < columns; column += Block::elements, panels += Block::bytes) {
+    for (int p = 0; p < 2; ++p) {
+      const Block block{{panels + p * stride}};
+      for (int line = 0; line < Block::bytes; line += 64) hwy::Prefetch(block.at + bytes_ahead + line);
+      SILT_UNROLL
+      for (int group = 0; group < Block::elements / kind.group; ++group) {
+        Unpacked<kind>& part = out[column / 32 + group / groups];
+        SILT_UNROLL
+        for (int i = 0; i < group_steps<kind>; ++i) {
+          part.steps[group % groups * group_steps<kind> + i][p] = step_codes(block, group * group_steps<kind> + i);
+        }
+        const Affine affine = block.affine(group);
+        part.numbers[group % groups][0][p] = affine.scale;
+        if constexpr (kind.has_minimum) part.numbers[group % groups][1][p] = affine.minimum;
+      }
+    }
+  }
+}
+
+template <Codes kind>
+HWY_NOINLINE void multiply_tile(const Unpacked<kind>* weights, int blocks, const Input<kind>* x, bool add, float* out,
+                                int64_t out_stride) {
+  Floats sums[input_tile][2];
+  SILT_UNROLL
+  for (int i = 0; i < 2 * input_tile; ++i) {
+    sums[i / 2][i % 2] = add ? load(out + i / 2 * out_stride + i % 2 * lanes) : splat(0);
+  }
+  for (int block = 0; block < blocks; ++block, x += input_tile) {
+    SILT_UNROLL
+    for (int group = 0; group < Unpacked<kind>::groups; ++group) add_group<kind>(weights[block], group, x, sums);
+  }
+  SILT_UNROLL
+  for (int i = 0; i < 2 * input_tile; ++i) store(sums[i / 2][i % 2], out + i / 2 * out_stride + i % 2 * lanes);
+}
+
+template <class Block>
+void multiply(const PackedProduct& product) {
+  constexpr Codes kind = Block::codes_are;
+  const int blocks = product.columns / 32;
+  const int64_t stride = int64_t{product.columns} / Block::elements * Block::bytes;
+  const auto* inputs = static_cast<const Input<kind>*>(product.inputs);
+  if (product.rows <= most_streamed_rows) {
+    for (int feature = 0; feature < product.features; feature += lanes) {
+      for (int row = 0; row < product.rows; ++row) {
+        stream_panel<Block>(product.panels + feature / lanes * stride, product.columns, inputs + row,
+                            product.out + row * product.out_stride + feature);
+      }
+    }
+    return;
+  }
+  constexpr int run = HWY_MAX(unpacked_bytes / static_cast<int>(sizeof(Unpacked<kind>)) / 8 * 8, 8);
+  Unpacked<kind> unpacked[run];
+  for (int feature = 0; feature < product.features; feature += 2 * lanes) {
+    for (int block = 0; block < blocks; block += run) {
+      const int count = HWY_MIN(run, blocks - block);
+      const std::byte* panels = product.panels + feature / lanes * stride + block * 32 / Block::elements * Block::bytes;
+      unpack<Block>(panels, stride, 32 * count, unpacked);
+      for (int row = 0; row < product.rows; row += input_tile) {
+        multiply_tile<kind>(unpacked, count, inputs + int64_t{row} * blocks + block * input_tile, block > 0,
+                            product.out + row * product.out_stride + feature, product.out_stride);
+      }
+    }
+  }
+}
+
+template <Codes kind>
+HWY_NOINLINE void expand_unpacked(const Unpacked<kind>& part, float* out) {
+  for (int quad = 0; quad < 8; ++quad) {
+    for (int p = 0; p < 2; ++p) {
+      const Affine affine = part.affine(4 * quad / kind.group, p);
+      SILT_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const Words word = kind.wide() ? part.step(2 * quad + i % 2, p) : part.step(quad, p);
+        const Ints top = hn::BitCast(i32, shifted(word, kind.wide() ? i / 2 * 16 : 8 * i, 24));
+        Ints code =
+            kind.has_minimum ? hn::BitCast(i32, hn::ShiftRight<24>(hn::BitCast(u32, top))) : hn::ShiftRight<24>(top);
+        if constexpr (kind.centred()) code = hn::Sub(code, hn::Set(i32, 32));
+        const Floats weight =
+            hn::MulSub(hn::ConvertTo(f32, code), affine.scale, kind.has_minimum ? affine.minimum : splat(0));
+        store(weight, out + ((4 * quad + i) * 2 + p) * lanes);
+      }
+    }
+  }
+}
+
+template <class Block>
+void expand(const std::byte* panels, int64_t stride, int columns, float* out) {
+  Unpacked<Block::codes_are> parts[Block::elements / 32];
+  for (int column = 0; column < columns; column += Block::elements, panels += Block::bytes) {
+    unpack<Block>(panels, stride, Block::elements, parts);
+    for (const auto& part : parts) {
+      expand_unpacked(part, out);
+      out += 32 * 2 * lanes;
+    }
+  }
+}
+
+template <class Block>
+constexpr PackedFormat format_of{Block::codes_are.wide(), multiply<Block>, expand<Block>};
+
+PackedFormat format(Type type) {
+  switch (type) {
+    case Type::q4_0:
+      return format_of<Q40>;
+    case Type::q4_1:
+      return format_of<Q41>;
+    case Type::q5_0:
+      return format_of<Q50>;
+    case Type::q5_1:
+      return format_of<Q51>;
+    case Type::q8_0:
+      return format_of<Q80>;
+    case Type::q2_k:
+      return format_of<Q2K>;
+    case Type::q3_k:
+      return format_of<Q3K>;
+    case Type::q4_k:
+      return format_of<Q4K>;
+    case Type::q5_k:
+      return format_of<Q5K>;
+    case Type::q6_k:
+      return format_of<Q6K>;
+    case Type::iq3_s:
+      return format_of<Iq3S>;
+    case Type::iq4_nl:
+      return format_of<Iq4Nl>;
+    case Type::iq4_xs:
+      return format_of<Iq4Xs>;
+    case Type::f32:
+    case Type::f16:
+    case Type::bf16:
+      break;
+  }
+  return {};
+}
+
+void fill_sums(InputBlock& block) {
+  const hn::Full128<int8_t> bytes;
+  const hn::Full128<int16_t> shorts;
+  const hn::Full128<int32_t> ints;
+  for (int half = 0; half < 2; ++half) {
+    // Two sums of 16 bits, as add_step() keeps them: of the first two of each four codes, and of the others.
+    auto pairs = hn::SumsOf2(hn::LoadU(bytes, block.codes + 16 * half));
+    pairs = hn::Add(pairs, hn::BitCast(shorts, hn::Shuffle1032(hn::BitCast(ints, pairs))));
+    pairs = hn::Add(pairs, hn::BitCast(shorts, hn::Shuffle2301(hn::BitCast(ints, pairs))));
+    const int sum = hn::GetLane(hn::SumsOf2(pairs));
+    block.half_sums[half] = static_cast<float>(sum);
+    block.starts[half] = sums_in_16_bits ? hn::GetLane(hn::BitCast(ints, hn::ShiftLeft<5>(hn::Neg(pairs)))) : -32 * sum;
+  }
+  block.sum = block.half_sums[0] + block.half_sums[1];
+}
+
+void widen(const InputBlock& block, WideInputBlock& wide) {
+  const hn::Full128<int16_t> shorts;
+  for (int half = 0; half < 2; ++half) {
+    const auto pairs = hn::BitCast(shorts, hn::LoadU(hn::Full128<int8_t>(), block.codes + 16 * half));
+    const hn::Full128<int32_t> ints;
+    const auto even = hn::BitCast(ints, hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)));
+    const auto odd = hn::BitCast(ints, hn::ShiftRight<8>(pairs));
+    hn::StoreU(hn::BitCast(shorts, hn::InterleaveLower(ints, even, odd)), shorts, wide.codes + 16 * half);
+    hn::StoreU(hn::BitCast(shorts, hn::InterleaveUpper(ints, even, odd)), shorts, wide.codes + 16 * half + 8);
+  }
+  wide.scale = block.scale;
+}
+
+void round_row(const float* x, int columns, InputBlock* blocks, WideInputBlock* wide_blocks) {
+  const hn::Rebind<int8_t, decltype(i16)> narrow;
+  for (int index = 0; index < columns / 32; ++index, x += 32) {
+    Ints most = hn::Zero(i32);  // compared as integers, so that a NaN wins and reaches the result
+    SILT_UNROLL
+    for (int i = 0; i < 32; i += lanes) most = hn::Max(most, hn::BitCast(i32, hn::Abs(load(x + i))));
+    const auto size = hwy::BitCastScalar<float>(hn::ReduceMax(i32, most));
+    const Floats inverse = splat(size > 1e-30F ? 127 / size : 0);
+    InputBlock spare;
+    InputBlock& block = blocks != nullptr ? blocks[index * input_tile] : spare;
+    SILT_UNROLL
+    for (int i = 0; i < 32; i += 2 * lanes) {
+      const Ints first = hn::NearestInt(hn::Mul(load(x + i), inverse));
+      const Ints second = hn::NearestInt(hn::Mul(load(x + i + lanes), inverse));
+      hn::StoreU(hn::DemoteTo(narrow, hn::OrderedDemote2To(i16, first, second)), narrow, block.codes + i);
+    }
+    block.scale = size / 127;
+    if (blocks != nullptr) fill_sums(block);
+    if (wide_blocks != nullptr) widen(block, wide_blocks[index * input_tile]);
+  }
+}
+
+PackedKernels table() { return {format, round_row}; }
+
+}  // namespace
+}  // namespace silt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace silt::cpu {
+
+PackedKernels packed_kernels(int64_t target) { return SILT_CALL_FOR_TARGET(target, table); }
+
+}  // namespace silt::cpu
+#endif

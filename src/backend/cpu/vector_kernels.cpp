@@ -1,0 +1,125 @@
+// Loops over plain arrays of F32.
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/vector_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace silt::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Function>
+HWY_INLINE void combine(const float* a, const float* b, float* out, int count, Function function) {
+  int i = 0;
+  for (; i + lanes <= count; i += lanes) store(function(load(a + i), load(b + i)), out + i);
+  if (i == count) return;
+  hn::StoreN(function(hn::LoadN(f32, a + i, count - i), hn::LoadN(f32, b + i, count - i)), f32, out + i, count - i);
+}
+
+float dot(const float* a, const float* b, int count) {
+  Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+  int i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    SILT_UNROLL
+    for (int j = 0; j < 4; ++j) sums[j] = hn::MulAdd(load(a + i + j * lanes), load(b + i + j * lanes), sums[j]);
+  }
+  for (; i < count; i += lanes) {
+    sums[0] = hn::MulAdd(hn::LoadN(f32, a + i, count - i), hn::LoadN(f32, b + i, count - i), sums[0]);
+  }
+  return hn::ReduceSum(f32, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
+}
+
+float largest(const float* x, int count) {
+  Floats most = splat(x[0]);
+  int i = 0;
+  for (; i + lanes <= count; i += lanes) most = hn::Max(most, load(x + i));
+  if (i < count) most = hn::Max(most, hn::LoadNOr(most, f32, x + i, count - i));
+  return hn::ReduceMax(f32, most);
+}
+
+// Gives 0 for what would be nearly subnormal, which is slow to multiply. Keeps a NaN.
+HWY_INLINE Floats weight_of(Floats x) {
+  const Floats power = hn::Exp(f32, hn::Max(x, splat(-64)));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenElseZero(hn::Gt(x, splat(-64)), power));
+}
+
+float exponentiate(float* x, float shift, int count) {
+  Floats sum = splat(0);
+  int i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    const Floats power = weight_of(hn::Sub(load(x + i), splat(shift)));
+    store(power, x + i);
+    sum = hn::Add(sum, power);
+  }
+  if (i < count) {
+    const Floats power = weight_of(hn::Sub(hn::LoadNOr(hn::Neg(hn::Inf(f32)), f32, x + i, count - i), splat(shift)));
+    hn::StoreN(power, f32, x + i, count - i);
+    sum = hn::Add(sum, power);
+  }
+  return hn::ReduceSum(f32, sum);
+}
+
+void add(const float* a, const float* b, float* out, int count) {
+  combine(a, b, out, count, [](Floats x, Floats y) HWY_ATTR { return hn::Add(x, y); });
+}
+
+void scale(const float* x, float factor, float* out, int count) {
+  combine(x, x, out, count, [=](Floats y, Floats) HWY_ATTR { return hn::Mul(y, splat(factor)); });
+}
+
+void multiply(const float* a, const float* b, float factor, float* out, int count) {
+  combine(a, b, out, count, [=](Floats x, Floats y) HWY_ATTR { return hn::Mul(hn::Mul(x, splat(factor)), y); });
+}
+
+void add_scaled(float* to, float factor, const float* from, int count) {
+  combine(from, to, to, count, [=](Floats x, Floats y) HWY_ATTR { return hn::MulAdd(x, splat(factor), y); });
+}
+
+void gate(const float* gate, const float* x, float* out, int count) {
+  combine(gate, x, out, count, [](Floats g, Floats y) HWY_ATTR { return hn::Mul(sigmoid(g), y); });
+}
+
+void glu(const float* gate, const float* up, float* out, int count) {
+  combine(gate, up, out, count, [](Floats g, Floats y) HWY_ATTR { return hn::Mul(silu(g), y); });
+}
+
+void glu_slope(const float* gate, const float* up, float* out, int count) {
+  combine(gate, up, out, count, [](Floats g, Floats y) HWY_ATTR {
+    const Floats open = sigmoid(g);
+    return hn::Mul(hn::Mul(open, hn::MulAdd(g, hn::Sub(splat(1), open), splat(1))), y);
+  });
+}
+
+void to_halves(const float* x, uint16_t* out, int count) {
+  for (int i = 0; i < count; i += lanes) {
+    const auto halves = hn::DemoteTo(f16, hn::LoadN(f32, x + i, count - i));
+    hn::StoreN(halves, f16, reinterpret_cast<hwy::float16_t*>(out + i), count - i);
+  }
+}
+
+void from_halves(const uint16_t* x, float* out, int count) {
+  for (int i = 0; i < count; i += lanes) {
+    const auto halves = hn::LoadN(f16, reinterpret_cast<const hwy::float16_t*>(x + i), count - i);
+    hn::StoreN(hn::PromoteTo(f32, halves), f32, out + i, count - i);
+  }
+}
+
+VectorKernels table() {
+  return {dot, largest, exponentiate, add, scale, multiply, add_scaled, gate, glu, glu_slope, to_halves, from_halves};
+}
+
+}  // namespace
+}  // namespace silt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace silt::cpu {
+
+VectorKernels vector_kernels(int64_t target) { return SILT_CALL_FOR_TARGET(target, table); }
+
+}  // namespace silt::cpu
+#endif
