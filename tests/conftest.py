@@ -29,9 +29,10 @@ class Silt:
         merged = {**os.environ, "SILT_HOME": self.home, **(env or {})}
         return {name: str(value) for name, value in merged.items() if value is not None}
 
-    def attempt(self, *arguments, stdin="", env=None, **options):
+    def attempt(self, *arguments, stdin="", env=None, limit=None, **options):
+        """`limit` is an option of prlimit, as in --data=1000000."""
         data = stdin.encode() if isinstance(stdin, str) else stdin
-        command = [BINARY, *map(str, arguments)]
+        command = [*(["prlimit", limit] if limit else []), BINARY, *map(str, arguments)]
         done = subprocess.run(
             command, input=data, capture_output=True, env=self.environment(env), timeout=900, **options
         )
@@ -70,6 +71,16 @@ def devices():
 @pytest.fixture(params=devices())
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=[name for name in devices() if name != "reference"])
+def fast(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def session_silt(tmp_path_factory):
+    return Silt(tmp_path_factory.mktemp("home"))
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import base64
 import functools
 import itertools
 import json
+import math
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,12 +30,11 @@ def spell(token):
 
 
 def last_merge(token, ranks):
-    """The two parts that BPE is left with when it may use only the tokens ranked before this one, if it is two."""
+    """The two parts from which BPE makes the token. A few tokens are out of its reach."""
     parts = [token[at : at + 1] for at in range(len(token))]
-    own = ranks[token]
     while len(parts) > 2:
-        rank, at = min((ranks.get(parts[at] + parts[at + 1], own), at) for at in range(len(parts) - 1))
-        if rank >= own:
+        rank, at = min((ranks.get(parts[at] + parts[at + 1], math.inf), at) for at in range(len(parts) - 1))
+        if rank == math.inf:
             return None
         parts[at : at + 2] = [parts[at] + parts[at + 1]]
     return parts

@@ -23,8 +23,13 @@ std::unique_ptr<Architecture> make_architecture(const Settings& settings, Weight
 }
 
 // A GGUF counts the MTP head's blocks as well.
-int layer_count(const Settings& settings) {
+int layer_count(const Settings& settings, Weights& weights, const ModelFile& file) {
   const int blocks = settings.size({"num_hidden_layers", "block_count"});
+  weights.enter_layer(blocks);
+  if (weights.has({"input_layernorm.weight", "attn_norm.weight"})) {
+    fail("{} holds more layers than the {} that its settings give", file.path.string(), blocks);
+  }
+  weights.enter_layer(-1);
   const int drafting = settings.is_gguf() ? settings.count({.gguf = "nextn_predict_layers"}) : 0;
   if (drafting >= blocks) fail("of the file's {} blocks, {} are for drafting, which leaves no model", blocks, drafting);
   return blocks - drafting;
@@ -35,7 +40,7 @@ int layer_count(const Settings& settings) {
 Model::Model(const ModelFile& file, Backend* backend, std::span<const int> only_layers) : weights_(file, backend) {
   const Settings settings(file);
   const auto architecture = make_architecture(settings, weights_, file);
-  const int count = layer_count(settings);
+  const int count = layer_count(settings, weights_, file);
   architecture_ = settings.architecture();
   context_ = settings.size({"max_position_embeddings", "context_length"});
 
