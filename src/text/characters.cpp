@@ -43,4 +43,26 @@ bool is_space(char32_t code) {
   return code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
+std::string_view trim(std::string_view bytes) {
+  while (!bytes.empty() && is_space(character_at(bytes, 0).code)) bytes.remove_prefix(character_at(bytes, 0).size);
+  while (!bytes.empty()) {
+    const Character last = character_before(bytes, bytes.size());
+    if (!is_space(last.code)) break;
+    bytes.remove_suffix(last.size);
+  }
+  return bytes;
+}
+
+std::string ascii_lower(std::string_view bytes) {
+  std::string result(bytes);
+  for (char& letter : result) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
+  return result;
+}
+
+std::string_view take_line(std::string_view& rest) {
+  const std::string_view line = rest.substr(0, rest.find('\n'));
+  rest.remove_prefix(line.size() < rest.size() ? line.size() + 1 : line.size());
+  return line;
+}
+
 }  // namespace silt

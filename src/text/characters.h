@@ -28,4 +28,12 @@ std::string to_utf8(char32_t code);
 // As Python's str.isspace.
 bool is_space(char32_t code);
 
+// As Python's str.strip.
+std::string_view trim(std::string_view bytes);
+
+std::string ascii_lower(std::string_view bytes);
+
+// Removes the first line and its \n from `rest`, and returns the line.
+std::string_view take_line(std::string_view& rest);
+
 }  // namespace silt
