@@ -191,7 +191,7 @@ def test_too_little_memory(refusal, folder):
     with path.open("wb") as out:
         out.write(struct.pack("<Q", len(text)) + text + data)
         out.truncate(8 + len(text) + end)
-    assert "not enough memory: the model needs 4.31 GB" in refusal(folder)
+    assert "not enough memory: the model needs 4.3 GB" in refusal(folder)
 
 
 def test_a_long_context_costs_no_memory_until_it_is_used(silt, folder):
