@@ -1,1 +1,30 @@
-# The CUDA backend.
+# The CUDA backend, when nvcc is present. The runtime is linked statically and cuBLASLt is loaded on first use, so the
+# program also starts on a machine that has neither them nor a driver.
+if(NOT SILT_CUDA)
+  return()
+endif()
+find_program(CMAKE_CUDA_COMPILER nvcc PATHS /usr/local/cuda/bin)
+if(NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "No nvcc: building without CUDA")
+  return()
+endif()
+
+# Machine code serves its whole major version (80 also 86 and 89, 120 also 121). Other GPUs compile the PTX of 80.
+set(CMAKE_CUDA_ARCHITECTURES "80;90-real;100-real;120-real" CACHE STRING "The GPUs to compile for")
+set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+enable_language(CUDA)
+find_package(CUDAToolkit 12.8 REQUIRED)
+
+file(GLOB cuda_sources CONFIGURE_DEPENDS src/backend/cuda/*.cpp src/backend/cuda/*.cu)
+list(FILTER cuda_sources EXCLUDE REGEX "${test_pattern}")
+add_library(silt_cuda OBJECT ${cuda_sources})
+set_target_properties(silt_cuda PROPERTIES CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED ON)
+target_include_directories(silt_cuda PRIVATE src)
+target_link_libraries(silt_cuda PRIVATE CUDA::cudart_static)
+target_compile_options(silt_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
+
+target_sources(silt_core PRIVATE $<TARGET_OBJECTS:silt_cuda>)
+target_link_libraries(silt_core INTERFACE $<LINK_ONLY:CUDA::cudart_static> ${CMAKE_DL_LIBS})
+target_link_options(silt_core INTERFACE "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}") # where cuBLASLt is looked for
+set_property(SOURCE src/backend/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS SILT_WITH_CUDA)

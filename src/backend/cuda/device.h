@@ -1,0 +1,112 @@
+// One GPU, the stream that all work runs on, and memory whose life is ordered by that stream.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <unordered_set>
+
+namespace silt::cuda {
+
+// What a block may have on every supported GPU.
+inline constexpr int most_shared_bytes = 99 * 1024;
+
+void check(cudaError_t status, std::string_view action);
+
+template <class Integer>
+__host__ __device__ constexpr Integer ceil_div(Integer count, std::type_identity_t<Integer> size) {
+  return (count + size - 1) / size;
+}
+
+template <class Integer>
+__host__ __device__ constexpr Integer round_up(Integer count, std::type_identity_t<Integer> size) {
+  return ceil_div(count, size) * size;
+}
+
+template <auto destroy>
+struct Destroy {
+  template <class Handle>
+  void operator()(Handle handle) const {
+    destroy(handle);
+  }
+};
+
+template <class Handle, auto destroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<destroy>>;
+
+Owned<cudaEvent_t, cudaEventDestroy> make_event();
+
+// Host memory that the GPU can reach.
+template <class Element>
+using Pinned = Owned<Element*, cudaFreeHost>;
+
+template <class Element>
+Pinned<Element> allocate_pinned(size_t count) {
+  void* memory = nullptr;
+  check(cudaMallocHost(&memory, count * sizeof(Element)), "allocate host memory");
+  return Pinned<Element>(static_cast<Element*>(memory));
+}
+
+struct FreeOnStream {
+  cudaStream_t stream = nullptr;
+
+  void operator()(std::byte* memory) const { cudaFreeAsync(memory, stream); }
+};
+
+// Work that was submitted before its destruction may go on using it.
+using Buffer = std::unique_ptr<std::byte, FreeOnStream>;
+
+struct LaunchShape {
+  dim3 blocks;
+  int threads = 0;
+  size_t shared_bytes = 0;
+};
+
+class Device {
+ public:
+  Device();
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  cudaStream_t stream() const { return stream_; }
+  int processors() const { return processors_; }
+  const std::string& description() const { return description_; }
+  size_t free_bytes() const;
+  size_t peak_bytes() const;
+
+  Buffer allocate(size_t bytes, std::string_view purpose);
+  void upload(void* to, const void* from, size_t bytes);    // `from` is free on return, unless it is pinned
+  void download(void* to, const void* from, size_t bytes);  // waits
+  void wait();
+
+  // The kernel may start before the one ahead of it ends: see await_inputs().
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
+    const cudaLaunchConfig_t config = configure(reinterpret_cast<const void*>(kernel), shape);
+    check(cudaLaunchKernelEx(&config, kernel, arguments...), "start a kernel");
+  }
+
+ private:
+  cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape);
+  size_t pool_bytes(cudaMemPoolAttr attribute) const;
+
+  cudaStream_t stream_ = nullptr;
+  cudaMemPool_t pool_ = nullptr;
+  int processors_ = 0;
+  std::string description_;
+  cudaLaunchAttribute overlap_{};
+  std::unordered_set<const void*> configured_;
+};
+
+// Any one of our kernels, for asking the driver which of their builds it would run.
+const void* any_kernel();
+
+int knob(const char* name, int fallback);  // KNOB
+
+}  // namespace silt::cuda

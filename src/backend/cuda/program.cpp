@@ -1,0 +1,164 @@
+#include "backend/cuda/program.h"
+
+#include <deque>
+#include <limits>
+
+#include "backend/cuda/run.h"
+#include "base/error.h"
+#include "graph/fuse.h"
+
+namespace silt::cuda {
+namespace {
+
+constexpr size_t most_captures = 256;
+
+using CapturedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
+using ReplayableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+void enqueue_all(Run& run) {
+  const std::vector<Op>& ops = run.graph.ops;
+  for (size_t index = 0; index < ops.size(); ++index) {
+    run.scratch.reset();
+    run.next = index + 1 < ops.size() ? &ops[index + 1] : nullptr;
+    std::visit([&](const auto& op) { enqueue(op, run); }, ops[index]);
+  }
+}
+
+class CudaProgram final : public Program {
+ public:
+  CudaProgram(Device& device, Blas& blas, const Graph& graph, Capacity capacity)
+      : graph_(fuse(graph, {.norm = true, .glu = true, .residual = true})),
+        plan_(plan_memory(graph_, capacity)),
+        capacity_(capacity),
+        uploader_(device),
+        start_{.device = device, .blas = blas, .graph = graph_, .plan = plan_} {
+    start_.arena = own<float>(plan_.size, "activations");
+    allocate_scratch();
+    allocate_arrivals();
+    picks_ = allocate_pinned<Pick>(std::max(capacity.outputs, 1));
+    start_.picks = picks_.get();
+  }
+
+  CudaProgram(const CudaProgram&) = delete;
+  CudaProgram& operator=(const CudaProgram&) = delete;
+  ~CudaProgram() override { cudaStreamSynchronize(device().stream()); }
+
+  void write(Value input, std::span<const float> rows) override {
+    device().upload(start_.at(input), rows.data(), rows.size_bytes());
+  }
+
+  void submit(const Batch& batch) override {
+    const int most_rows = batch.role == Role::decode ? std::min(capacity_.tokens, most_decode_rows) : capacity_.tokens;
+    if (batch.rows() > most_rows || std::ssize(batch.outputs) > capacity_.outputs) {
+      fail("a batch of {} rows and {} outputs is over this program's {} and {}", batch.rows(), batch.outputs.size(),
+           most_rows, capacity_.outputs);
+    }
+    start_.batch = uploader_.upload(batch);
+    if (batch.role == Role::decode) {
+      check(cudaGraphLaunch(captured(), device().stream()), "start a graph");
+    } else {
+      Run run = start_;
+      enqueue_all(run);
+    }
+  }
+
+  std::span<const float> read(Value result) override {
+    floats_.resize(static_cast<size_t>(start_.rows(result)) * start_.width(result));
+    device().download(floats_.data(), start_.at(result), floats_.size() * sizeof(float));
+    return floats_;
+  }
+
+  std::span<const Sampled> sampled() override {
+    device().wait();
+    sampled_.resize(start_.batch.sampling == nullptr ? 0 : start_.batch.output_count);
+    for (size_t output = 0; output < sampled_.size(); ++output) {
+      const Pick& pick = picks_.get()[output];
+      sampled_[output] = {pick.token, pick.log_probability, {pick.alternatives, pick.alternatives + pick.count}};
+    }
+    return sampled_;
+  }
+
+ private:
+  struct Capture {
+    BatchView batch;
+    ReplayableGraph graph;
+  };
+
+  Device& device() const { return start_.device; }
+
+  template <class Element>
+  Element* own(size_t count, std::string_view purpose) {
+    return reinterpret_cast<Element*>(memory_.emplace_back(device().allocate(count * sizeof(Element), purpose)).get());
+  }
+
+  // Rehearses the largest batch for each choice of kernels.
+  void allocate_scratch() {
+    Run run = start_;
+    run.rehearsal = true;
+    for (const auto& [role, rows] : {std::pair{Role::decode, most_decode_rows},
+                                     {Role::prefill, most_streamed_rows},
+                                     {Role::prefill, std::numeric_limits<int>::max()}}) {
+      run.batch = {.role = role,
+                   .row_count = std::min(rows, capacity_.tokens),
+                   .output_count = std::min(rows, capacity_.outputs),
+                   .most_neurons = std::numeric_limits<int>::max()};
+      enqueue_all(run);
+    }
+    start_.scratch = Scratch(own<std::byte>(run.scratch.peak(), "working memory"));
+    const size_t operand_bytes = std::max(run.operands[0].peak(), run.operands[1].peak());
+    for (Scratch& area : start_.operands) area = Scratch(own<std::byte>(operand_bytes, "working memory"));
+  }
+
+  void allocate_arrivals() {
+    int key_heads = 0;
+    for (const Op& op : graph_.ops) {
+      if (const auto* layer = std::get_if<DeltaNet>(&op)) key_heads = std::max(key_heads, layer->key_heads);
+    }
+    const std::vector<uint32_t> zeros(static_cast<size_t>(most_decode_rows) * key_heads);
+    start_.arrivals = own<uint32_t>(zeros.size(), "working memory");
+    device().upload(start_.arrivals, zeros.data(), zeros.size() * sizeof(uint32_t));
+  }
+
+  cudaGraphExec_t captured() {
+    for (const Capture& capture : captures_) {
+      if (capture.batch == start_.batch) return capture.graph.get();
+    }
+    if (captures_.size() == most_captures) captures_.pop_front();
+    cudaGraphExec_t replayable = nullptr;
+    check(cudaGraphInstantiate(&replayable, capture().get()), "compile a graph");
+    return captures_.emplace_back(Capture{start_.batch, ReplayableGraph(replayable)}).graph.get();
+  }
+
+  CapturedGraph capture() const {
+    check(cudaStreamBeginCapture(device().stream(), cudaStreamCaptureModeRelaxed), "capture a graph");
+    cudaGraph_t graph = nullptr;
+    try {
+      Run run = start_;
+      enqueue_all(run);
+    } catch (...) {
+      if (cudaStreamEndCapture(device().stream(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      throw;
+    }
+    check(cudaStreamEndCapture(device().stream(), &graph), "capture a graph");
+    return CapturedGraph(graph);
+  }
+
+  Graph graph_;
+  MemoryPlan plan_;
+  Capacity capacity_;
+  BatchUploader uploader_;
+  Run start_;  // what each run begins as, with the last batch
+  std::vector<Buffer> memory_;
+  Pinned<Pick> picks_;
+  std::deque<Capture> captures_;
+  std::vector<float> floats_;
+  std::vector<Sampled> sampled_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> make_program(Device& device, Blas& blas, const Graph& graph, Capacity capacity) {
+  return std::make_unique<CudaProgram>(device, blas, graph, capacity);
+}
+
+}  // namespace silt::cuda

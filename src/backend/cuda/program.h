@@ -1,0 +1,12 @@
+// Runs a graph on the GPU: prefill kernel by kernel, decode as a captured CUDA graph for each size of batch.
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cuda/blas.h"
+#include "backend/cuda/device.h"
+
+namespace silt::cuda {
+
+std::unique_ptr<Program> make_program(Device& device, Blas& blas, const Graph& graph, Capacity capacity);
+
+}  // namespace silt::cuda

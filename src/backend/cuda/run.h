@@ -1,0 +1,92 @@
+// What an op needs in order to start its kernels, and the functions that do so.
+#pragma once
+
+#include <algorithm>
+
+#include "backend/cuda/batch_data.h"
+#include "backend/cuda/device.h"
+#include "backend/cuda/weights.h"
+#include "graph/memory_plan.h"
+
+namespace silt::cuda {
+
+class Blas;
+
+inline constexpr int most_decode_rows = 256;
+
+// Up to here, and in any decode batch, products read the packed weights directly.
+inline constexpr int most_streamed_rows = 160;
+
+// Memory for one op, handed out again to the next.
+class Scratch {
+ public:
+  Scratch() = default;
+  explicit Scratch(std::byte* memory) : start_(reinterpret_cast<uintptr_t>(memory)) {}
+
+  template <class Element>
+  Element* take(int64_t count) {
+    auto* taken = reinterpret_cast<Element*>(start_ + used_);  // NOLINT(performance-no-int-to-ptr)
+    used_ += round_up(static_cast<size_t>(count) * sizeof(Element), alignment);
+    peak_ = std::max(peak_, used_);
+    return taken;
+  }
+
+  void reset() { used_ = 0; }
+  size_t peak() const { return peak_; }
+
+ private:
+  static constexpr size_t alignment = 256;
+
+  uintptr_t start_ = 0;  // a number, since a rehearsal counts from null
+  size_t used_ = 0;
+  size_t peak_ = 0;
+};
+
+struct Run {
+  Device& device;
+  Blas& blas;
+  const Graph& graph;
+  const MemoryPlan& plan;
+  BatchView batch;
+  bool rehearsal = false;  // nothing is started: the run only measures its scratch memory
+  float* arena = nullptr;
+  Scratch scratch;
+  Scratch operands[2];  // where one product leaves the F16 input of the next
+  int handovers = 0;
+  const Linear* staged = nullptr;  // whose input was left there last
+  const Op* next = nullptr;      // the op after this one
+  uint32_t* arrivals = nullptr;  // DeltaNet's counters, one per decode span and key head; 0 between kernels
+  Pick* picks = nullptr;
+
+  float* at(Value value) const { return value && !rehearsal ? arena + plan.offsets[value.id] : nullptr; }
+  int width(Value value) const { return graph.width(value); }
+  int rows(Value value) const { return graph.shape(value).rows == Rows::tokens ? batch.row_count : batch.output_count; }
+
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
+    if (rehearsal || shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
+    device.launch(kernel, shape, arguments...);
+  }
+};
+
+void enqueue(const Embed& op, Run& run);
+void enqueue(const RmsNorm& op, Run& run);
+void enqueue(const Linear& op, Run& run);
+void enqueue(const Glu& op, Run& run);
+void enqueue(const Add& op, Run& run);
+void enqueue(const Select& op, Run& run);
+void enqueue(const Attention& op, Run& run);
+void enqueue(const DeltaNet& op, Run& run);
+void enqueue(const Pocket& op, Run& run);
+void enqueue(const Sample& op, Run& run);
+void enqueue(const CrossEntropy& op, Run& run);
+void enqueue(const LinearBackward& op, Run& run);
+void enqueue(const RmsNormBackward& op, Run& run);
+void enqueue(const GluBackward& op, Run& run);
+void enqueue(const SelectBackward& op, Run& run);
+void enqueue(const AttentionBackward& op, Run& run);
+void enqueue(const DeltaNetBackward& op, Run& run);
+
+void enqueue_norm(Value x, const Norm& norm, float* out, Run& run);
+
+}  // namespace silt::cuda
