@@ -22,12 +22,29 @@ bool likelier(const Candidate& a, const Candidate& b) {
   return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
 }
 
+// Calls visit(token) for each logit that is `wanted`. Few are, so most runs are passed over by a test that vectorises.
+template <class Wanted, class Visit>
+void scan(std::span<const float> logits, const Wanted& wanted, const Visit& visit) {
+  constexpr int32_t run = 64;
+  const auto count = static_cast<int32_t>(logits.size());
+  for (int32_t first = 0; first < count; first += run) {
+    if (first + run <= count) {
+      int found = 0;
+      for (int32_t i = 0; i < run; ++i) found += wanted(logits[first + i]) ? 1 : 0;
+      if (found == 0) continue;
+    }
+    for (int32_t token = first; token < std::min(first + run, count); ++token) {
+      if (wanted(logits[token])) visit(token);
+    }
+  }
+}
+
 // The `count` likeliest, in order.
 std::vector<Candidate> largest(std::span<const float> logits, size_t count) {
   std::vector<Candidate> heap;
   float bar = dropped;
-  for (int32_t token = 0; token < std::ssize(logits); ++token) {
-    if (logits[token] <= bar) continue;
+  const auto above_bar = [&](float logit) { return logit > bar; };
+  scan(logits, above_bar, [&](int32_t token) {
     if (heap.size() == count) {
       std::ranges::pop_heap(heap, likelier);
       heap.pop_back();
@@ -35,7 +52,7 @@ std::vector<Candidate> largest(std::span<const float> logits, size_t count) {
     heap.push_back({token, logits[token]});
     std::ranges::push_heap(heap, likelier);
     if (heap.size() == count) bar = heap.front().logit;
-  }
+  });
   std::ranges::sort_heap(heap, likelier);
   return heap;
 }
@@ -77,9 +94,9 @@ int32_t pick(std::span<const float> logits, const Sampling& sampling) {
   const float best = top[0].logit;
   float floor = std::max(best - out_of_reach * sampling.temperature, sampling.top_k > 0 ? top.back().logit : dropped);
   std::vector<Candidate> kept;
-  for (int32_t token = 0; token < std::ssize(logits); ++token) {
-    if (logits[token] >= floor) kept.push_back({token, logits[token]});
-  }
+  scan(
+      logits, [floor](float logit) { return logit >= floor; },
+      [&](int32_t token) { kept.push_back({token, logits[token]}); });
   if (sampling.top_p < 1) floor = std::max(floor, nucleus_floor(kept, sampling));
   if (sampling.min_p > 0) floor = std::max(floor, best + sampling.temperature * std::log(sampling.min_p));
 
@@ -96,7 +113,9 @@ int32_t pick(std::span<const float> logits, const Sampling& sampling) {
 }  // namespace
 
 Sampled sample_token(std::span<const float> logits, const Sampling& sampling) {
-  if (!std::ranges::all_of(logits, [](float logit) { return logit < -dropped; })) return {};
+  bool damaged = false;
+  scan(logits, [](float logit) { return !(logit < -dropped); }, [&](int32_t /*token*/) { damaged = true; });
+  if (damaged) return {};
   const bool as_they_are = sampling.seen.empty() && sampling.allowed.empty();
   Sampled sampled{.token = as_they_are ? pick(logits, sampling) : pick(adjust(logits, sampling), sampling)};
   if (sampled.token < 0 || sampling.alternatives == 0) return sampled;

@@ -16,7 +16,7 @@ void relax() {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : shares_(threads) {
   for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });
 }
 
@@ -34,9 +34,13 @@ void ThreadPool::dispatch(int tasks, const void* body, Call call) {
   }
   body_ = body;
   call_ = call;
-  tasks_ = tasks;
-  unfinished_ = tasks;
-  unclaimed_ = tasks;
+  unfinished_.store(tasks, std::memory_order_relaxed);
+  for (int thread = 0, begin = 0; thread < size(); ++thread) {
+    Share& share = shares_[thread];
+    share.end = begin + tasks / size() + (thread < tasks % size() ? 1 : 0);
+    share.unclaimed.store(share.end - begin, std::memory_order_release);
+    begin = share.end;
+  }
   ++round_;
   round_.notify_all();
   drain(0);
@@ -45,9 +49,12 @@ void ThreadPool::dispatch(int tasks, const void* body, Call call) {
 
 // A thread reads the job only after claiming a task, so one that wakes late holds nobody up.
 void ThreadPool::drain(int thread) {
-  for (int left = unclaimed_--; left > 0; left = unclaimed_--) {
-    call_(body_, tasks_ - left, thread);
-    --unfinished_;
+  for (size_t turn = 0; turn < shares_.size(); ++turn) {
+    Share& share = shares_[(thread + turn) % shares_.size()];
+    int done = 0;
+    for (int left = 0; share.unclaimed > 0 && (left = share.unclaimed--) > 0; ++done)
+      call_(body_, share.end - left, thread);
+    if (done > 0) unfinished_ -= done;
   }
 }
 

@@ -1,4 +1,5 @@
-// Runs numbered tasks on a fixed set of threads, with no allocation.
+// Runs numbered tasks on a fixed set of threads, with no allocation. Each thread starts on a run of consecutive tasks
+// and then helps the others, so a thread that has lost its core to another process holds up one task at most.
 #pragma once
 
 #include <atomic>
@@ -27,16 +28,20 @@ class ThreadPool {
  private:
   using Call = void (*)(const void*, int, int);
 
+  struct alignas(128) Share {
+    std::atomic<int> unclaimed = 0;
+    int end = 0;
+  };
+
   void dispatch(int tasks, const void* body, Call call);
   void drain(int thread);
   void work(int thread);
 
   const void* body_ = nullptr;
   Call call_ = nullptr;
-  int tasks_ = 0;
-  alignas(64) std::atomic<int> unclaimed_ = 0;
-  alignas(64) std::atomic<int> unfinished_ = 0;
-  alignas(64) std::atomic<uint32_t> round_ = 0;
+  std::vector<Share> shares_;  // by thread
+  alignas(128) std::atomic<int> unfinished_ = 0;
+  alignas(128) std::atomic<uint32_t> round_ = 0;
   std::atomic<bool> stopping_ = false;
   std::vector<std::thread> workers_;
 };

@@ -69,7 +69,7 @@ struct InputBlock {
 // The same numbers for targets whose product of bytes would saturate on 8-bit weights.
 struct WideInputBlock {
   int16_t codes[32];  // each four in the order 0, 2, 1, 3
-  float scale;
+  float scale;        // divided by 256, as the weights that meet these are multiplied by it
 };
 
 // Rounded activations are [rows / input_tile][blocks][input_tile].

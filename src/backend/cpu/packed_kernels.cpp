@@ -23,7 +23,7 @@ constexpr int bytes_ahead = 2048;
 template <Codes kind>
 using Input = std::conditional_t<kind.wide(), WideInputBlock, InputBlock>;
 
-// A step multiplies one word of each row: four codes, or two wide ones.
+// A step multiplies one word of each row: four codes, or two wide ones, which are left in the high bytes.
 template <Codes kind>
 constexpr int group_steps = kind.group / (kind.wide() ? 2 : 4);
 
@@ -31,7 +31,7 @@ template <class Block>
 HWY_INLINE Words step_codes(const Block& block, int step) {
   if constexpr (!Block::codes_are.wide()) return block.codes(step);
   const auto pairs = hn::BitCast(i16, block.codes(step / 2));
-  return hn::BitCast(u32, hn::ShiftRight<8>(step % 2 == 0 ? hn::ShiftLeft<8>(pairs) : pairs));
+  return hn::BitCast(u32, step % 2 == 0 ? hn::ShiftLeft<8>(pairs) : hn::And(pairs, hn::Set(i16, -256)));
 }
 
 // Stops the compiler from reordering a chain of integer additions, for which it would run out of registers.
@@ -138,8 +138,9 @@ HWY_NOINLINE void stream_panel(const std::byte* panel, int columns, const Input<
       SILT_UNROLL
       for (int i = 0; i < (lines + groups - 1) / groups; ++i) {
         const int line = group * lines / groups + i;
-        if (line < (group + 1) * lines / groups) hwy::Prefetch(panel + bytes_ahead + 64 * line);
+        if (line < (group + 1) * lines / groups) hwy::Prefetch(panel + Block::bytes + bytes_ahead + 64 * line);
       }
+      asm volatile("");  // keeps the prefetches apart: in one burst they would stall the arithmetic
       add_group<kind>(source, group, x + group * kind.group / 32 * input_tile, sum);
     }
     panel += Block::bytes;
@@ -170,7 +171,6 @@ HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT panels, int64_t stride, i
   for (int column = 0; column < columns; column += Block::elements, panels += Block::bytes) {
     for (int p = 0; p < 2; ++p) {
       const Block block{{panels + p * stride}};
-      for (int line = 0; line < Block::bytes; line += 64) hwy::Prefetch(block.at + bytes_ahead + line);
       SILT_UNROLL
       for (int group = 0; group < Block::elements / kind.group; ++group) {
         Unpacked<kind>& part = out[column / 32 + group / groups];
@@ -186,18 +186,28 @@ HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT panels, int64_t stride, i
   }
 }
 
+// Weights to bring into the cache during the arithmetic, a few lines with each block.
+struct Upcoming {
+  const std::byte* next;
+  const std::byte* end;
+  int lines;
+};
+
 template <Codes kind>
 HWY_NOINLINE void multiply_tile(const Unpacked<kind>* weights, int blocks, const Input<kind>* x, bool add, float* out,
-                                int64_t out_stride) {
+                                int64_t out_stride, Upcoming& upcoming) {
+  const std::byte* next = upcoming.next;
   Floats sums[input_tile][2];
   SILT_UNROLL
   for (int i = 0; i < 2 * input_tile; ++i) {
     sums[i / 2][i % 2] = add ? load(out + i / 2 * out_stride + i % 2 * lanes) : splat(0);
   }
   for (int block = 0; block < blocks; ++block, x += input_tile) {
+    for (int line = 0; next < upcoming.end && line < upcoming.lines; ++line, next += 64) __builtin_prefetch(next, 0, 2);
     SILT_UNROLL
     for (int group = 0; group < Unpacked<kind>::groups; ++group) add_group<kind>(weights[block], group, x, sums);
   }
+  upcoming.next = next;
   SILT_UNROLL
   for (int i = 0; i < 2 * input_tile; ++i) store(sums[i / 2][i % 2], out + i / 2 * out_stride + i % 2 * lanes);
 }
@@ -219,14 +229,17 @@ void multiply(const PackedProduct& product) {
   }
   constexpr int run = HWY_MAX(unpacked_bytes / static_cast<int>(sizeof(Unpacked<kind>)) / 8 * 8, 8);
   Unpacked<kind> unpacked[run];
+  const auto lines = static_cast<int>(2 * stride / 64 / blocks / ((product.rows + input_tile - 1) / input_tile) + 1);
   for (int feature = 0; feature < product.features; feature += 2 * lanes) {
+    const std::byte* after = product.panels + (feature / lanes + 2) * stride;
+    Upcoming upcoming{after, after + 2 * stride, lines};
     for (int block = 0; block < blocks; block += run) {
       const int count = HWY_MIN(run, blocks - block);
       const std::byte* panels = product.panels + feature / lanes * stride + block * 32 / Block::elements * Block::bytes;
       unpack<Block>(panels, stride, 32 * count, unpacked);
       for (int row = 0; row < product.rows; row += input_tile) {
         multiply_tile<kind>(unpacked, count, inputs + int64_t{row} * blocks + block * input_tile, block > 0,
-                            product.out + row * product.out_stride + feature, product.out_stride);
+                            product.out + row * product.out_stride + feature, product.out_stride, upcoming);
       }
     }
   }
@@ -240,7 +253,7 @@ HWY_NOINLINE void expand_unpacked(const Unpacked<kind>& part, float* out) {
       SILT_UNROLL
       for (int i = 0; i < 4; ++i) {
         const Words word = kind.wide() ? part.step(2 * quad + i % 2, p) : part.step(quad, p);
-        const Ints top = hn::BitCast(i32, shifted(word, kind.wide() ? i / 2 * 16 : 8 * i, 24));
+        const Ints top = hn::BitCast(i32, shifted(word, kind.wide() ? i / 2 * 16 + 8 : 8 * i, 24));
         Ints code =
             kind.has_minimum ? hn::BitCast(i32, hn::ShiftRight<24>(hn::BitCast(u32, top))) : hn::ShiftRight<24>(top);
         if constexpr (kind.centred()) code = hn::Sub(code, hn::Set(i32, 32));
@@ -329,7 +342,7 @@ void widen(const InputBlock& block, WideInputBlock& wide) {
     hn::StoreU(hn::BitCast(shorts, hn::InterleaveLower(ints, even, odd)), shorts, wide.codes + 16 * half);
     hn::StoreU(hn::BitCast(shorts, hn::InterleaveUpper(ints, even, odd)), shorts, wide.codes + 16 * half + 8);
   }
-  wide.scale = block.scale;
+  wide.scale = block.scale / 256;
 }
 
 void round_row(const float* x, int columns, InputBlock* blocks, WideInputBlock* wide_blocks) {

@@ -79,15 +79,15 @@ void add_scaled(float* to, float factor, const float* from, int count) {
   combine(from, to, to, count, [=](Floats x, Floats y) HWY_ATTR { return hn::MulAdd(x, splat(factor), y); });
 }
 
-void gate(const float* gate, const float* x, float* out, int count) {
+HWY_FLATTEN void gate(const float* gate, const float* x, float* out, int count) {
   combine(gate, x, out, count, [](Floats g, Floats y) HWY_ATTR { return hn::Mul(sigmoid(g), y); });
 }
 
-void glu(const float* gate, const float* up, float* out, int count) {
+HWY_FLATTEN void glu(const float* gate, const float* up, float* out, int count) {
   combine(gate, up, out, count, [](Floats g, Floats y) HWY_ATTR { return hn::Mul(silu(g), y); });
 }
 
-void glu_slope(const float* gate, const float* up, float* out, int count) {
+HWY_FLATTEN void glu_slope(const float* gate, const float* up, float* out, int count) {
   combine(gate, up, out, count, [](Floats g, Floats y) HWY_ATTR {
     const Floats open = sigmoid(g);
     return hn::Mul(hn::Mul(open, hn::MulAdd(g, hn::Sub(splat(1), open), splat(1))), y);

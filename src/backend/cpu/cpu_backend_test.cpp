@@ -1,0 +1,59 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <gmock/gmock.h>
+
+#include "backend/testing/rig.h"
+#include "base/error.h"
+#include "graph/backward.h"
+
+namespace silt::testing {
+namespace {
+
+// The last token lies in the second chunk of attention. It is run with the others, or else alone.
+std::vector<Floats> run_layers(const std::string& target, int threads, Type type, bool last_alone) {
+  constexpr int tokens = 270;
+  const auto backend = make_cpu_backend(threads, target);
+  Rig rig(*backend);
+  Graph& graph = rig.graph;
+  graph.result(graph.select(rig.hybrid_layers(graph.embed(rig.matrix(type, 50, 256, Use::gather)), type)));
+  rig.compile({tokens, 1});
+  auto prompt = rig.tokens(tokens, 50);
+  auto& sequence = rig.sequence();
+  if (last_alone) {
+    rig.run({Role::prefill, {rig.extend(sequence, tokens - 1)}, {prompt.begin(), prompt.end() - 1}});
+    rig.records.clear();
+    prompt = {prompt.back()};
+  }
+  const auto rows = static_cast<int>(prompt.size());
+  rig.run({last_alone ? Role::decode : Role::prefill, {rig.extend(sequence, rows)}, prompt, {rows - 1}});
+  return rig.records;
+}
+
+std::vector<Floats> run_gradient(const std::string& target, int threads) {
+  const auto backend = make_cpu_backend(threads, target);
+  Rig rig(*backend);
+  const Value x = rig.graph.input(256);
+  const Value out = rig.hybrid_layers(x, Type::q4_k);
+  rig.graph.result(differentiate(rig.graph, x, out, rig.graph.input(256)));
+  rig.compile({40, 1});
+  rig.run({Role::prefill, {rig.peek(rig.sequence(), 29), rig.peek(rig.sequence(), 11)}});
+  return rig.records;
+}
+
+TEST(CpuBackend, GivesTheSameBitsOnAnyNumberOfThreadsAndInEitherRole) {
+  for (const std::string& target : cpu_targets()) {
+    for (const Type type : {Type::q5_k, Type::q8_0, Type::f16}) {
+      EXPECT_TRUE(run_layers(target, 1, type, false) == run_layers(target, 5, type, true))
+          << target << " " << info(type).name;
+    }
+    EXPECT_TRUE(run_gradient(target, 1) == run_gradient(target, 5)) << target;
+  }
+}
+
+TEST(CpuBackend, NamesItsTargetsWhenAskedForAnother) {
+  EXPECT_THAT([] { make_cpu_backend(1, "mmx"); },
+              ::testing::ThrowsMessage<Error>(::testing::ContainsRegex("'mmx'.*" + cpu_targets().front())));
+}
+
+}  // namespace
+}  // namespace silt::testing
