@@ -8,12 +8,13 @@ from safetensors.numpy import save_file
 
 import gguf_files
 import vocabularies
+from random_weights import SCALE_OFFSETS
 
 
 def write_gguf(folder):
     settings = {"a": 1, "b": 2.5, "c": "text", "d": True, "e": [1, 2], "f": ["x", "y"], "g": [0.5]}
     rng = np.random.default_rng(0)
-    for kind in gguf_files.SCALE_OFFSETS:
+    for kind in SCALE_OFFSETS:
         tensors = {"packed": gguf_files.random_blocks(kind, (1, 256), 1, rng), "plain": np.ones((2, 4), np.float32)}
         gguf_files.Gguf("llama", settings | {"general.alignment": 32}, tensors).write(folder / kind.name)
 

@@ -7,14 +7,8 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-# The offsets of a block's F16 scale and, if it has one, of its F16 minimum.
-SCALE_OFFSETS = {
-    **dict.fromkeys([Type.Q4_0, Type.Q5_0, Type.Q8_0, Type.IQ4_NL, Type.IQ4_XS, Type.IQ3_S], (0,)),
-    **dict.fromkeys([Type.Q4_1, Type.Q5_1, Type.Q4_K, Type.Q5_K], (0, 2)),
-    Type.Q2_K: (80, 82),
-    Type.Q3_K: (108,),
-    Type.Q6_K: (208,),
-}
+from random_weights import random_bytes
+
 ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
@@ -59,19 +53,7 @@ class Gguf:
 
 
 def random_blocks(kind, shape, deviation, rng):
-    """Random bytes in every field, with scales and minimums that give the values a mean of 0 and this deviation."""
-    elements, size = gguf.GGML_QUANT_SIZES[kind]
-    blocks = rng.integers(0, 256, (shape[0] * shape[1] // elements, size), np.uint8)
-
-    def values_with(*fields):
-        for offset, values in zip(SCALE_OFFSETS[kind], fields, strict=False):
-            blocks[:, offset : offset + 2] = np.full(len(blocks), values, np.float16)[:, None].view(np.uint8)
-        return gguf.dequantize(blocks, kind)
-
-    has_minimum = len(SCALE_OFFSETS[kind]) == 2
-    minimum = -values_with(1, 0).mean() / values_with(0, 1).mean() if has_minimum else 0
-    scales = deviation / values_with(1, minimum).std() * rng.uniform(0.5, 1.5, len(blocks))
-    values_with(scales, minimum * scales * rng.uniform(0.9, 1.1, len(blocks)))
+    blocks = random_bytes(kind, shape[0] * shape[1] // gguf.GGML_QUANT_SIZES[kind][0], deviation, rng)
     return Packed(kind, blocks.reshape(shape[0], -1))
 
 

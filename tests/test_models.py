@@ -10,7 +10,8 @@ import torch
 import gguf_files
 import small_models
 from agreement import LEAST_COSINE, assert_agree, cosines
-from gguf_files import SCALE_OFFSETS, Type
+from gguf_files import Type
+from random_weights import SCALE_OFFSETS
 
 TOKENS = np.random.default_rng(0).integers(0, small_models.COMMON["vocab_size"], 200).tolist()
 LLAMA3_ROPE = {
