@@ -16,7 +16,7 @@ enum class Finish : uint8_t {
   stop,       // a stop token, which is no part of the reply
   length,     // max_tokens
   context,    // the context is full
-  cancelled,  // on_token said so
+  cancelled,  // on_token or is_wanted said so
   failed,     // the logits were not numbers
 };
 
@@ -31,7 +31,11 @@ struct Request {
   std::vector<int> checkpoints;    // ascending lengths of the prompt at which to hand out a snapshot
 
   std::function<void(Sequence)> on_checkpoint;
-  std::function<bool(const Sampled&)> on_token;  // returns whether to go on
+  std::function<bool()> is_wanted;                     // asked before every batch
+  std::function<std::span<const uint32_t>()> allowed;  // the mask of the next draw, valid until the token is known
+  std::function<void(Sampled&)> amend;                 // may put another token in the place of a drawn one
+  std::function<bool(const Sampled&)> on_token;        // returns whether to go on
+  std::function<void(Sequence)> on_last_state;         // unless it failed; the reply's last token may not be in it
   std::function<void(Finish)> on_finish;
 };
 
@@ -44,6 +48,9 @@ class Scheduler {
 
   // Fails if the prompt cannot be run.
   void add(Request request);
+
+  // The most prompt tokens to read between two tokens of the other replies.
+  void limit_interruptions(int tokens) { most_between_tokens_ = tokens; }
 
   // Runs one batch. Returns false if there was nothing to do.
   bool step();
@@ -63,16 +70,22 @@ class Scheduler {
     std::optional<Finish> finish;
 
     bool is_reading() const { return generated == 0; }
+    int unread() const {
+      return is_reading() ? static_cast<int>(request.prompt.size()) - sequence.length() : INT32_MAX;
+    }
   };
 
   void admit();
-  void schedule_prompts();
+  void retire();
+  void schedule_prompts(int room);
+  void schedule_chunk(Job& job, int room);
   void schedule_tokens();
   void append(Job& job, std::span<const int32_t> tokens, bool sample);
-  void accept(Job& job, const Sampled& sampled);
+  void accept(Job& job, Sampled sampled);
 
   Engine& engine_;
   Prompts prompts_;
+  int most_between_tokens_ = INT32_MAX;
   std::deque<Request> waiting_;
   std::list<Job> jobs_;
   Batch batch_;

@@ -4,9 +4,12 @@
 
 namespace silt {
 
-Sequence Sequence::fork() const {
+Sequence Sequence::fork() const { return fork(length_); }
+
+Sequence Sequence::fork(int length) const {
   Sequence twin(*this);
-  const size_t used = std::min(pages_.size(), static_cast<size_t>((length_ + page_tokens - 1) / page_tokens));
+  twin.length_ = length;
+  const size_t used = std::min(pages_.size(), static_cast<size_t>((length + page_tokens - 1) / page_tokens));
   twin.pages_.resize(used);
   twin.page_table_.resize(used);
   twin.previous_.reset();

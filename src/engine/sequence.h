@@ -20,6 +20,13 @@ class Sequence {
   // A snapshot. It costs nothing until one of the two is extended.
   Sequence fork() const;
 
+  // A snapshot of the first tokens. A recurrent state cannot be cut back, so there it must be all of them.
+  Sequence fork(int length) const;
+
+  // The memory that it holds, which forks may share. Either may be none.
+  std::span<State* const> pages() const { return page_table_; }
+  const State* recurrent() const { return recurrent_.get(); }
+
   // The span of the next `rows` tokens. It must be submitted before this sequence is used again.
   Span extend(int rows);
 

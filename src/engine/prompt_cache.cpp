@@ -1,0 +1,132 @@
+#include "engine/prompt_cache.h"
+
+#include <algorithm>
+
+namespace silt {
+namespace {
+
+constexpr size_t most_entries = 1024;  // each is compared with every prompt
+
+// In tokens. A snapshot costs a batch and a copy of the state, so it must be able to save some work.
+constexpr int least_gain = 16;
+constexpr int long_stride = 4096;
+constexpr int question_length = 256;  // what may change at the end of a long document
+constexpr int unsettled_end = 4;      // text that is continued may be tokenized differently there
+
+}  // namespace
+
+PromptCache::PromptCache(Engine& engine, size_t budget)
+    : engine_(engine),
+      budget_(budget),
+      recurrent_(engine.model().state().recurrent > 0),
+      page_bytes_(engine.backend().state_bytes(StateKind::page, engine.model().state())),
+      recurrent_bytes_(engine.backend().state_bytes(StateKind::recurrent, engine.model().state())) {}
+
+void PromptCache::compare(std::span<const int32_t> tokens, const PocketView& pocket) {
+  for (Entry& entry : entries_) {
+    const bool usable = entry.history->pocket == pocket;
+    entry.shared = usable ? std::ranges::mismatch(tokens, entry.history->tokens).in1 - tokens.begin() : 0;
+  }
+}
+
+int PromptCache::attach(Request& request, std::span<const int> landmarks) {
+  if (budget_ == 0) return 0;
+  const int length = static_cast<int>(request.prompt.size());
+  compare(std::span(request.prompt).first(length - 1), request.pocket);  // the last token is needed for its logits
+  int reused = 0;
+  int branch = 0;
+  const Entry* best = nullptr;
+  for (const Entry& entry : entries_) {
+    const int usable = std::min(entry.shared, entry.state.length());
+    if (entry.shared < std::min(entry.history->prompt_length, length - 1)) branch = std::max(branch, entry.shared);
+    if (usable <= reused || (recurrent_ && usable < entry.state.length())) continue;
+    reused = usable;
+    best = &entry;
+  }
+  if (best) request.resume = best->state.fork(reused);
+
+  // Of the snapshots along this prompt, those that it may come back to are renewed, and the others go first.
+  std::list<Entry> renewed;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    const int at = entry->state.length();
+    if (&*entry == best) {
+      renewed.splice(renewed.begin(), entries_, entry);
+    } else if (entry->shared >= at) {
+      const bool needed = at == entry->history->branch || std::ranges::count(landmarks, at) > 0;
+      needed ? renewed.splice(renewed.end(), entries_, entry) : entries_.splice(entries_.begin(), entries_, entry);
+    }
+  }
+  entries_.splice(entries_.end(), renewed);
+
+  const auto history = std::make_shared<History>(History{request.prompt, length, branch, request.pocket});
+  request.checkpoints = plan_snapshots(*history, reused, landmarks);
+  request.on_checkpoint = request.on_last_state = [this, history](Sequence state) { save(history, std::move(state)); };
+  request.on_token = [history, pass_on = std::move(request.on_token)](const Sampled& sampled) {
+    history->tokens.push_back(sampled.token);
+    return !pass_on || pass_on(sampled);
+  };
+  return reused;
+}
+
+std::vector<int> PromptCache::plan_snapshots(const History& history, int reused, std::span<const int> landmarks) const {
+  const int length = history.prompt_length;
+  if (!recurrent_) return {length};  // for requests that arrive before this one ends
+  std::vector<int> places(landmarks.begin(), landmarks.end());
+  const auto add_if_far_from_others = [&](int place, int distance) {
+    const bool near =
+        std::ranges::any_of(places, [&](int other) { return other <= place && place - other < distance; });
+    if (!near && place - reused >= distance) places.push_back(place);
+  };
+  add_if_far_from_others(length - unsettled_end, least_gain);
+  add_if_far_from_others(history.branch, least_gain);
+  add_if_far_from_others(length - question_length, question_length);
+  for (int place = long_stride; place < length; place += long_stride) add_if_far_from_others(place, question_length);
+  std::ranges::sort(places);
+  return places;
+}
+
+void PromptCache::save(const std::shared_ptr<const History>& history, Sequence state) {
+  const int length = state.length();
+  const size_t own_bytes = sizeof(Entry) + sizeof(int32_t) * history->tokens.capacity() + 32 * state.pages().size();
+  const size_t alone = own_bytes + page_bytes_ * state.pages().size() + (recurrent_ ? recurrent_bytes_ : 0);
+  if (length == 0 || alone > budget_ || is_stale(history->pocket)) return;
+  compare(std::span(history->tokens).first(length), history->pocket);
+  const auto has_it = [&](const Entry& entry) { return entry.shared == length && entry.state.length() > length; };
+  if (!recurrent_ && std::ranges::any_of(entries_, has_it)) return;
+  drop_if([&](const Entry& entry) {
+    return entry.shared >= entry.state.length() && (!recurrent_ || entry.state.length() == length);
+  });
+  count(entries_.emplace_back(Entry{history, std::move(state), own_bytes}), 1);
+  drop_if([&](const Entry&) { return bytes_ > budget_ || entries_.size() > most_entries; });
+}
+
+void PromptCache::count(const Entry& entry, int change) {
+  const auto count_state = [&](const State* state, size_t size) {
+    const int users = users_[state] += change;
+    if (users == (change > 0 ? 1 : 0)) bytes_ += change * size;
+    if (users == 0) users_.erase(state);
+  };
+  for (const State* page : entry.state.pages()) count_state(page, page_bytes_);
+  if (entry.state.recurrent()) count_state(entry.state.recurrent(), recurrent_bytes_);
+  bytes_ += change * entry.own_bytes;
+}
+
+void PromptCache::drop_if(const std::function<bool(const Entry&)>& condition) {
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    if (!condition(*entry)) continue;
+    count(*entry, -1);
+    entries_.erase(entry);
+  }
+}
+
+void PromptCache::drop_stale() {
+  drop_if([&](const Entry& entry) { return is_stale(entry.history->pocket); });
+}
+
+void PromptCache::clear() {
+  drop_if([](const Entry&) { return true; });
+}
+
+}  // namespace silt
