@@ -54,6 +54,7 @@ class Backend {
   virtual BatchSizes batch_sizes() const = 0;
   virtual size_t free_bytes() const = 0;
   virtual size_t peak_bytes() const = 0;  // the most memory that the process has held on this device
+  virtual bool saves_midway_states() const { return false; }  // see Span
 
   virtual std::unique_ptr<Weight> load(const HostTensor& tensor, Use use) = 0;
 

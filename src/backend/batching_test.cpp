@@ -58,6 +58,34 @@ TEST_P(Ops, DecodeGivesTheSameBitsAloneAmongOthersAndInOneSpan) {
   }
 }
 
+TEST_P(Ops, DecodeGoesOnFromAMidwayStateAsIfTheLaterRowsHadNeverRun) {
+  if (!backend().saves_midway_states()) GTEST_SKIP() << "this backend saves no midway states";
+  Rig rig(backend());
+  build_model(rig, Type::q4_k);
+  const auto prompt = rig.tokens(61, vocabulary);
+  const auto drafted = rig.tokens(6, vocabulary);
+  const auto next_logits = [&](Rig::Sequence& sequence) {
+    return last_logits(rig, Role::decode, {rig.extend(sequence, 2)}, {7, 8});
+  };
+  const auto plain = [&](int rows) {
+    auto& sequence = prefilled(rig, prompt);
+    last_logits(rig, Role::decode, {rig.extend(sequence, rows)}, {drafted.begin(), drafted.begin() + rows});
+    return next_logits(sequence);
+  };
+  const Floats after_all = plain(6);
+  for (const int kept : {1, 2, 5}) {
+    auto& sequence = prefilled(rig, prompt);
+    Span span = rig.extend(sequence, 6);
+    span.state_midway = rig.allocate(StateKind::recurrent);
+    span.midway_rows = kept;
+    last_logits(rig, Role::decode, {rig.extend(rig.sequence(), 1), span}, drafted);
+    EXPECT_TRUE(next_logits(sequence) == after_all) << kept;
+    sequence.recurrent = span.state_midway;
+    sequence.length = span.position + kept;
+    EXPECT_TRUE(next_logits(sequence) == plain(kept)) << kept;
+  }
+}
+
 TEST_P(Ops, PrefillGivesTheSameBitsInAnyBatch) {
   if (backend().name() == "cuda") GTEST_SKIP() << "a GPU chooses prefill's kernels by the batch";
   for (const Type type : {Type::q4_k, Type::bf16}) {

@@ -49,10 +49,9 @@ DeltaGates DeltaHeads::gates(int row, int head) const {
 
 namespace {
 
-void move_window(const DeltaHeads& heads, int index, Channels part) {
-  const Span& span = heads.run.batch.spans[index];
-  for (int tap = 0; span.state_out != nullptr && tap < past_taps; ++tap) {
-    std::memmove(heads.window_in(span.state_out, tap, part), heads.input(index, span.rows - past_taps + tap, part),
+void save_window(const DeltaHeads& heads, int index, Channels part, int rows, State* state) {
+  for (int tap = 0; state != nullptr && tap < past_taps; ++tap) {
+    std::memmove(heads.window_in(state, tap, part), heads.input(index, rows - past_taps + tap, part),
                  part.count * sizeof(float));
   }
 }
@@ -67,17 +66,23 @@ void advance(const DeltaHeads& heads, int index, int head, float* room) {
   float* recalled = room + heads.matrix_size();
   auto* gates = reinterpret_cast<DeltaGates*>(recalled + span.rows * op.value_size);
   for (int row = 0; row < span.rows; ++row) gates[row] = heads.gates(first + row, head);
-  run.kernels.delta.advance({.rows = span.rows,
-                             .key_size = op.key_size,
-                             .value_size = op.value_size,
-                             .q = heads.mixed_at(heads.queries(head), first),
-                             .k = heads.mixed_at(heads.keys(head), first),
-                             .v = heads.mixed_at(heads.values(head), first),
-                             .gates = gates,
-                             .before = span.state_in != nullptr ? heads.matrix_in(span.state_in, head) : after,
-                             .after = after,
-                             .out = recalled,
-                             .out_stride = op.value_size});
+  const float* before = span.state_in != nullptr ? heads.matrix_in(span.state_in, head) : after;
+  const auto advance_rows = [&](int begin, int end, float* to) {
+    run.kernels.delta.advance({.rows = end - begin,
+                               .key_size = op.key_size,
+                               .value_size = op.value_size,
+                               .q = heads.mixed_at(heads.queries(head), first + begin),
+                               .k = heads.mixed_at(heads.keys(head), first + begin),
+                               .v = heads.mixed_at(heads.values(head), first + begin),
+                               .gates = gates + begin,
+                               .before = before,
+                               .after = to,
+                               .out = recalled + begin * op.value_size,
+                               .out_stride = op.value_size});
+    before = to;
+  };
+  if (span.state_midway != nullptr) advance_rows(0, span.midway_rows, heads.matrix_in(span.state_midway, head));
+  advance_rows(span.midway_rows, span.rows, after);
   for (int row = first; row < first + span.rows; ++row, recalled += op.value_size) {
     run.normalize(recalled, op.norm, recalled, op.value_size);
     run.kernels.glu(heads.at(op.z, row, head), recalled, heads.at(op.out, row, head), op.value_size);
@@ -90,8 +95,11 @@ void run(const Run& run, const DeltaNet& op) {
   const DeltaHeads heads(run, op);
   run.pool.run(run.spans() * heads.heads(), [&](int task, int /*thread*/) {
     const Channels part = heads.channels(task % heads.heads());
-    heads.mix(task / heads.heads(), part);
-    move_window(heads, task / heads.heads(), part);
+    const int index = task / heads.heads();
+    const Span& span = run.batch.spans[index];
+    heads.mix(index, part);
+    save_window(heads, index, part, span.midway_rows, span.state_midway);
+    save_window(heads, index, part, span.rows, span.state_out);
   });
   const ThreadRoom room =
       run.thread_room(heads.matrix_size() + run.longest_span() * (op.value_size + sizeof(DeltaGates) / sizeof(float)));

@@ -51,19 +51,23 @@ class Recurrence {
   }
 
   void forward() const {
+    run_rows(span_.rows, span_.state_out);
+    if (span_.state_midway != nullptr) run_rows(span_.midway_rows, span_.state_midway);
+  }
+
+  void run_rows(int rows, State* state) const {
     Vector end;
     for (int head = 0; head < op_.value_heads; ++head) {
       Vector matrix = start_matrix(head);
-      for (int row = 0; row < span_.rows; ++row) {
+      for (int row = 0; row < rows; ++row) {
         const Vector normed = normalize(advance(matrix, row, head).o, op_.norm);
         for (int j = 0; j < op_.value_size; ++j) at(op_.out, row, head)[j] = normed[j] * silu(at(op_.z, row, head)[j]);
       }
       end.insert(end.end(), matrix.begin(), matrix.end());
     }
-    if (span_.state_out == nullptr) return;
-    for (int row = span_.rows - past; row < span_.rows; ++row)
-      end.insert(end.end(), input(row).begin(), input(row).end());
-    std::ranges::copy(end, static_cast<StoredState*>(span_.state_out)->values.begin() + op_.state_offset);
+    if (state == nullptr) return;
+    for (int row = rows - past; row < rows; ++row) end.insert(end.end(), input(row).begin(), input(row).end());
+    std::ranges::copy(end, static_cast<StoredState*>(state)->values.begin() + op_.state_offset);
   }
 
   void backward(const DeltaNetBackward& op) const {
