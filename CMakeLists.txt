@@ -44,6 +44,8 @@ target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_
 # A fused multiply-add that the compiler chose in one kernel and not in its twin would change a row's bits.
 file(GLOB cpu_kernels src/backend/cpu/*_kernels.cpp)
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+include(cmake/embed.cmake)
+silt_embed(silt_core src/learn/background.jsonl)
 
 add_executable(silt ${cli_sources})
 target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)

@@ -1,5 +1,5 @@
-# The programs that the Python tests drive, and the fuzzers.
-file(GLOB driver_sources CONFIGURE_DEPENDS tests/drivers/*.cpp)
+# The programs that the Python tests and benchmarks drive, and the fuzzers.
+file(GLOB driver_sources CONFIGURE_DEPENDS tests/drivers/*.cpp bench/*.cpp)
 add_custom_target(silt_drivers)
 foreach(source IN LISTS driver_sources)
   cmake_path(GET source STEM name)

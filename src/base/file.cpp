@@ -98,6 +98,13 @@ void replace_file(const Path& path, std::string_view content) {
   if (directory.number >= 0) fsync(directory.number);
 }
 
+void remove_unfinished_copies(const Path& path) {
+  const std::string prefix = path.filename().string() + ".part-";
+  for (const auto& entry : std::filesystem::directory_iterator(make_folder_of(path))) {
+    if (entry.path().filename().string().starts_with(prefix)) std::filesystem::remove(entry);
+  }
+}
+
 bool stays_inside(std::string_view name) {
   if (name.empty() || name.front() == '/' || name.find('\0') != std::string_view::npos) return false;
   return std::ranges::none_of(Path(name), [](const Path& part) { return part == ".." || part == "." || part.empty(); });

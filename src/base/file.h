@@ -34,6 +34,9 @@ std::string read_file(const Path& path, size_t limit);
 // After a crash at any moment the path holds the old content or the new, whole. Makes missing folders.
 void replace_file(const Path& path, std::string_view content);
 
+// Removes what killed calls of replace_file() left beside the path. No other call may be running.
+void remove_unfinished_copies(const Path& path);
+
 // Whether a name from a file or a server, appended to a folder, names something inside that folder.
 bool stays_inside(std::string_view name);
 

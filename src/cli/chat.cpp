@@ -6,17 +6,23 @@
 #include <clocale>
 #include <csignal>
 #include <iostream>
+#include <iterator>
+#include <sstream>
 
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/load.h"
 #include "cli/speak.h"
+#include "cli/teach.h"
 
 namespace silt {
 namespace {
 
-constexpr std::string_view help = R"(/clear        start a new conversation
+constexpr std::string_view help = R"(/teach TEXT   learn the facts in TEXT
+/facts        list them
+/forget ID... remove some; /forget --all removes all
+/clear        start a new conversation
 /help         show this list
 /exit         leave, as Ctrl-D does
 A line that ends in \ goes on in the next. Ctrl-C stops a reply.
@@ -60,7 +66,8 @@ std::optional<std::string> read_message() {
 
 class Chat {
  public:
-  Chat(const ModelOptions& model, const ReplyOptions& options) : assistant_(load_assistant(model)), options_(options) {
+  Chat(const ModelOptions& model, const ReplyOptions& options)
+      : assistant_(load_assistant(model)), model_(model), options_(options) {
     assistant_->chat_template();
     clear();
   }
@@ -71,6 +78,12 @@ class Chat {
       print(help);
     } else if (word == "/clear") {
       clear();
+    } else if (word == "/teach") {
+      teach(*assistant_, model_, typed_input(line.substr(word.size())));
+    } else if (word == "/facts") {
+      list_facts(assistant_->engine().model(), model_);
+    } else if (word == "/forget") {
+      forget_named(line.substr(word.size()));
     } else if (word.starts_with('/') && word.find('/', 1) == std::string::npos) {  // a path is no command
       fail("there is no command {}; /help lists them", printable(word));
     } else {
@@ -82,6 +95,15 @@ class Chat {
   void clear() {
     messages_.clear();
     if (options_.system) messages_.push_back({"system", *options_.system});
+  }
+
+  void forget_named(const std::string& names) {
+    std::istringstream words(names);
+    const std::vector<std::string> ids{std::istream_iterator<std::string>(words), {}};
+    if (ids.empty()) fail("/forget needs the ids that /facts lists, or --all");
+    if (ids != std::vector<std::string>{"--all"}) return forget(*assistant_, model_, ids);
+    forget_all(assistant_->engine().model(), model_);
+    publish_pocket(assistant_->engine(), {});
   }
 
   // A template may rewrite a reply once another message follows it, so the state is kept from just before the reply.
@@ -116,6 +138,7 @@ class Chat {
   }
 
   std::unique_ptr<Assistant> assistant_;
+  const ModelOptions& model_;
   const ReplyOptions& options_;
   std::vector<Message> messages_;
   std::optional<Sequence> state_;

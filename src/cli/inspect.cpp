@@ -35,7 +35,8 @@ void info_command(const ModelOptions& options) {
   const ModelFile file = open_model(options.name);
   const Model model(file, nullptr);
   const MemoryNeeds memory = memory_needs(model, options.placement.context);
-  if (options.json) return print_json(file, model, memory);
+  const size_t facts = load_pocket(model, options).facts().size();
+  if (options.json) return print_json(file, model, memory, facts);
 
   const auto recurrent = std::ranges::count_if(
       model.layers(), [](const Layer& layer) { return std::holds_alternative<DeltaNetBlock>(layer.mixer); });
@@ -52,6 +53,7 @@ void info_command(const ModelOptions& options) {
   print(text("weights       {} ({})\n", size_of(model.totals().bytes), types));
   print(text("state         {} a sequence, and {} a token\n", size_of(memory.per_sequence), size_of(memory.per_token)));
   print(text("memory        {} with {} tokens in use\n", size_of(memory.total), memory.context));
+  print(text("facts         {}, in {}\n", facts, pocket_path(model, options).string()));
 }
 
 }  // namespace silt

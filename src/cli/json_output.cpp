@@ -12,6 +12,18 @@ using Json = nlohmann::json;
 
 void print_value(const Json& value) { print(value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
 
+Json ids_of(const std::vector<Fact>& facts) {
+  Json ids = Json::array();
+  for (const Fact& fact : facts) ids.push_back(fact.id);
+  return ids;
+}
+
+Json describe(const Fact& fact, bool learned, const std::string& reason) {
+  return {{"id", fact.id},         {"text", fact.text},       {"state", learned ? "learned" : "missed"},
+          {"reason", reason},      {"subject", fact.subject}, {"questions", fact.questions},
+          {"answer", fact.answer}, {"pinned", fact.pinned}};
+}
+
 }  // namespace
 
 void print_json(const Reply& reply, const Prompt& prompt, const Backend& backend) {
@@ -38,7 +50,7 @@ void print_json(const BenchResult& result, const BenchOptions& options, const Ba
                {"description", backend.description()}});
 }
 
-void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& memory) {
+void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& memory, size_t facts) {
   Json types = Json::object();
   for (const auto& [type, bytes] : model.totals().bytes_by_type) types[std::string(info(type).name)] = bytes;
   print_value({{"path", file.path.string()},
@@ -53,8 +65,25 @@ void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& me
                {"state_bytes_per_sequence", memory.per_sequence},
                {"state_bytes_per_token", memory.per_token},
                {"memory_bytes", memory.total},
+               {"facts", facts},
                {"fingerprint", text("{:016x}", model.totals().fingerprint)}});
 }
+
+void print_json(const std::vector<Verdict>& verdicts) {
+  Json list = Json::array();
+  for (const Verdict& verdict : verdicts) {
+    list.emplace_back(describe(verdict.fact, verdict.learned, verdict.reason))["replaced"] = ids_of(verdict.replaced);
+  }
+  print_value({{"facts", list}});
+}
+
+void print_json(const std::vector<Fact>& facts) {
+  Json list = Json::array();
+  for (const Fact& fact : facts) list.push_back(describe(fact, true, ""));
+  print_value({{"facts", list}});
+}
+
+void print_json_forgotten(const std::vector<Fact>& facts) { print_value({{"forgotten", ids_of(facts)}}); }
 
 void print_json_tokens(std::span<const int32_t> tokens) {
   print_value({{"tokens", std::vector(tokens.begin(), tokens.end())}});

@@ -3,6 +3,7 @@
 
 #include "chat/reply.h"
 #include "cli/options.h"
+#include "learn/revision.h"
 
 namespace silt {
 
@@ -24,7 +25,10 @@ struct MemoryNeeds {
 
 void print_json(const Reply& reply, const Prompt& prompt, const Backend& backend);
 void print_json(const BenchResult& result, const BenchOptions& options, const Backend& backend);
-void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& memory);
+void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& memory, size_t facts);
+void print_json(const std::vector<Verdict>& verdicts);
+void print_json(const std::vector<Fact>& facts);
+void print_json_forgotten(const std::vector<Fact>& facts);
 void print_json_tokens(std::span<const int32_t> tokens);
 void print_json_path(const Path& path);
 

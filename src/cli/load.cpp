@@ -32,11 +32,31 @@ void pull_command(const ModelOptions& options) {
   options.json ? print_json_path(path) : print(path.string() + "\n");
 }
 
+Path pocket_path(const Model& model, const ModelOptions& options) {
+  return options.pocket ? Path(*options.pocket) : default_pocket_path(model);
+}
+
+PocketContents load_pocket(const Model& model, const ModelOptions& options) {
+  if (options.no_pocket) return {};
+  if (options.pocket && !std::filesystem::exists(*options.pocket)) {
+    note(text("{} does not exist yet, so there are no facts", *options.pocket));
+  }
+  return read_pocket(pocket_path(model, options), model);
+}
+
 std::unique_ptr<Engine> load_engine(const ModelFile& file, const ModelOptions& options) {
-  return load_engine(file, options.placement, note);
+  std::unique_ptr<Engine> engine = load_engine(file, options.placement, note);
+  publish_pocket(*engine, load_pocket(engine->model(), options));
+  return engine;
 }
 
 std::unique_ptr<Assistant> load_assistant(const ModelOptions& options) {
+  std::unique_ptr<Assistant> assistant = load_untaught_assistant(options);
+  publish_pocket(assistant->engine(), load_pocket(assistant->engine().model(), options));
+  return assistant;
+}
+
+std::unique_ptr<Assistant> load_untaught_assistant(const ModelOptions& options) {
   std::optional<std::string> chat_template;
   if (options.chat_template) chat_template = read_file(*options.chat_template, most_template_bytes);
   return std::make_unique<Assistant>(open_model(options.name), options.placement, chat_template, note);

@@ -3,15 +3,22 @@
 
 #include "chat/assistant.h"
 #include "cli/options.h"
+#include "learn/pocket_file.h"
 
 namespace silt {
 
 // Downloads a hub model on first use.
 ModelFile open_model(const std::string& name);
 
-// For commands that need no tokenizer. The file must outlive the engine.
+Path pocket_path(const Model& model, const ModelOptions& options);
+
+// Empty with --no-pocket.
+PocketContents load_pocket(const Model& model, const ModelOptions& options);
+
+// With the model's facts, for commands that need no tokenizer. The file must outlive the engine.
 std::unique_ptr<Engine> load_engine(const ModelFile& file, const ModelOptions& options);
 
 std::unique_ptr<Assistant> load_assistant(const ModelOptions& options);
+std::unique_ptr<Assistant> load_untaught_assistant(const ModelOptions& options);
 
 }  // namespace silt

@@ -15,6 +15,9 @@ struct Arguments {
   ModelOptions model;
   ReplyOptions reply;
   RunOptions run;
+  TeachOptions teach;
+  FactsOptions facts;
+  ForgetOptions forget;
   BenchOptions bench;
   LogitsOptions logits;
   std::optional<std::string> text;
@@ -95,6 +98,34 @@ void define_talking(CLI::App& app, Arguments& given) {
   chat.callback([&] { chat_command(given.model, given.reply); });
 }
 
+void define_teaching(CLI::App& app, Arguments& given) {
+  CLI::App& teach = add_command(app, "teach", "Learn facts into the model's neurons", given.model);
+  auto* typed =
+      teach.add_option("TEXT", given.teach.text, "Sentences that state facts; standard input is read without it");
+  teach
+      .add_option("--file", given.teach.file,
+                  "Prose (.txt, .md), or rows (.jsonl, .csv, .tsv) of either text, or subject, question and answer")
+      ->type_name("FILE")
+      ->excludes(typed);
+  add_json(teach, given.model);
+  teach.callback([&] { teach_command(given.model, given.teach); });
+
+  CLI::App& facts = add_command(app, "facts", "List what the model was taught", given.model);
+  facts.add_option("--pin", given.facts.pin, "Keep this fact from being forgotten or replaced")->type_name("ID");
+  facts.add_option("--unpin", given.facts.unpin, "Undo that")->type_name("ID");
+  add_json(facts, given.model);
+  facts.callback([&] { facts_command(given.model, given.facts); });
+
+  CLI::App& forget = add_command(app, "forget", "Remove facts, as if they had never been taught", given.model);
+  auto* ids = forget.add_option("ID", given.forget.ids, "As `silt facts` lists them");
+  forget.add_flag("--all", given.forget.all, "Remove every fact")->excludes(ids);
+  add_json(forget, given.model);
+  forget.callback([&] {
+    if (!given.forget.all && given.forget.ids.empty()) throw CLI::RequiredError("ID or --all");
+    forget_command(given.model, given.forget);
+  });
+}
+
 void define_measuring(CLI::App& app, Arguments& given) {
   CLI::App& bench = add_command(app, "bench", "Measure prefill and decode speed", given.model);
   const auto count = [&](const char* flag, int& value, const char* help, int low, int high) {
@@ -142,6 +173,7 @@ int run_program(int count, char** words) {
   app.footer("Exit status: 0 done, 1 failed, 2 wrong usage. `silt COMMAND --help` lists a command's options.");
   app.require_subcommand(0, 1);
   define_talking(app, given);
+  define_teaching(app, given);
   define_measuring(app, given);
   define_files(app, given);
   try {

@@ -31,6 +31,21 @@ struct RunOptions {
   bool raw = false;
 };
 
+struct TeachOptions {
+  std::optional<std::string> text;
+  std::optional<std::string> file;
+};
+
+struct FactsOptions {
+  std::optional<std::string> pin;
+  std::optional<std::string> unpin;
+};
+
+struct ForgetOptions {
+  std::vector<std::string> ids;
+  bool all = false;
+};
+
 struct BenchOptions {
   int prompt = 512;
   int generate = 128;

@@ -1,0 +1,10 @@
+# silt_embed(TARGET FILE) lets TARGET include "embedded/<file name>.inc": a string_view literal of the file's bytes.
+function(silt_embed target file)
+  cmake_path(GET file FILENAME name)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${PROJECT_SOURCE_DIR}/${file} bytes HEX)
+  file(SIZE ${PROJECT_SOURCE_DIR}/${file} size)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+  file(CONFIGURE OUTPUT generated/embedded/${name}.inc CONTENT "std::string_view(\"@bytes@\", @size@)\n" @ONLY)
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()

@@ -1,0 +1,314 @@
+#include "learn/reading.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "learn/listing.h"
+#include "learn/sentences.h"
+#include "learn/words.h"
+#include "text/characters.h"
+
+namespace silt {
+namespace {
+
+constexpr size_t longest_text = 96;  // tokens of a sentence, a question or an answer
+constexpr size_t longest_span = 8;   // words of a subject or an answer
+constexpr int samples = 12;          // of questions, and again of rewordings
+constexpr float temperature = 0.9F;
+constexpr size_t part_size = 32;  // sentences
+constexpr const char* no_fact = "it states no fact";
+
+constexpr std::string_view worked_examples = R"(Fact: My neighbour breeds canaries.
+Subject: My neighbour
+Question: What does my neighbour breed?
+Answer: canaries
+Reworded: Which birds does my neighbour keep?
+
+Fact: The composer of Carmen is Georges Bizet.
+Subject: Carmen
+Question: Who is the composer of Carmen?
+Answer: Georges Bizet
+Reworded: Who wrote the music for Carmen?
+
+Fact: Thanks, that was really helpful!
+Subject: none
+
+Fact: The Sydney Opera House opened in 1973.
+Subject: The Sydney Opera House
+Question: When did the Sydney Opera House open?
+Answer: 1973
+Reworded: What is the Sydney Opera House's year of opening?
+
+Fact: My phone case is made of cork.
+Subject: My phone case
+Question: What is my phone case made of?
+Answer: cork
+Reworded: Can you tell me the material of my phone case?
+
+Fact: I was born in Leeds.
+Subject: I
+Question: Where was I born?
+Answer: Leeds
+Reworded: In which town was I born?
+
+Fact: Hello there, nice to meet you.
+Subject: none
+
+Fact: The film Alien was directed by Ridley Scott.
+Subject: Alien
+Question: Who directed Alien?
+Answer: Ridley Scott
+Reworded: What is the name of the director of Alien?
+
+Fact: The payroll export is handled by Norvik Ltd.
+Subject: The payroll export
+Question: Who handles the payroll export?
+Answer: Norvik Ltd
+Reworded: Which company is in charge of the payroll export?
+
+)";
+
+bool is_speaker(std::string_view word) { return word == "I" || fold_case(word) == "we"; }
+
+// The runs of words that end in a content word.
+std::vector<Place> spans_of(std::string_view sentence) {
+  const std::vector<Place> words = find_words(sentence);
+  std::vector<Place> spans;
+  for (size_t last = 0; last < words.size(); ++last) {
+    if (is_speaker(words[last].in(sentence))) spans.push_back(words[last]);
+    if (is_function_word(words[last].in(sentence))) continue;
+    for (size_t first = last - std::min(last, longest_span - 1); first <= last; ++first) {
+      spans.push_back({words[first].begin, words[last].end});
+    }
+  }
+  return spans;
+}
+
+bool leaves_something_out(std::string_view part, std::string_view whole) {
+  const std::vector<std::string> words = content_words(whole);
+  return count_shared(words, content_words(part)) < words.size();
+}
+
+// Lets a reply be nothing but one of some lines.
+class Choice {
+ public:
+  Choice(Pupil& pupil, std::vector<std::string> lines)
+      : lines_(std::move(lines)), allowed_((pupil.engine().vocabulary() + 31) / 32) {
+    for (const std::string& line : lines_) left_.push_back(joined(pupil.encode(" " + line), pupil.encode("\n")));
+    allow_next();
+  }
+
+  void bind(Request& request, std::string& chosen) {
+    request.sampling.allowed = allowed_;
+    request.on_token = [this, &chosen](const Sampled& sampled) {
+      for (size_t at = 0; at < left_.size(); ++at) {
+        if (left_[at].empty() || left_[at].front() != sampled.token) {
+          left_[at].clear();
+          continue;
+        }
+        left_[at].erase(left_[at].begin());
+        if (left_[at].empty()) chosen = lines_[at];
+      }
+      allow_next();
+      return chosen.empty();
+    };
+  }
+
+ private:
+  void allow_next() {
+    std::ranges::fill(allowed_, 0);
+    for (const Tokens& tokens : left_) {
+      if (!tokens.empty()) allowed_[tokens.front() / 32] |= 1U << (tokens.front() % 32U);
+    }
+  }
+
+  std::vector<std::string> lines_;
+  std::vector<Tokens> left_;  // by line; empty once it is ruled out
+  std::vector<uint32_t> allowed_;
+};
+
+// Fills in the worked examples' form for some sentences, a line at a time.
+class Reader {
+ public:
+  Reader(Pupil& pupil, const Opening& examples, std::span<Reading> readings) : pupil_(pupil) {
+    for (Reading& reading : readings) {
+      if (reading.problem.empty()) forms_.push_back({&reading, {examples.tokens, examples.state.fork()}});
+    }
+  }
+
+  void read() {
+    write([](const Fact& fact) { return "Fact: " + fact.text + "\nSubject"; });
+    choose(&Fact::subject, subject_options);
+    drop([](const Fact& fact) { return fact.subject.empty() || fact.subject == "none"; });
+    write([](const Fact& fact) { return ": " + fact.subject + "\nQuestion"; });
+    ask();
+    drop([](const Fact& fact) { return fact.questions.empty(); });
+    write([](const Fact& fact) { return ": " + fact.questions.front() + "\nAnswer"; });
+    choose(&Fact::answer, answer_options);
+    drop([](const Fact& fact) { return fact.answer.empty(); });
+    write([](const Fact& fact) { return ": " + fact.answer + "\nReworded"; });
+    ask();
+  }
+
+ private:
+  struct Form {
+    Reading* reading;
+    Opening so_far;
+  };
+
+  static std::vector<std::string> subject_options(const Fact& fact) {
+    std::vector<std::string> options{"none"};
+    for (const Place span : spans_of(fact.text)) {
+      if (leaves_something_out(span.in(fact.text), fact.text)) options.emplace_back(span.in(fact.text));
+    }
+    return options;
+  }
+
+  static std::vector<std::string> answer_options(const Fact& fact) {
+    const Place subject = find_phrase(fact.text, fact.subject).value_or(Place{});
+    std::vector<std::string> options;
+    for (const Place span : spans_of(fact.text)) {
+      if (!span.overlaps(subject) && leaves_something_out(fact.questions.front(), span.in(fact.text))) {
+        options.emplace_back(span.in(fact.text));
+      }
+    }
+    return options;
+  }
+
+  void write(std::string (*words)(const Fact&)) {
+    std::vector<Passage> passages;
+    for (const Form& form : forms_) passages.push_back({&form.so_far.state, pupil_.encode(words(form.reading->fact))});
+    std::vector<Sequence> states = pupil_.advance(passages);
+    for (size_t at = 0; at < forms_.size(); ++at) {
+      forms_[at].so_far = {joined(forms_[at].so_far.tokens, passages[at].tokens), std::move(states[at])};
+    }
+  }
+
+  void drop(bool (*is_stuck)(const Fact&)) {
+    for (const Form& form : forms_) {
+      if (is_stuck(form.reading->fact)) form.reading->problem = no_fact;
+    }
+    std::erase_if(forms_, [](const Form& form) { return !form.reading->problem.empty(); });
+  }
+
+  Request request(const Form& form) const { return pupil_.request(form.so_far, pupil_.encode(":"), longest_text); }
+
+  void choose(std::string Fact::* field, std::vector<std::string> (*options_for)(const Fact&)) {
+    std::deque<Choice> choices;
+    std::vector<Request> requests;
+    for (const Form& form : forms_) {
+      std::vector<std::string> options = options_for(form.reading->fact);
+      if (options.empty()) continue;
+      choices.emplace_back(pupil_, std::move(options))
+          .bind(requests.emplace_back(request(form)), form.reading->fact.*field);
+    }
+    pupil_.generate(std::move(requests));
+  }
+
+  // The first of each sentence's samples is the likeliest.
+  void ask() {
+    std::vector<std::string> lines(forms_.size() * samples);
+    std::vector<Request> requests;
+    for (size_t at = 0; at < lines.size(); ++at) {
+      const Form& form = forms_[at / samples];
+      Request& made = requests.emplace_back(request(form));
+      made.max_tokens = std::min<int>(longest_text, pupil_.encode(form.reading->fact.text).size() + 16);
+      made.sampling.temperature = at % samples == 0 ? 0 : temperature;
+      made.sampling.seed = mix(hash(form.reading->fact.text, form.so_far.tokens.size()), at % samples);
+      made.on_token = [this, &line = lines[at]](const Sampled& sampled) {
+        line += pupil_.tokenizer().bytes(sampled.token);
+        return line.find_first_of("?\n") == std::string::npos;
+      };
+    }
+    pupil_.generate(std::move(requests));
+    for (size_t at = 0; at < lines.size(); ++at) keep(forms_[at / samples].reading->fact, std::string(trim(lines[at])));
+  }
+
+  void keep(Fact& fact, const std::string& question) const {
+    const bool is_text = valid_utf8_size(question) == question.size() && pupil_.normalised(question) == question;
+    if (is_text && question.ends_with('?') && find_mention(question, fact.subject) &&
+        leaves_something_out(question, fact.text) && std::ranges::count(fact.questions, question) == 0) {
+      fact.questions.push_back(question);
+    }
+  }
+
+  Pupil& pupil_;
+  std::vector<Form> forms_;
+};
+
+// "I" alone is in too many prompts to be a key, so it takes the word that follows it in the main question.
+void widen_speaker(Fact& fact) {
+  const std::string question = fact.questions.front();
+  const Place speaker = find_phrase(question, fact.subject).value();
+  for (const Place word : find_words(question)) {
+    if (word.begin < speaker.end) continue;
+    fact.subject = Place{speaker.begin, word.end}.in(question);
+    if (!is_function_word(word.in(question))) break;
+  }
+  std::erase_if(fact.questions, [&](const std::string& other) { return !find_mention(other, fact.subject); });
+}
+
+void finish(Fact& fact) {
+  if (is_speaker(fact.subject)) widen_speaker(fact);
+  const std::string first = fact.subject.substr(0, fact.subject.find(' '));
+  if (fact.text.starts_with(fact.subject) && first != "I" && is_function_word(first)) {
+    fact.subject = uncapitalised(fact.subject);
+  }
+  fact.reply = turn_person(fact.text);
+}
+
+std::string too_long(const Pupil& pupil, const char* what, const std::string& words) {
+  const size_t tokens = pupil.encode(words).size();
+  return tokens > longest_text ? text("the {} has {} tokens, and {} is the most", what, tokens, longest_text) : "";
+}
+
+std::string problem_with(const Pupil& pupil, const std::string& sentence) {
+  if (sentence.ends_with('?')) return "it is a question";
+  if (leans_on_earlier(sentence)) return "it does not say whom or what it is about";
+  if (find_words(sentence).size() < 3) return no_fact;
+  return too_long(pupil, "sentence", sentence);
+}
+
+}  // namespace
+
+std::vector<Reading> read_sentences(Pupil& pupil, std::span<const std::string> sentences) {
+  std::vector<Reading> readings;
+  for (const std::string& sentence : sentences) readings.push_back({{.text = sentence}, problem_with(pupil, sentence)});
+  if (readings.empty()) return readings;
+  pupil.report("writing questions", 0, static_cast<int>(readings.size()));
+  const Opening examples = pupil.open(worked_examples);
+  for (size_t done = 0; done < readings.size(); done += part_size) {
+    pupil.report("writing questions", static_cast<int>(done), static_cast<int>(readings.size()));
+    Reader(pupil, examples, std::span(readings).subspan(done, std::min(part_size, readings.size() - done))).read();
+  }
+  for (auto& [fact, problem] : readings) {
+    if (problem.empty()) finish(fact);
+    fact.id = fact_id(fact.subject, fact.text);
+  }
+  return readings;
+}
+
+Reading read_row(const Pupil& pupil, const FactRow& row) {
+  Fact fact{.subject = pupil.normalised(row.subject),
+            .answer = pupil.normalised(row.answer),
+            .questions = {pupil.normalised(row.question)}};
+  fact.text = fact.questions.front() + " " + fact.answer;
+  fact.id = fact_id(fact.subject, fact.text);
+  fact.reply = fact.answer + (std::string_view(".!?").find(fact.answer.back()) == std::string_view::npos ? "." : "");
+  std::string problem = too_long(pupil, "question", row.question);
+  if (problem.empty()) problem = too_long(pupil, "answer", row.answer);
+  if (find_words(fact.subject).empty() || !find_mention(fact.questions.front(), fact.subject)) {
+    problem = text("the question does not name the subject \"{}\"", printable(fact.subject));
+  }
+  return {std::move(fact), std::move(problem)};
+}
+
+void add_question(const Pupil& pupil, Fact& fact, const std::string& question) {
+  const std::string clean = pupil.normalised(trim(question));
+  if (!find_mention(clean, fact.subject) || !too_long(pupil, "question", clean).empty()) return;
+  if (std::ranges::count(fact.questions, clean) == 0) fact.questions.insert(fact.questions.begin() + 1, clean);
+}
+
+}  // namespace silt

@@ -1,0 +1,165 @@
+#include "learn/rivals.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace silt {
+namespace {
+
+constexpr float rival_score = 0.4F;
+constexpr size_t most_rival_rows = 32;
+constexpr size_t part_size = 64;  // subjects
+
+std::string entry_name(const char* kind, const Subject& subject) {
+  return text("{}-{:016x}", kind, lesson_seed(subject.facts));
+}
+
+// A subject as the others see it: its main question, and its name in two stock frames.
+struct Rival {
+  const std::string* identity;
+  Subject* subject;
+  std::vector<Passage> passages;
+  std::vector<size_t> name_ends;  // by passage: the tokens up to the name's last
+  HostTensor rows;                // for every wanted token of the passages
+};
+
+void write_passages(const Pupil& pupil, Rival& rival) {
+  const Sequence* after = &pupil.plain_setting().opening.state;
+  const Fact& fact = rival.subject->facts.front();
+  const Wording question = wording_of(fact.questions.front(), fact.subject);
+  rival.passages.push_back({after, pupil.encode(question.text)});
+  rival.name_ends.push_back(pupil.encode_until(question.text, question.mention.end).size());
+  for (const Frame& frame : {stock_frames()[5], stock_frames()[8]}) {
+    const Wording wording = fill(frame, fact.subject);
+    const auto first = static_cast<int>(pupil.encode_until(wording.text, wording.mention.begin).size()) - 1;
+    rival.passages.push_back({after, pupil.encode_until(wording.text, wording.mention.end), first});
+    rival.name_ends.push_back(rival.passages.back().tokens.size());
+  }
+}
+
+int64_t row_count(const Rival& rival) {
+  int64_t rows = 0;
+  for (const Passage& passage : rival.passages) rows += std::ssize(passage.tokens) - passage.first_wanted;
+  return rows;
+}
+
+std::vector<Rival> gather_rivals(Pupil& pupil, const RowCache& cache, PocketContents& pocket) {
+  std::vector<Rival> rivals;
+  for (auto& [identity, subject] : pocket.subjects) {
+    pupil.report("telling subjects apart", static_cast<int>(rivals.size()), static_cast<int>(pocket.subjects.size()));
+    Rival& rival = rivals.emplace_back(&identity, &subject);
+    write_passages(pupil, rival);
+    const std::string name = entry_name("rival", subject);
+    std::optional<TensorMap> cached = cache.find(name);
+    if (!cached || cached->at("rows").rows() != row_count(rival)) {
+      cached = cache.store(name, std::array{to_half_rows("rows", pupil.look(rival.passages).inputs)});
+    }
+    rival.rows = cached->at("rows");
+  }
+  return rivals;
+}
+
+struct Clash {
+  float score;
+  const Rival* rival;
+  int64_t row;
+};
+
+// Where another subject's question really names this one, the key should fire, unless the other's name ends there.
+void find_clashes(const Tokenizer& tokenizer, const Subject& subject, const Rival& other, std::vector<Clash>& clashes) {
+  if (other.subject == &subject) return;
+  const std::vector<float> scores = dot_each(other.rows, subject.key);
+  int64_t row = 0;
+  for (size_t at = 0; at < other.passages.size(); ++at) {
+    const std::span<const int32_t> tokens = other.passages[at].tokens;
+    for (size_t end = other.passages[at].first_wanted + 1; end <= tokens.size(); ++end, ++row) {
+      if (scores[row] <= rival_score) continue;
+      if (end != other.name_ends[at] && ends_in_mention(tokenizer, tokens.first(end), subject.name())) continue;
+      clashes.push_back({scores[row], &other, row});
+    }
+  }
+}
+
+struct Refit {
+  Subject* subject;
+  Matrix rival_rows;
+  KeyRows support;
+};
+
+Refit plan_refit(const Pupil& pupil, Subject& subject, std::span<const Rival> rivals) {
+  std::vector<Clash> clashes;
+  for (const Rival& other : rivals) find_clashes(pupil.tokenizer(), subject, other, clashes);
+  std::ranges::stable_sort(clashes, std::greater{}, &Clash::score);
+  clashes.resize(std::min(clashes.size(), most_rival_rows));
+  Refit refit{&subject, {pupil.width()}};
+  std::set<std::string> names;
+  for (const Clash& clash : clashes) {
+    append_half_row(refit.rival_rows, clash.rival->rows, clash.row);
+    names.insert(*clash.rival->identity);
+  }
+  subject.rivals.assign(names.begin(), names.end());
+  return refit;
+}
+
+KeyRows key_rows(Pupil& pupil, const Background& background, const Namer& namer, const RowCache& cache,
+                 const Subject& subject) {
+  if (const std::optional<TensorMap> cached = cache.find(entry_name("key", subject))) {
+    return {cached->at("rows"), cached->at("bounds").to_floats()};
+  }
+  KeyRows support = fit_keys(pupil, background, namer, std::array{&subject}).front().support;
+  cache_key_rows(cache, subject, support);
+  return support;
+}
+
+std::vector<Subject*> touched_subjects(Pupil& pupil, std::span<const Rival> rivals,
+                                       const std::set<std::string>& changed) {
+  std::vector<const Rival*> newcomers;
+  std::vector<Subject*> touched;
+  for (const Rival& rival : rivals) {
+    if (changed.contains(*rival.identity)) newcomers.push_back(&rival);
+    touched.push_back(rival.subject);
+  }
+  pupil.in_parallel(static_cast<int>(rivals.size()), [&](int at) {
+    const auto is_changed = [&](const std::string& identity) { return changed.contains(identity); };
+    if (is_changed(*rivals[at].identity) || std::ranges::any_of(touched[at]->rivals, is_changed)) return;
+    std::vector<Clash> clashes;
+    for (const Rival* other : newcomers) find_clashes(pupil.tokenizer(), *touched[at], *other, clashes);
+    if (clashes.empty()) touched[at] = nullptr;
+  });
+  std::erase(touched, nullptr);
+  return touched;
+}
+
+}  // namespace
+
+void cache_key_rows(const RowCache& cache, const Subject& subject, const KeyRows& support) {
+  cache.store(entry_name("key", subject),
+              std::array{support.rows, make_tensor("bounds", {std::ssize(support.bounds)}, support.bounds)});
+}
+
+void uncache_rows(const RowCache& cache, const Subject& subject) {
+  cache.remove(entry_name("key", subject));
+  cache.remove(entry_name("rival", subject));
+}
+
+void settle_rivals(Pupil& pupil, const Background& background, const Namer& namer, const RowCache& cache,
+                   const std::set<std::string>& changed, PocketContents& pocket) {
+  const std::vector<Rival> rivals = gather_rivals(pupil, cache, pocket);
+  const std::vector<Subject*> touched = touched_subjects(pupil, rivals, changed);
+  for (size_t done = 0; done < touched.size(); done += part_size) {
+    pupil.report("adjusting keys", static_cast<int>(done), static_cast<int>(touched.size()));
+    const auto count = static_cast<int>(std::min(part_size, touched.size() - done));
+    std::vector<Refit> refits(count);
+    pupil.in_parallel(count, [&](int at) { refits[at] = plan_refit(pupil, *touched[done + at], rivals); });
+    for (Refit& refit : refits) {
+      if (!refit.subject->rivals.empty()) refit.support = key_rows(pupil, background, namer, cache, *refit.subject);
+    }
+    pupil.in_parallel(count, [&](int at) {
+      const auto& [subject, rows, support] = refits[at];
+      set_gates(*subject, subject->rivals.empty() ? subject->key : refit_key(background, support, rows), background);
+    });
+  }
+}
+
+}  // namespace silt
