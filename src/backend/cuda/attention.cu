@@ -139,8 +139,13 @@ __global__ void __launch_bounds__(threads) attend_tile(Heads op, BatchView batch
   begin_kernel();
   queries.template start_load<RowTile::most_rows, threads>(prepared + op.out_at(tile.first_row, head),
                                                            op.heads * op.size, tile.rows, op.size);
-  const Reading reading{first.pages, head / op.group(), 0, ceil_div(end, page_tokens), end,
-                        first.position + first_query + 1, first_query >= tile.rows};
+  const Reading reading{first.pages,
+                        head / op.group(),
+                        0,
+                        ceil_div(end, page_tokens),
+                        end,
+                        first.position + first_query + 1,
+                        first_query >= tile.rows};
   Softmax<size> softmax;
   attend<size, false>(op, reading, queries.from_row(first_query), queries.from_row(RowTile::most_rows), softmax);
 
@@ -223,7 +228,6 @@ __device__ __forceinline__ void merge_warps(const Heads& op, const Softmax<size>
 // blocks may write the same bits to one place.
 template <int size>
 __global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView batch, Splits splits) {
-  release_early();
   const int row = blockIdx.z;
   const RowData data = batch.rows[row];
   const int parts = ceil_div(op.group(), warp_queries);
@@ -239,7 +243,7 @@ __global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView bat
   if (constants != nullptr) warp_prefetch(constants, op.size * sizeof(float));
   if (warp_index() == 2) warp_prefetch(op.frequencies, op.turning_pairs / 4 * 16);
   await_inputs();
-  release_late();
+  release_next_kernel();
 
   const Tile<size> queries{dynamic_shared<uint16_t>()};
   const Tile<size> keys = queries.from_row(warp_queries);
@@ -266,12 +270,11 @@ __global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView bat
 // Blocks are [head, row], with a thread for each column.
 __global__ void __launch_bounds__(most_head_size) merge_splits(Heads op, const RowData* rows, Splits splits) {
   constexpr int batch = 16;  // reads in flight
-  release_early();
   const int count = Splits::count(rows[blockIdx.y].position);
   const int column = min(static_cast<int>(threadIdx.x), op.size - 1);
   const int64_t first_slot = (int64_t{blockIdx.y} * op.heads + blockIdx.x) * most_splits;
   await_inputs();
-  release_late();
+  release_next_kernel();
   const float gate = op.gated ? op.q[op.query_at(blockIdx.y, blockIdx.x) + op.size + column] : INFINITY;
   float largest = no_score;
   float total = 0;
@@ -303,10 +306,13 @@ __global__ void __launch_bounds__(most_head_size) merge_splits(Heads op, const R
 template <int size>
 void enqueue_padded(const Heads& op, Run& run) {
   const int rows = run.batch.row_count;
-  const auto tile_bytes = [](int queries) { return (queries + 2 * page_tokens) * Tile<size>::stride * sizeof(uint16_t); };
+  const auto tile_bytes = [](int queries) {
+    return (queries + 2 * page_tokens) * Tile<size>::stride * sizeof(uint16_t);
+  };
   if (run.batch.role == Role::prefill) {
     auto* queries = run.scratch.take<uint16_t>(int64_t{rows} * op.heads * op.size);
-    run.launch(prepare_rows, {dim3(rows, ceil_div(op.heads + op.kv_heads, warps)), threads}, op, run.batch.rows, queries);
+    run.launch(prepare_rows, {dim3(rows, ceil_div(op.heads + op.kv_heads, warps)), threads}, op, run.batch.rows,
+               queries);
     run.launch(attend_tile<size>, {dim3(run.batch.row_tile_count * op.heads), threads, tile_bytes(RowTile::most_rows)},
                op, run.batch, queries);
     return;
@@ -323,7 +329,9 @@ void enqueue_padded(const Heads& op, Run& run) {
 }  // namespace
 
 void enqueue(const Attention& op, Run& run) {
-  const auto padded = op.head_size <= 64 ? enqueue_padded<64> : op.head_size <= 128 ? enqueue_padded<128> : enqueue_padded<256>;
+  const auto padded = op.head_size <= 64    ? enqueue_padded<64>
+                      : op.head_size <= 128 ? enqueue_padded<128>
+                                            : enqueue_padded<256>;
   padded(describe_heads(op, run), run);
 }
 

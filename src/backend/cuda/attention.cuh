@@ -30,7 +30,6 @@ struct Heads {
   int size;
   bool gated;
   bool adjacent;
-  int late = knob("K_ALATE", 0);  // KNOB
 
   __host__ __device__ int group() const { return heads / kv_heads; }
   __device__ float score_scale() const { return rsqrtf(static_cast<float>(size)); }

@@ -79,8 +79,8 @@ struct Square {
         for (int k = 0; k < 8; ++k) {
           const int i = k / 4;
           const int j = k % 4;
-          scores[i][j] = dot(vector_at(own.scoring[own_row(i)] + column), vector_at(other.scoring[other_row(j)] + column),
-                             scores[i][j]);
+          scores[i][j] = dot(vector_at(own.scoring[own_row(i)] + column),
+                             vector_at(other.scoring[other_row(j)] + column), scores[i][j]);
           d_weights[i][j] = dot(vector_at(own.mixing[own_row(i)] + column),
                                 vector_at(other.mixing[other_row(j)] + column), d_weights[i][j]);
         }
@@ -93,7 +93,8 @@ struct Square {
 struct Sums {
   Eight rows[2] = {};
 
-  __device__ __forceinline__ void add(const float (&weights)[2][4], const float (&other)[side_rows][slice_columns + 4]) {
+  __device__ __forceinline__ void add(const float (&weights)[2][4],
+                                      const float (&other)[side_rows][slice_columns + 4]) {
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
 #pragma unroll 4
@@ -102,7 +103,8 @@ struct Sums {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           const float weight = __shfl_sync(all_lanes, weights[i][j], lane, team);
-          rows[i] = {add_scaled(rows[i].low, vector_at(row), weight), add_scaled(rows[i].high, vector_at(row + 32), weight)};
+          rows[i] = {add_scaled(rows[i].low, vector_at(row), weight),
+                     add_scaled(rows[i].high, vector_at(row + 32), weight)};
         }
       }
     }

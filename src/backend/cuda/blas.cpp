@@ -45,15 +45,17 @@ class Call {
 
 }  // namespace
 
-#define SILT_BLAS_CALL(member, name) Call<decltype(name)> member{library_, #name}
+#define SILT_BLAS_CALL(member, name) \
+  Call<decltype(name)> member { library_, #name }
 
 class Blas::Library {
  public:
   explicit Library(Device& device) : stream_(device.stream()), workspace_(device.allocate(workspace_bytes, "cuBLAS")) {
     start_preference_(&preference_, sizeof preference_);
     prefer_(&preference_, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof workspace_bytes);
-    for (const auto operand : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-                               CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    for (const auto operand :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
       prefer_(&preference_, operand, &alignment_bytes, sizeof alignment_bytes);
     }
     create_(&handle_);

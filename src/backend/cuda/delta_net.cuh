@@ -28,7 +28,6 @@ struct Recurrence {
   int key_size;
   int value_size;
   bool tiled;
-  int late = knob("K_DLATE", 0);  // KNOB
 
   __host__ __device__ int vectors() const { return 2 * key_heads + value_heads; }
   __host__ __device__ int channels() const { return value_channel(value_heads); }
@@ -203,6 +202,7 @@ struct StateMatrix {
   }
 };
 
+// Writes the outs before their norm, and the matrices of the state.
 void enqueue_chunks(const Recurrence& op, Run& run);
 
 }  // namespace silt::cuda

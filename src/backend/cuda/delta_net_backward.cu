@@ -118,7 +118,8 @@ __device__ void add_state_terms(const Recurrence& op, const Gradients& with, con
 }
 
 // Blocks are [span, value head].
-__global__ void __launch_bounds__(StateMatrix::threads) undo_delta_rule(Recurrence op, const SpanData* spans, Gradients with) {
+__global__ void __launch_bounds__(StateMatrix::threads)
+    undo_delta_rule(Recurrence op, const SpanData* spans, Gradients with) {
   const SpanData span = spans[blockIdx.x];
   begin_kernel();
   find_errors(op, with, span, blockIdx.y);

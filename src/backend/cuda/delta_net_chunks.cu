@@ -17,7 +17,6 @@ constexpr int solving_threads = 64;
 constexpr int scanning_threads = 128;
 constexpr int block_values = scanning_threads / 32 * 16;
 constexpr int stages = 3;
-constexpr int row_threads = 256;
 
 using Vectors = Tile<most_vector_size>;
 using Solutions = Tile<2 * chunk_rows>;
@@ -163,7 +162,8 @@ struct Columns {
 #pragma unroll
     for (int i = 0; i < most_vector_size / 2; ++i) state[i / 4][i % 4] *= fade;
 #pragma unroll
-    for (int i = 0; i < chunk_rows / 2; ++i) writes[i / 4][i % 4] *= stage.solution(result_column(i / 4, i % 4)).until_end;
+    for (int i = 0; i < chunk_rows / 2; ++i)
+      writes[i / 4][i % 4] *= stage.solution(result_column(i / 4, i % 4)).until_end;
 #pragma unroll
     for (int row = 0; row < chunk_rows; row += 16) {
       make_left(left, writes, row);
@@ -228,31 +228,6 @@ __global__ void __launch_bounds__(scanning_threads)
   }
 }
 
-// A warp takes a value head of a row.
-__global__ void __launch_bounds__(row_threads) gate_outs(Recurrence op, int count) {
-  const float4 scale = lane_vector(op.norm_scale, op.value_size);
-  begin_kernel();
-  const int64_t index = blockIdx.x * (row_threads / 32) + warp_index();
-  if (index >= count) return;
-  float* out = op.out + index * op.value_size;
-  const float4 o = lane_vector(out, op.value_size);
-  const float4 z = lane_vector(op.z + index * op.value_size, op.value_size);
-  const float factor = inverse_rms(warp_sum(dot(o, o)), op.value_size, op.epsilon);
-  set_lane_vector(out, op.value_size, o * scale * each(z, silu) * factor);
-}
-
-// Blocks are [span, channels].
-__global__ void __launch_bounds__(row_threads) keep_windows(Recurrence op, const SpanData* spans) {
-  const SpanData span = spans[blockIdx.x];
-  const int channel = blockIdx.y * row_threads + threadIdx.x;
-  begin_kernel();
-  if (span.state_out == nullptr || channel >= op.channels()) return;
-  for (int i = 0; i < past_inputs; ++i) {  // oldest first, so that a window can move within one state
-    const float* input = op.inputs(span, span.first_row + span.rows - past_inputs + i, channel);
-    span.state_out[op.window_at(i) + channel] = input != nullptr ? *input : 0;
-  }
-}
-
 }  // namespace
 
 void enqueue_chunks(const Recurrence& op, Run& run) {
@@ -261,13 +236,11 @@ void enqueue_chunks(const Recurrence& op, Run& run) {
   auto* mixed = run.scratch.take<uint16_t>(int64_t{batch.row_count} * op.channels());
   auto* solutions = run.scratch.take<Solution>(row_heads);
   run.launch(mix_channels<uint16_t>, convolving_shape(op, run), op, batch, mixed);
-  run.launch(keep_windows, {dim3(batch.span_count, ceil_div(op.channels(), row_threads)), row_threads}, op, batch.spans);
-  run.launch(solve_chunks, {dim3(2 * batch.row_tile_count, op.value_heads), solving_threads}, op, batch.row_tiles, mixed,
-             solutions);
+  run.launch(solve_chunks, {dim3(2 * batch.row_tile_count, op.value_heads), solving_threads}, op, batch.row_tiles,
+             mixed, solutions);
   const dim3 blocks(batch.span_count, op.value_heads, ceil_div(op.value_size, block_values));
   run.launch(scan_chunks, {blocks, scanning_threads, stages * Stage::halves * sizeof(uint16_t)}, op, batch.spans, mixed,
              solutions);
-  run.launch(gate_outs, {dim3(ceil_div(row_heads, row_threads / 32)), row_threads}, op, row_heads);
 }
 
 }  // namespace silt::cuda

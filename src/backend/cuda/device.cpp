@@ -1,5 +1,6 @@
 #include "backend/cuda/device.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "base/error.h"
@@ -9,10 +10,6 @@ namespace {
 
 constexpr int oldest_major = 8;
 constexpr int first_overlapping_architecture = 90;
-
-// Kernels share a processor only if they divide its memory alike between shared memory and cache. In percent.
-constexpr int common_carveout = 70;
-constexpr size_t most_bytes_in_common_carveout = 80 * 1024;
 
 cudaDeviceProp find_gpu() {
   int driver = 0;
@@ -49,8 +46,6 @@ int code_architecture(const cudaDeviceProp& gpu) {
 
 }  // namespace
 
-int knob(const char* name, int fallback) { return getenv(name) ? atoi(getenv(name)) : fallback; }  // KNOB
-
 void check(cudaError_t status, std::string_view action) {
   if (status != cudaSuccess) fail("CUDA could not {}: {}", action, cudaGetErrorString(status));
 }
@@ -66,8 +61,11 @@ Device::Device() {
   const int architecture = code_architecture(gpu);
   processors_ = gpu.multiProcessorCount;
   description_ = text("{}, kernels for sm_{}", std::string_view(gpu.name), architecture);
-  overlap_.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap_.val.programmaticStreamSerializationAllowed = architecture >= first_overlapping_architecture ? 1 : 0;
+  overlaps_ = architecture >= first_overlapping_architecture;
+  if (overlaps_) {
+    const size_t half = gpu.sharedMemPerMultiprocessor / 2 - gpu.reservedSharedMemPerBlock;
+    block_shared_bytes_ = std::max(most_shared_bytes, static_cast<int>(half));
+  }
 
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
@@ -122,24 +120,28 @@ void Device::download(void* to, const void* from, size_t bytes) {
 
 void Device::wait() { check(cudaStreamSynchronize(stream_), "finish its work"); }
 
-cudaLaunchConfig_t Device::configure(const void* kernel, const LaunchShape& shape) {
-  if (static int last = -1; last != knob("K_CARVE", 0)) { last = knob("K_CARVE", 0); configured_.clear(); }  // KNOB
+cudaLaunchConfig_t Device::configure(const void* kernel, const LaunchShape& shape, bool beside) {
   if (configured_.insert(kernel).second) {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
-    const int room = most_shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
+    const int room = block_shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes);
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room), "size a kernel's memory");
-    int carveout = shape.shared_bytes > most_bytes_in_common_carveout ? 100 : common_carveout;
-    if (carveout != 100) carveout = knob("K_CARVE", carveout);  // KNOB
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout),
-          "divide a kernel's memory");
+  }
+  unsigned count = 0;
+  if (overlaps_) {
+    attributes_[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes_[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (overlaps_ && beside) {
+    attributes_[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes_[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }
   return {.gridDim = shape.blocks,
           .blockDim = dim3(shape.threads),
           .dynamicSmemBytes = shape.shared_bytes,
           .stream = stream_,
-          .attrs = &overlap_,
-          .numAttrs = knob("K_PDL", 1) != 0 && overlap_.val.programmaticStreamSerializationAllowed != 0 ? 1U : 0U};
+          .attrs = attributes_.data(),
+          .numAttrs = count};
 }
 
 }  // namespace silt::cuda

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -76,6 +77,7 @@ class Device {
 
   cudaStream_t stream() const { return stream_; }
   int processors() const { return processors_; }
+  int paired_shared_bytes() const { return block_shared_bytes_; }  // for each of two blocks, where kernels overlap
   const std::string& description() const { return description_; }
   size_t free_bytes() const;
   size_t peak_bytes() const;
@@ -88,25 +90,33 @@ class Device {
   // The kernel may start before the one ahead of it ends: see await_inputs().
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
-    const cudaLaunchConfig_t config = configure(reinterpret_cast<const void*>(kernel), shape);
+    launch_beside(false, kernel, shape, arguments...);
+  }
+
+  // Kernels share a processor only if they divide its memory alike between shared memory and cache. Those that are
+  // started `beside` others all take the most shared memory.
+  template <class... Parameters>
+  void launch_beside(bool beside, void (*kernel)(Parameters...), const LaunchShape& shape,
+                     std::type_identity_t<Parameters>... arguments) {
+    const cudaLaunchConfig_t config = configure(reinterpret_cast<const void*>(kernel), shape, beside);
     check(cudaLaunchKernelEx(&config, kernel, arguments...), "start a kernel");
   }
 
  private:
-  cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape);
+  cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape, bool beside);
   size_t pool_bytes(cudaMemPoolAttr attribute) const;
 
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
   int processors_ = 0;
   std::string description_;
-  cudaLaunchAttribute overlap_{};
+  int block_shared_bytes_ = most_shared_bytes;
+  bool overlaps_ = false;
+  std::array<cudaLaunchAttribute, 2> attributes_{};
   std::unordered_set<const void*> configured_;
 };
 
 // Any one of our kernels, for asking the driver which of their builds it would run.
 const void* any_kernel();
-
-int knob(const char* name, int fallback);  // KNOB
 
 }  // namespace silt::cuda

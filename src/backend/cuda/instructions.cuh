@@ -32,27 +32,13 @@ __device__ __forceinline__ void await_inputs() {
 // Starts to bring memory into the L2 cache. The whole warp calls it; address and size are multiples of 16.
 __device__ __forceinline__ void warp_prefetch(const void* memory, int bytes) {
 #if __CUDA_ARCH__ >= 900
-  if (threadIdx.x % 32 == 0 && bytes > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(memory), "r"(bytes));
+  if (threadIdx.x % 32 == 0 && bytes > 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(memory), "r"(bytes));
 #else
   for (int at = threadIdx.x % 32 * 64; at < bytes; at += 32 * 64) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(memory) + at));
   }
 #endif
-}
-
-// Reads of constant memory that is used once.
-__device__ __forceinline__ uint4 stream_16(const void* memory) {
-  uint4 v;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-               : "l"(memory));
-  return v;
-}
-
-__device__ __forceinline__ uint2 stream_8(const void* memory) {
-  uint2 v;
-  asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(v.x), "=r"(v.y) : "l"(memory));
-  return v;
 }
 
 __device__ __forceinline__ uint32_t shared_address(const void* shared) {

@@ -27,7 +27,7 @@ void choose_splits(Product& product, int processors) {
   int best = std::numeric_limits<int>::max();
   for (int splits = 1; splits <= std::min(chunks, most_splits); ++splits) {
     const int each = ceil_div(chunks, splits);
-    const int time = std::max(ceil_div(blocks * splits, processors), knob("K_SBLOCKS", split_blocks_per_processor)) * (each + knob("K_SCOST", 1));
+    const int time = std::max(ceil_div(blocks * splits, processors), split_blocks_per_processor) * (each + 1);
     if (time >= best) continue;
     best = time;
     product.split_chunks = each;
@@ -163,8 +163,9 @@ void enqueue_unpacked(const Linear& op, Run& run) {
 
 void enqueue(const Linear& op, Run& run) {
   if (run.rows(op.x) == 0) return;
-  if (run.batch.role == Role::prefill && run.rows(op.x) > knob("K_STREAMED", most_streamed_rows)) return enqueue_unpacked(op, run);
-  for (int first = 0; first < std::ssize(op.segments); first += Product::most_segments) enqueue_streamed(op, first, run);
+  if (run.batch.role == Role::prefill && run.rows(op.x) > most_streamed_rows) return enqueue_unpacked(op, run);
+  for (int first = 0; first < std::ssize(op.segments); first += Product::most_segments)
+    enqueue_streamed(op, first, run);
 }
 
 void enqueue(const LinearBackward& op, Run& run) {

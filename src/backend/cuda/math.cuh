@@ -19,9 +19,6 @@ __device__ inline void begin_kernel() {
   await_inputs();
 }
 
-#define release_early() if (!op.late) release_next_kernel()  // KNOB
-#define release_late() if (op.late) release_next_kernel()  // KNOB
-
 struct Sum {
   template <class Number>
   __device__ Number operator()(Number a, Number b) const {

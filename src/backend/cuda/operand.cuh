@@ -30,9 +30,9 @@ struct Gain {
 // Where the lane's eight columns go among a chunk's 32 loads, in the order in which a warp decodes weights.
 __device__ inline int decoded_place(int lane) { return lane % 8 * 4 + lane / 8; }
 
-// `scale` counts only under a norm.
+// `scale` counts only under a norm. `group` is the row's.
 __device__ inline void stage_chunk(const Operand& operand, int row, int chunk, int chunks, Eight x, bool norm,
-                                   const Eight& scale) {
+                                   const Eight& scale, int group) {
   const int lane = lane_index();
   float squares = 0;
   if (norm) {
@@ -40,9 +40,9 @@ __device__ inline void stage_chunk(const Operand& operand, int row, int chunk, i
     x = x * scale;
   }
   const Gain gain(__reduce_max_sync(all_lanes, largest_bits(x)));
-  const int group = row < operand.group_rows ? 0 : row / operand.group_rows;
   const int load = (group * chunks + chunk) * 8 + lane % 8;
-  operand.halves[(load * operand.group_rows + row - group * operand.group_rows) * 4 + lane / 8] = narrow_eight(x, gain.up);
+  operand.halves[(load * operand.group_rows + row - group * operand.group_rows) * 4 + lane / 8] =
+      narrow_eight(x, gain.up);
   if (lane == 0) {
     operand.factors[row * chunks + chunk] = gain.down;
     operand.squares[row * chunks + chunk] = squares;

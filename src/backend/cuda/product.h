@@ -49,8 +49,6 @@ struct Product {
   int splits = 0;
   float* sums = nullptr;  // [split, row, sum_columns], where several kernels do the work
   int sum_columns = 0;    // each segment is padded to whole chunks
-  int knob_ahead = 0;  // KNOB
-  int knob_late = 0;  // KNOB
 };
 
 inline constexpr int split_block_rows = 128;  // of the weights

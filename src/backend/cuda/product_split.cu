@@ -1,6 +1,6 @@
 // A Linear in three kernels: one makes the operand, one sums each split, and one finishes the outs.
+#include "backend/cuda/feed.cuh"
 #include "backend/cuda/operand.cuh"
-#include "backend/cuda/unit.cuh"
 
 namespace silt::cuda {
 namespace {
@@ -19,12 +19,13 @@ __global__ void __launch_bounds__(threads) stage_rows(Input input, Operand opera
   await_inputs();
   if (chunk >= input.chunks()) return;
   const Eight x = load_whole_eight(input.x + row * input.columns, column, input.columns);
-  stage_chunk(operand, row, chunk, input.chunks(), x, norm, scale);
+  stage_chunk(operand, row, chunk, input.chunks(), x, norm, scale, row / operand.group_rows);
 }
 
 // Blocks are [tiles, split, group of 8 * octets rows]. Rows past the last are multiplied too, and not stored.
 template <Codes codes, int octets>
-__device__ __forceinline__ void sum_split(const Product& product, const ProductSegment& segment, const Operand& operand) {
+__device__ __forceinline__ void sum_split(const Product& product, const ProductSegment& segment,
+                                          const Operand& operand) {
   constexpr int loads = 8 * octets * chunk_loads;
   const Matrix& matrix = segment.matrix;
   const int lane = lane_index();
@@ -32,9 +33,16 @@ __device__ __forceinline__ void sum_split(const Product& product, const ProductS
   const int first_row = blockIdx.z * 8 * octets + 2 * (lane % 4);
   const int begin = blockIdx.y * product.split_chunks;
   const int end = min(begin + product.split_chunks, matrix.chunks);
-  const auto unit = [&](int tile, int chunk) { return matrix.unit(min(first_tile + tile, matrix.tiles() - 1), chunk); };
-  const auto prefetch = [&](int chunk) {
-    for (int tile = 0; tile < warp_tiles && chunk < end; ++tile) warp_prefetch(unit(tile, chunk), matrix.unit_bytes);
+  const Feed feed(matrix);
+  const auto slot = [&](int tile) {
+    return dynamic_shared<std::byte>() + 2 * loads * sizeof(uint4) +
+           (warp_index() * warp_tiles + tile) * slot_bytes(matrix);
+  };
+  const auto request = [&](int chunk, int piece) {
+#pragma unroll
+    for (int tile = 0; tile < warp_tiles; ++tile) {
+      feed.request(codes, slot(tile), matrix.unit(min(first_tile + tile, matrix.tiles() - 1), chunk), piece);
+    }
   };
   const auto stage = [&](int chunk) { return dynamic_shared<uint4>() + chunk % 2 * loads; };
   const auto copy_operand = [&](int chunk) {
@@ -43,31 +51,38 @@ __device__ __forceinline__ void sum_split(const Product& product, const ProductS
     for (int i = 0; i < loads; i += threads) start_copy(stage(chunk) + i + threadIdx.x, from + i + threadIdx.x);
   };
 
-  for (int ahead = 0; ahead <= product.knob_ahead; ++ahead) prefetch(begin + ahead);
+  request(begin, 0);
   await_inputs();
   copy_operand(begin);
   float totals[warp_tiles][octets][4] = {};
   for (int chunk = begin; chunk < end; ++chunk) {
-    UnitReader<codes> readers[warp_tiles];
-#pragma unroll
-    for (int tile = 0; tile < warp_tiles; ++tile) readers[tile].open(matrix, unit(tile, chunk));
-    prefetch(chunk + product.knob_ahead + 1);
     float factors[octets][2];
 #pragma unroll
     for (int i = 0; i < 2 * octets; ++i) {
       const int row = min(first_row + i / 2 * 8 + i % 2, product.input.rows - 1);
       factors[i / 2][i % 2] = operand.factors[row * matrix.chunks + chunk];
     }
-    await_copies();
-    __syncthreads();
-    if (chunk + 1 < end) copy_operand(chunk + 1);
-
+    UnitReader<codes> readers[warp_tiles];
     float sums[warp_tiles][octets][4] = {};
 #pragma unroll
     for (int group = 0; group < unit_groups; ++group) {
+      if (const int piece = group / piece_groups(codes); group % piece_groups(codes) == 0) {
+        await_copies();
+#pragma unroll
+        for (int tile = 0; tile < warp_tiles; ++tile) Feed::take(readers[tile], matrix, slot(tile), piece);
+        if (piece + 1 < unit_pieces(codes)) {
+          request(chunk, piece + 1);
+        } else if (chunk + 1 < end) {
+          request(chunk + 1, 0);
+        }
+      }
+      if (group == 0) {
+        __syncthreads();
+        if (chunk + 1 < end) copy_operand(chunk + 1);
+      }
       Pair weights[warp_tiles][group_pairs];
 #pragma unroll
-      for (int tile = 0; tile < warp_tiles; ++tile) readers[tile].read(matrix, group, weights[tile]);
+      for (int tile = 0; tile < warp_tiles; ++tile) readers[tile].decode(matrix, group, weights[tile]);
 #pragma unroll
       for (int i = 0; i < 2 * octets; ++i) {
         const int half = i / octets;
@@ -146,7 +161,8 @@ __global__ void __launch_bounds__(threads) finish_outs(const __grid_constant__ P
   }
   if (width % 8 == 0) store_whole_eight(segment.out + start, column, width, outs);
   if (finish.next.halves != nullptr) {
-    stage_chunk(finish.next, row, chunk, ceil_div(width, chunk_columns), outs, next_norm, next_scale);
+    stage_chunk(finish.next, row, chunk, ceil_div(width, chunk_columns), outs, next_norm, next_scale,
+                row / finish.next.group_rows);
   }
 }
 
@@ -169,12 +185,12 @@ void stage_operand(const Input& input, const Operand& operand, Run& run) {
 }
 
 void sum_splits(Product product, const Operand& operand, Run& run) {
-  product.knob_ahead = knob("K_SAHEAD", 1);  // KNOB
   const int rows = operand.group_rows;
   const dim3 blocks(cut_segments(product, product.count, split_block_rows), product.splits,
                     ceil_div(product.input.rows, rows));
   const auto kernel = rows == 8 ? split_product<1> : rows == 16 ? split_product<2> : split_product<4>;
-  run.launch(kernel, {blocks, threads, 2 * rows * chunk_loads * sizeof(uint4)}, product, operand);
+  const size_t bytes = 2 * rows * chunk_loads * sizeof(uint4) + warps * warp_tiles * widest_slot(product);
+  run.launch(kernel, {blocks, threads, bytes}, product, operand);
 }
 
 void finish_product(Product product, const Finish& finish, Run& run) {

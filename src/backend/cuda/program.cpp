@@ -34,7 +34,6 @@ class CudaProgram final : public Program {
         start_{.device = device, .blas = blas, .graph = graph_, .plan = plan_} {
     start_.arena = own<float>(plan_.size, "activations");
     allocate_scratch();
-    allocate_arrivals();
     picks_ = allocate_pinned<Pick>(std::max(capacity.outputs, 1));
     start_.picks = picks_.get();
   }
@@ -107,16 +106,6 @@ class CudaProgram final : public Program {
     start_.scratch = Scratch(own<std::byte>(run.scratch.peak(), "working memory"));
     const size_t operand_bytes = std::max(run.operands[0].peak(), run.operands[1].peak());
     for (Scratch& area : start_.operands) area = Scratch(own<std::byte>(operand_bytes, "working memory"));
-  }
-
-  void allocate_arrivals() {
-    int key_heads = 0;
-    for (const Op& op : graph_.ops) {
-      if (const auto* layer = std::get_if<DeltaNet>(&op)) key_heads = std::max(key_heads, layer->key_heads);
-    }
-    const std::vector<uint32_t> zeros(static_cast<size_t>(most_decode_rows) * key_heads);
-    start_.arrivals = own<uint32_t>(zeros.size(), "working memory");
-    device().upload(start_.arrivals, zeros.data(), zeros.size() * sizeof(uint32_t));
   }
 
   cudaGraphExec_t captured() {

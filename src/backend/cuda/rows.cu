@@ -12,7 +12,8 @@ constexpr int loss_threads = 1024;
 // In the kernels of norms, selection and the loss, a block takes a row.
 __device__ int64_t row_start(int width) { return int64_t{blockIdx.x} * width; }
 
-__global__ void __launch_bounds__(threads) normalize(const float* x, const float* scale, float epsilon, int width, float* out) {
+__global__ void __launch_bounds__(threads)
+    normalize(const float* x, const float* scale, float epsilon, int width, float* out) {
   begin_kernel();
   x += row_start(width);
   float squares = 0;
@@ -98,7 +99,8 @@ __global__ void __launch_bounds__(threads) select_rows(const float* x, const int
   if (column < width) out[row_start(width) + column] = x[row * width + column];
 }
 
-__global__ void __launch_bounds__(threads) undo_selection(const float* d_out, const RowData* rows, int width, float* d_x) {
+__global__ void __launch_bounds__(threads)
+    undo_selection(const float* d_out, const RowData* rows, int width, float* d_x) {
   const int64_t output = rows[blockIdx.x].output;
   const int column = blockIdx.y * threads + threadIdx.x;
   begin_kernel();
@@ -106,8 +108,9 @@ __global__ void __launch_bounds__(threads) undo_selection(const float* d_out, co
 }
 
 // The tokens that the target does not list are summed by themselves, since their share may be far below rounding.
-__global__ void __launch_bounds__(loss_threads) compare_with_targets(const float* logits, const TargetData* targets, int width,
-                                                                     int vocabulary, float* losses, float* gradient) {
+__global__ void __launch_bounds__(loss_threads)
+    compare_with_targets(const float* logits, const TargetData* targets, int width, int vocabulary, float* losses,
+                         float* gradient) {
   const TargetData target = targets[blockIdx.x];
   uint32_t own_entries = 0;  // those whose tokens this thread meets
   for (int i = 0; i < target.count; ++i) own_entries |= (target.entries[i].token % loss_threads == threadIdx.x) << i;
@@ -129,7 +132,8 @@ __global__ void __launch_bounds__(loss_threads) compare_with_targets(const float
   largest = block_reduce(largest, Largest{}, lowest);
   float others = 0;
 #pragma unroll 4
-  for (int token = threadIdx.x; token < vocabulary; token += loss_threads) others += __expf(other_logit(token) - largest);
+  for (int token = threadIdx.x; token < vocabulary; token += loss_threads)
+    others += __expf(other_logit(token) - largest);
   others = block_reduce(others, Sum{});
 
   const bool listed = lane_index() < target.count;  // each warp works out all the entries
@@ -147,14 +151,16 @@ __global__ void __launch_bounds__(loss_threads) compare_with_targets(const float
   __syncthreads();
   if (warp_index() != 0) return;
   if (listed) gradient[entry.token] = target.weight * (expf(log_q) - entry.probability);
-  const float gain = warp_sum(listed ? entry.probability * log_q : 0) + (target.rest > 0 ? target.rest * log_others : 0);
+  const float gain =
+      warp_sum(listed ? entry.probability * log_q : 0) + (target.rest > 0 ? target.rest * log_others : 0);
   if (lane_index() == 0) losses[blockIdx.x] = -target.weight * gain;
 }
 
 }  // namespace
 
 void enqueue_norm(Value x, const Norm& norm, float* out, Run& run) {
-  run.launch(normalize, {dim3(run.rows(x)), threads}, run.at(x), floats_of(norm.scale), norm.epsilon, run.width(x), out);
+  run.launch(normalize, {dim3(run.rows(x)), threads}, run.at(x), floats_of(norm.scale), norm.epsilon, run.width(x),
+             out);
 }
 
 void enqueue(const RmsNorm& op, Run& run) { enqueue_norm(op.x, op.norm, run.at(op.out), run); }
@@ -164,14 +170,17 @@ void enqueue(const RmsNormBackward& op, Run& run) {
              run.width(op.x), run.at(op.d_out), run.at(op.d_x));
 }
 
-void enqueue(const Add& op, Run& run) { enqueue_map(op.out, AddElements{run.at(op.a), run.at(op.b), run.at(op.out)}, run); }
+void enqueue(const Add& op, Run& run) {
+  enqueue_map(op.out, AddElements{run.at(op.a), run.at(op.b), run.at(op.out)}, run);
+}
 
 void enqueue(const Glu& op, Run& run) {
   enqueue_map(op.out, GateElements{run.at(op.gate), run.at(op.up), run.at(op.out)}, run);
 }
 
 void enqueue(const GluBackward& op, Run& run) {
-  enqueue_map(op.d_out, UndoGateElements{run.at(op.gate), run.at(op.up), run.at(op.d_out), run.at(op.d_gate), run.at(op.d_up)},
+  enqueue_map(op.d_out,
+              UndoGateElements{run.at(op.gate), run.at(op.up), run.at(op.d_out), run.at(op.d_gate), run.at(op.d_up)},
               run);
 }
 

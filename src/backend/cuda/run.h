@@ -54,8 +54,7 @@ struct Run {
   Scratch operands[2];  // where one product leaves the F16 input of the next
   int handovers = 0;
   const Linear* staged = nullptr;  // whose input was left there last
-  const Op* next = nullptr;      // the op after this one
-  uint32_t* arrivals = nullptr;  // DeltaNet's counters, one per decode span and key head; 0 between kernels
+  const Op* next = nullptr;        // the op after this one
   Pick* picks = nullptr;
 
   float* at(Value value) const { return value && !rehearsal ? arena + plan.offsets[value.id] : nullptr; }
@@ -65,7 +64,8 @@ struct Run {
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
     if (rehearsal || shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
-    device.launch(kernel, shape, arguments...);
+    device.launch_beside(batch.role == Role::decode || batch.row_count <= most_streamed_rows, kernel, shape,
+                         arguments...);
   }
 };
 

@@ -74,7 +74,8 @@ __global__ void __launch_bounds__(survey_threads) survey(Logits logits, const Sa
     }
     group.largest_adjusted = warp_reduce(largest, Largest{});
   }
-  if (lane_index() == 0 && first < logits.vocabulary) logits.groups[row * logits.group_count() + first / group_tokens] = group;
+  if (lane_index() == 0 && first < logits.vocabulary)
+    logits.groups[row * logits.group_count() + first / group_tokens] = group;
 }
 
 // Unsigned numbers in the order of the floats.
@@ -88,7 +89,9 @@ __device__ float float_of(uint32_t rank) { return __uint_as_float(rank >> 31 != 
 // A score with its token: the larger is the likelier, or the lower id among equals. 0 is none.
 using Choice = unsigned long long;
 
-__device__ Choice make_choice(float score, int token) { return Choice{rank_of(score)} << 32 | ~static_cast<uint32_t>(token); }
+__device__ Choice make_choice(float score, int token) {
+  return Choice{rank_of(score)} << 32 | ~static_cast<uint32_t>(token);
+}
 __device__ int token_of(Choice choice) { return static_cast<int>(~static_cast<uint32_t>(choice)); }
 
 // The largest finite floor for which enough(floor) holds, to so many leading bits.
@@ -166,12 +169,14 @@ class Candidates {
     constexpr int warps = threads / 32;
     for (int first = warp_index(); first * group_tokens < vocabulary_; first += threads) {
       const int own_group = first + lane_index() * warps;
-      uint32_t wanted = __ballot_sync(all_lanes, own_group * group_tokens < vocabulary_ && largest_in(own_group) >= floor);
+      uint32_t wanted =
+          __ballot_sync(all_lanes, own_group * group_tokens < vocabulary_ && largest_in(own_group) >= floor);
       for (; wanted != 0; wanted &= wanted - 1) {
         const int start = (first + (__ffs(wanted) - 1) * warps) * group_tokens + lane_index();
         float own[group_tokens / 32];
 #pragma unroll
-        for (int i = 0; i < group_tokens / 32; ++i) own[i] = start + 32 * i < vocabulary_ ? logits_[start + 32 * i] : dropped;
+        for (int i = 0; i < group_tokens / 32; ++i)
+          own[i] = start + 32 * i < vocabulary_ ? logits_[start + 32 * i] : dropped;
 #pragma unroll
         for (int i = 0; i < group_tokens / 32; ++i) {
           if (own[i] >= floor) visit(start + 32 * i, own[i]);
@@ -199,7 +204,8 @@ __device__ int pick_token(Candidates candidates, const SamplingData& sampling) {
   if (limited) floor = fmaxf(floor, candidates.bound(sampling.top_k));
   candidates.gather(floor);
   if (temperature == 0) {
-    return token_of(candidates.reduce(floor, Largest{}, [](int token, float logit) { return make_choice(logit, token); }));
+    return token_of(
+        candidates.reduce(floor, Largest{}, [](int token, float logit) { return make_choice(logit, token); }));
   }
   if (limited && candidates.count(floor) > sampling.top_k) {
     floor = highest_floor(32, [&](float tried) { return tried <= floor || candidates.count(tried) >= sampling.top_k; });

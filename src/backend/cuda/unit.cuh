@@ -43,31 +43,41 @@ __device__ __forceinline__ uint32_t look_up_levels(uint32_t nibbles, uint32_t fl
   return 0x80808080U + pick_bytes(0x26190d01U, 0x71594535U, flipped) - pick_bytes(0x4153687fU, 0x0a162331U, nibbles);
 }
 
-// Wide codes are fetched in several pieces, to fit the registers.
+// Wide codes are read in several pieces, to fit the registers.
+__host__ __device__ constexpr int unit_pieces(Codes codes) { return code_bits(codes) < 8 ? 1 : code_bits(codes) / 4; }
+__host__ __device__ constexpr int piece_groups(Codes codes) { return unit_groups / unit_pieces(codes); }
+__host__ __device__ constexpr int piece_planes(Codes codes) { return code_bits(codes) < 8 ? code_bits(codes) : 4; }
+
 template <Codes codes>
 class UnitReader {
  public:
   static constexpr int bits = code_bits(codes);
-  static constexpr int piece_groups = bits == 16 ? 1 : bits == 8 ? 2 : 4;
 
-  // Starts the reads of the scales and of the first piece.
-  __device__ __forceinline__ void open(const Matrix& matrix, const std::byte* unit) {
-    planes_ = unit + 16 * lane_index();
+  __device__ __forceinline__ void load_scales(const Matrix& matrix, const std::byte* scales) {
     if constexpr (codes != Codes::halves) {
-      const std::byte* scales = unit + bits * plane_bytes;
       const int second = matrix.scales == Scales::halves       ? lane_index()
                          : matrix.scales == Scales::half_pairs ? 32 + lane_index()
                                                                : 32 + lane_index() / 4;
-      first_ = stream_8(scales + 8 * lane_index());
-      second_ = stream_8(scales + 8 * second);
+      first_ = reinterpret_cast<const uint2*>(scales)[lane_index()];
+      second_ = reinterpret_cast<const uint2*>(scales)[second];
     }
-    fetch(0);
   }
 
-  // Groups are taken in order, with constant indices.
-  __device__ __forceinline__ void read(const Matrix& matrix, int group, Pair (&weights)[group_pairs]) {
+  __device__ __forceinline__ void load_piece(const std::byte* planes) {
+#pragma unroll
+    for (int plane = 0; plane < piece_planes(codes); ++plane) {
+      const uint4 v = reinterpret_cast<const uint4*>(planes + plane * plane_bytes)[lane_index()];
+      words_[4 * plane] = v.x;
+      words_[4 * plane + 1] = v.y;
+      words_[4 * plane + 2] = v.z;
+      words_[4 * plane + 3] = v.w;
+    }
+  }
+
+  // Groups are taken in order, with constant indices, each after its piece was loaded.
+  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Pair (&weights)[group_pairs]) {
     if (group == 0) expand_scales(matrix);
-    const uint32_t* words = words_ + group % piece_groups * bits;
+    const uint32_t* words = words_ + group % piece_groups(codes) * bits;
 #pragma unroll
     for (int p = 0; p < group_pairs; ++p) {
       if constexpr (codes == Codes::halves) {
@@ -78,23 +88,9 @@ class UnitReader {
         weights[p] = pair_fma(code_pair(words, p), scale, second_twice(line));
       }
     }
-    if (group + 1 < unit_groups && (group + 1) % piece_groups == 0) fetch((group + 1) / piece_groups);
   }
 
  private:
-  static constexpr int piece_planes = piece_groups * bits / 4;
-
-  __device__ __forceinline__ void fetch(int piece) {
-#pragma unroll
-    for (int plane = 0; plane < piece_planes; ++plane) {
-      const uint4 v = stream_16(planes_ + (piece * piece_planes + plane) * plane_bytes);
-      words_[4 * plane] = v.x;
-      words_[4 * plane + 1] = v.y;
-      words_[4 * plane + 2] = v.z;
-      words_[4 * plane + 3] = v.w;
-    }
-  }
-
   // By how many bits code_pair() leaves a pair shifted up.
   static __device__ constexpr int shift(int p) {
     return codes == Codes::bits4 ? 4 * (p % 2) : codes == Codes::bits5 && p % 3 == 1 ? 5 : 0;
@@ -169,8 +165,7 @@ class UnitReader {
     return pair_product(pair_fma(biased, 0x14003c00U, bias), factors);
   }
 
-  const std::byte* planes_;
-  uint32_t words_[4 * piece_planes];
+  uint32_t words_[4 * piece_planes(codes)];
   uint2 first_;
   uint2 second_;
   Pair lines_[2][unit_groups];  // the scale and the offset, by row

@@ -13,12 +13,14 @@ template <class Store>
 __device__ __forceinline__ void decode_unit(const Matrix& matrix, int tile, int chunk, Store store) {
   with_codes(matrix.codes, [&](auto codes) {
     UnitReader<codes.value> reader;
-    reader.open(matrix, matrix.unit(tile, chunk));
-    await_inputs();
+    const std::byte* unit = matrix.unit(tile, chunk);
+    reader.load_scales(matrix, unit + reader.bits * plane_bytes);
 #pragma unroll
     for (int group = 0; group < unit_groups; ++group) {
       Pair weights[group_pairs];
-      reader.read(matrix, group, weights);
+      if (group % piece_groups(codes.value) == 0) reader.load_piece(unit + group * reader.bits / 4 * plane_bytes);
+      if (group == 0) await_inputs();
+      reader.decode(matrix, group, weights);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const Pair* pairs = weights + 8 * (i % 2) + i / 2;

@@ -20,7 +20,11 @@ inline constexpr int plane_bytes = 512;
 enum class Codes : uint8_t { bits4, levels4, bits5, bits6, bits8, halves };
 
 __host__ __device__ constexpr int code_bits(Codes codes) {
-  return codes == Codes::halves ? 16 : codes == Codes::bits8 ? 8 : codes == Codes::bits6 ? 6 : codes == Codes::bits5 ? 5 : 4;
+  return codes == Codes::halves  ? 16
+         : codes == Codes::bits8 ? 8
+         : codes == Codes::bits6 ? 6
+         : codes == Codes::bits5 ? 5
+                                 : 4;
 }
 
 // Each lane has a word of scales for each of its rows. A second word, if any, follows those of all the lanes.
@@ -44,6 +48,7 @@ struct Matrix {
   uint8_t zero = 0;  // the code that stands for 0, in the types that have no minimums
 
   __host__ __device__ int tiles() const { return ceil_div(rows, tile_rows); }
+  __host__ __device__ int scale_bytes() const { return unit_bytes - code_bits(codes) * plane_bytes; }
   __host__ __device__ const std::byte* unit(int tile, int chunk) const {
     return units + (int64_t{tile} * chunks + chunk) * unit_bytes;
   }
