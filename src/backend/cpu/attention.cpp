@@ -190,7 +190,7 @@ class Forward : Heads {
     for (const Block& block : blocks) most = std::max(most, chunks(block));
     if (most == 1) return by_blocks(blocks);
     const auto count = static_cast<int>(blocks.size());
-    float* parts = run.workspace.more.get(count * most * block_floats());
+    float* parts = run.workspace.partials.get(count * most * block_floats());
     const ThreadRoom room = run.thread_room(score_floats());
     run.pool.run(count * most, [&](int task, int thread) {
       const Block block = blocks[task / most];

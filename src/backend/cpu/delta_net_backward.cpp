@@ -185,7 +185,7 @@ void run(const Run& run, const DeltaNetBackward& op) {
   const int value_heads = op.forward.value_heads;
   const int count = heads.heads();
   HeadGradients gradients{op.forward, run.rows(op.d_out), nullptr};
-  gradients.start = run.workspace.more.get(value_heads * gradients.rows * gradients.width());
+  gradients.start = run.workspace.partials.get(value_heads * gradients.rows * gradients.width());
   const ThreadRoom room = run.thread_room(
       std::max(Recurrence::room_for(heads, run.longest_span()), int64_t{run.longest_span()} * largest_delta_head));
 

@@ -75,6 +75,9 @@ struct WideInputBlock {
 // Rounded activations are [rows / input_tile][blocks][input_tile].
 inline constexpr int input_tile = 4;
 
+// A product of more rows than this computes whole tiles of them.
+inline constexpr int most_streamed_rows = 2;
+
 // out = inputs * the transpose of some pairs of panels.
 struct PackedProduct {
   int rows;

@@ -23,9 +23,9 @@ Inputs prepare_inputs(const Run& run, const Linear& op) {
     if (!is_packed(segment.weight->type)) continue;
     const int64_t count = round_up(rows, input_tile) * blocks;
     if (run.kernels.packed.format(segment.weight->type).wide) {
-      inputs.wide_blocks = run.workspace.tasks.get<WideInputBlock>(count);
+      inputs.wide_blocks = run.workspace.wide_blocks.get<WideInputBlock>(count);
     } else {
-      inputs.blocks = run.workspace.more.get<InputBlock>(count);
+      inputs.blocks = run.workspace.blocks.get<InputBlock>(count);
     }
   }
   const bool rounds = inputs.blocks != nullptr || inputs.wide_blocks != nullptr;
@@ -40,7 +40,8 @@ Inputs prepare_inputs(const Run& run, const Linear& op) {
     if (op.norm) run.normalize(run.row(op.x, row), *op.norm, normed + row * columns, columns);
     if (!rounds) return;
     // The last row also fills its tile: stale bits there could be subnormal, and slow.
-    for (int slot = row; slot == row || (row == rows - 1 && rows > 2 && slot % input_tile != 0); ++slot) {
+    const int end = row == rows - 1 && rows > most_streamed_rows ? round_up(rows, input_tile) : row + 1;
+    for (int slot = row; slot < end; ++slot) {
       run.kernels.packed.round(inputs.floats + row * columns, columns, place(inputs.blocks, slot),
                                place(inputs.wide_blocks, slot));
     }

@@ -16,7 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace silt::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int most_streamed_rows = 2;
 constexpr int unpacked_bytes = 20 << 10;  // stays in the first-level cache, beside the inputs
 constexpr int bytes_ahead = 2048;
 
@@ -151,15 +150,15 @@ HWY_NOINLINE void stream_panel(const std::byte* panel, int columns, const Input<
 
 // 32 columns of two panels.
 template <Codes kind>
-struct Unpacked {
+struct alignas(vector_bytes) Unpacked {
   static constexpr int groups = 32 / kind.group;
 
-  Words steps[groups * group_steps<kind>][2];
-  Floats numbers[groups][kind.has_minimum ? 2 : 1][2];
+  uint32_t steps[groups * group_steps<kind>][2][lanes];
+  float numbers[groups][kind.has_minimum ? 2 : 1][2][lanes];
 
-  HWY_INLINE Words step(int index, int panel) const { return steps[index][panel]; }
+  HWY_INLINE Words step(int index, int panel) const { return hn::Load(u32, steps[index][panel]); }
   HWY_INLINE Affine affine(int group, int panel) const {
-    return {numbers[group][0][panel], numbers[group][kind.has_minimum][panel]};
+    return {load(numbers[group][0][panel]), load(numbers[group][kind.has_minimum][panel])};
   }
 };
 
@@ -176,11 +175,12 @@ HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT panels, int64_t stride, i
         Unpacked<kind>& part = out[column / 32 + group / groups];
         SILT_UNROLL
         for (int i = 0; i < group_steps<kind>; ++i) {
-          part.steps[group % groups * group_steps<kind> + i][p] = step_codes(block, group * group_steps<kind> + i);
+          const Words codes = step_codes(block, group * group_steps<kind> + i);
+          hn::Store(codes, u32, part.steps[group % groups * group_steps<kind> + i][p]);
         }
         const Affine affine = block.affine(group);
-        part.numbers[group % groups][0][p] = affine.scale;
-        if constexpr (kind.has_minimum) part.numbers[group % groups][1][p] = affine.minimum;
+        store(affine.scale, part.numbers[group % groups][0][p]);
+        if constexpr (kind.has_minimum) store(affine.minimum, part.numbers[group % groups][1][p]);
       }
     }
   }

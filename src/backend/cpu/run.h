@@ -25,9 +25,11 @@ struct StoredNeurons : Neurons {
 
 // Shared by a backend's programs, as only one op runs at a time.
 struct Workspace {
-  Scratch rows;   // something for each row of the batch
-  Scratch more;   // and a second such thing
-  Scratch tasks;  // something for each task
+  Scratch rows;      // an op's input, made ready
+  Scratch partials;  // what one pass of an op leaves for the next
+  Scratch blocks;
+  Scratch wide_blocks;
+  Scratch tasks;
   Scratch threads;
 };
 
