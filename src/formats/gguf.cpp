@@ -160,7 +160,7 @@ class Parser {
     std::ranges::reverse(shape);
     const auto number = read<uint32_t>();
     for (const TypeInfo& known : all_types) {
-      if (static_cast<uint32_t>(known.type) != number) continue;
+      if (static_cast<uint32_t>(known.type) != number || known.type == Type::affine8) continue;
       return &(file_.tensors[name] = {.name = name, .type = known.type, .shape = std::move(shape)});
     }
     file_.unreadable[name] = unreadable_type_name(number);

@@ -23,6 +23,7 @@ struct ModelFile {
   Metadata metadata;
   TensorMap tensors;     // checked to lie within their files
   StringMap unreadable;  // tensors of other types, with the type's name
+  TensorMap words;       // those of them in U32, with F32 for a type: the codes of formats/mlx.h
 
   bool has(std::string_view name) const { return tensors.contains(name) || unreadable.contains(name); }
 

@@ -67,13 +67,12 @@ std::span<const std::byte> add_tensor(const std::string& name, const Json& entry
   const auto bytes = data.subspan(begin, end - begin);
   const auto dtype = entry["dtype"].get<std::string>();
   const auto* known = std::ranges::find(all_types, dtype, &TypeInfo::name);
-  if (known == all_types.end() || is_packed(known->type)) {
-    file.unreadable[name] = printable(dtype);
-    return bytes;
-  }
-  HostTensor tensor{.name = name, .type = known->type, .shape = entry["shape"], .bytes = bytes};
+  const bool readable = known != all_types.end() && !is_packed(known->type);
+  if (!readable) file.unreadable[name] = printable(dtype);
+  if (!readable && dtype != "U32") return bytes;
+  HostTensor tensor{.name = name, .type = readable ? known->type : Type::f32, .shape = entry["shape"], .bytes = bytes};
   if (checked_byte_count(tensor, source) != bytes.size()) damaged(source, name, "has a size that its shape denies");
-  file.tensors[name] = std::move(tensor);
+  (readable ? file.tensors : file.words)[name] = std::move(tensor);
   return bytes;
 }
 
@@ -102,6 +101,7 @@ Safetensors read_safetensors(const Path& path) {
   const auto mapping = std::make_shared<const MappedFile>(path);
   Safetensors file = parse_safetensors(mapping->bytes(), path.string());
   for (auto& [name, tensor] : file.tensors) tensor.file = mapping;
+  for (auto& [name, tensor] : file.words) tensor.file = mapping;
   return file;
 }
 
@@ -158,6 +158,7 @@ ModelFile open_safetensors_folder(const Path& folder) {
   for (const std::string& name : safetensors_shard_names(folder)) {
     Safetensors shard = read_safetensors(folder / name);
     file.adopt(std::move(shard.tensors), std::move(shard.unreadable));
+    file.words.merge(shard.words);
   }
   return file;
 }

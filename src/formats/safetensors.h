@@ -13,6 +13,7 @@ struct Safetensors {
   StringMap metadata;    // the header's __metadata__
   TensorMap tensors;     // those in F32, F16 or BF16
   StringMap unreadable;  // the others, with their dtype
+  TensorMap words;       // as in ModelFile
 };
 
 // The tensors point into `bytes`, which the caller keeps alive. `source` names them in messages.

@@ -38,7 +38,7 @@ class Llama final : public Architecture {
     constexpr Names divisors{"rope_freqs.weight", "rope_freqs.weight"};
     std::vector<float> all = settings.rope_frequencies(attention_.head_size);
     if (!weights_.has(divisors)) return all;
-    const HostTensor& tensor = weights_.tensor(divisors);
+    const HostTensor tensor = weights_.tensor(divisors);
     if (tensor.elements() != std::ssize(all)) {
       fail("{} has {} elements, where {} are needed", tensor.name, tensor.elements(), all.size());
     }

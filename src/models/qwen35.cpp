@@ -16,7 +16,10 @@ float decay_of(float a_log) { return -std::exp(a_log); }
 class Qwen35 final : public Architecture {
  public:
   Qwen35(const Settings& settings, Weights& weights)
-      : weights_(weights), is_gguf_(settings.is_gguf()), epsilon_(settings.number(setting::epsilon)) {
+      : weights_(weights),
+        is_gguf_(settings.is_gguf()),
+        norms_hold_one_(weights.norms_hold_one()),
+        epsilon_(settings.number(setting::epsilon)) {
     attention_.heads = settings.size(setting::heads);
     attention_.kv_heads = settings.size(setting::kv_heads);
     attention_.head_size = settings.size(setting::head_size);
@@ -34,7 +37,9 @@ class Qwen35 final : public Architecture {
     }
   }
 
-  Norm load_norm(Names names) override { return {weights_.parameters(names, is_gguf_ ? nullptr : plus_one), epsilon_}; }
+  Norm load_norm(Names names) override {
+    return {weights_.parameters(names, norms_hold_one_ ? nullptr : plus_one), epsilon_};
+  }
 
   // The tensors say which kind a layer is; writers disagree on the settings that do.
   Layer load_layer() override {
@@ -77,14 +82,15 @@ class Qwen35 final : public Architecture {
     block.op.decay = weights_.parameters({"linear_attn.A_log", "ssm_a"}, is_gguf_ ? nullptr : decay_of);
     block.op.dt_bias = weights_.parameters(weights_.has(ollama_dt_bias) ? ollama_dt_bias : dt_bias);
     block.op.norm = {weights_.parameters({"linear_attn.norm.weight", "ssm_norm.weight"}), epsilon_};
-    if (block.op.convolution->columns != DeltaNet::taps) {  // MLX transposes it, and shifts the norms as well
-      fail("{} does not end in its {} taps; MLX folders are not supported", block.op.convolution->name, DeltaNet::taps);
+    if (block.op.convolution->columns != DeltaNet::taps) {
+      fail("{} does not end in its {} taps", block.op.convolution->name, DeltaNet::taps);
     }
     return block;
   }
 
   Weights& weights_;
   bool is_gguf_;
+  bool norms_hold_one_;
   float epsilon_;
   Attention attention_;
   DeltaNet delta_;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "formats/mlx.h"
 
 namespace silt {
 namespace {
@@ -23,9 +24,9 @@ uint64_t fingerprint(const HostTensor& tensor, uint64_t seed) {
 
 Weights::Weights(const ModelFile& file, Backend* backend) : file_(file), backend_(backend) {
   if (file.has("language_model.model.embed_tokens.weight")) {
-    fail("{} is an MLX folder, which is not supported; use the model's GGUF or original files", file.path.string());
-  }
-  if (file.container == Container::safetensors) {
+    head_root_ = "language_model.";
+    root_ = head_root_ + "model.";
+  } else if (file.container == Container::safetensors) {
     root_ = file.has("model.language_model.embed_tokens.weight") ? "model.language_model." : "model.";
   }
   enter_layer(-1);
@@ -37,11 +38,29 @@ void Weights::enter_layer(int layer) {
 
 std::string Weights::full_name(Names names) const {
   const std::string name(file_.container == Container::gguf ? names.gguf : names.hub);
-  return name.starts_with("lm_head.") ? name : scope_ + name;
+  return name.starts_with("lm_head.") ? head_root_ + name : scope_ + name;
+}
+
+// MLX's converters transpose the convolutions in the same step.
+bool Weights::norms_hold_one() const {
+  return file_.container == Container::gguf || std::ranges::any_of(file_.tensors, [](const auto& entry) {
+           return entry.first.ends_with("linear_attn.conv1d.weight") && entry.second.columns() == 1;
+         });
+}
+
+HostTensor Weights::outline(Names names) const {
+  const std::string name = full_name(names);
+  if (!file_.words.contains(name)) return file_.tensor(name);
+  const MlxMatrix matrix = read_mlx_matrix(file_, name);
+  return {.name = name, .type = matrix.type(), .shape = matrix.shape()};
+}
+
+HostTensor Weights::filled(const HostTensor& outline) const {
+  return file_.words.contains(outline.name) ? read_mlx_matrix(file_, outline.name).to_blocks() : outline;
 }
 
 const Weight* Weights::matrix(Names names, Use use) {
-  const HostTensor& found = tensor(names);
+  const HostTensor found = outline(names);
   if (found.shape.size() != 2 || found.columns() % 32 != 0) {
     fail("{}: {} must be a matrix whose rows are a multiple of 32 long, but has {} dimensions and rows of {}",
          file_.path.string(), found.name, found.shape.size(), found.columns());
@@ -59,10 +78,11 @@ Linear::Segment Weights::projection(Names names) {
 }
 
 const Weight* Weights::parameters(Names names, float (*change)(float)) {
-  const HostTensor& found = tensor(names);
+  HostTensor found = outline(names);
+  if (found.shape.size() == 3 && found.columns() == 1) found.shape.pop_back();  // MLX's convolution
   if (found.elements() > largest_side) fail("{}: {} is far too large for its role", file_.path.string(), found.name);
   count(found, Use::parameters);
-  std::vector<float> values = found.to_floats();
+  std::vector<float> values = filled(found).to_floats();
   if (change != nullptr) std::ranges::transform(values, values.begin(), change);
   return keep(make_tensor(found.name, {found.rows(), found.columns()}, values), Use::parameters);
 }
@@ -76,20 +96,22 @@ void Weights::count(const HostTensor& tensor, Use use) {
     fail("{}: {} has the impossible shape {} by {}", file_.path.string(), tensor.name, tensor.rows(), tensor.columns());
   }
   totals_.parameters += tensor.elements();
-  totals_.bytes_by_type[tensor.type] += tensor.bytes.size();
-  totals_.bytes += tensor.bytes.size();
-  if (use != Use::gather) totals_.bytes_per_token += tensor.bytes.size();
-  totals_.fingerprint = fingerprint(tensor, totals_.fingerprint);
+  const size_t bytes = byte_count(tensor.type, tensor.elements());
+  totals_.bytes_by_type[tensor.type] += bytes;
+  totals_.bytes += bytes;
+  if (use != Use::gather) totals_.bytes_per_token += bytes;
+  const auto words = file_.words.find(tensor.name);
+  totals_.fingerprint = fingerprint(words == file_.words.end() ? tensor : words->second, totals_.fingerprint);
 }
 
 const Weight* Weights::keep(const HostTensor& tensor, Use use) {
-  if (backend_ != nullptr) return weights_.emplace_back(backend_->load(tensor, use)).get();
-  Weight& outline = *weights_.emplace_back(std::make_unique<Weight>());
-  outline.name = tensor.name;
-  outline.type = tensor.type;
-  outline.rows = static_cast<int>(tensor.rows());
-  outline.columns = static_cast<int>(tensor.columns());
-  return &outline;
+  if (backend_ != nullptr) return weights_.emplace_back(backend_->load(filled(tensor), use)).get();
+  Weight& weight = *weights_.emplace_back(std::make_unique<Weight>());
+  weight.name = tensor.name;
+  weight.type = tensor.type;
+  weight.rows = static_cast<int>(tensor.rows());
+  weight.columns = static_cast<int>(tensor.columns());
+  return &weight;
 }
 
 }  // namespace silt

@@ -26,7 +26,10 @@ class Weights {
   void enter_layer(int layer);
 
   bool has(Names names) const { return file_.has(full_name(names)); }
-  const HostTensor& tensor(Names names) const { return file_.tensor(full_name(names)); }
+  HostTensor tensor(Names names) const { return filled(outline(names)); }
+
+  // Whether a converter has added the 1 to the scales of a hybrid's zero-centred norms.
+  bool norms_hold_one() const;
 
   const Weight* matrix(Names names, Use use = Use::product);
 
@@ -41,11 +44,17 @@ class Weights {
 
  private:
   std::string full_name(Names names) const;
+
+  // A quantised MLX matrix has its type and shape but no bytes, until it is filled.
+  HostTensor outline(Names names) const;
+  HostTensor filled(const HostTensor& outline) const;
+
   void count(const HostTensor& tensor, Use use);
   const Weight* keep(const HostTensor& tensor, Use use);
 
   const ModelFile& file_;
   Backend* backend_;
+  std::string head_root_;
   std::string root_;  // what a folder's names start with
   std::string scope_;
   WeightTotals totals_;

@@ -70,6 +70,8 @@ void unpack_block(Type type, const std::byte* bytes, Block& block) {
   switch (type) {
     case Type::q8_0:
       return small_block(block, b, 0, [=](int i) { return b[2 + i]; });
+    case Type::affine8:
+      return small_block(block, b, f16(b + 2) + 128 * f16(b), [=](int i) { return b[4 + i] - 128; });
     case Type::q4_0:
       return small_block(block, b, 0, [=](int i) { return nibble(b + 2, i) - 8; });
     case Type::q4_1:

@@ -12,7 +12,7 @@ namespace silt {
 // A block of 32 elements uses the first two groups. Only Q2_K, Q3_K and Q6_K differ within a pair of groups.
 struct Block {
   float scale;    // exact in F16
-  float minimum;  // exact in F16; 0 in the symmetric formats
+  float minimum;  // 0 in the symmetric formats
   std::array<int8_t, 16> group_scales;
   std::array<int8_t, 16> group_minimums;
   std::array<int8_t, 256> codes;

@@ -8,7 +8,7 @@
 
 namespace silt {
 
-// The numbers are GGUF's.
+// The numbers are GGUF's, but for the last.
 enum class Type : uint8_t {
   f32 = 0,
   f16 = 1,
@@ -26,6 +26,7 @@ enum class Type : uint8_t {
   iq3_s = 21,
   iq4_xs = 23,
   bf16 = 30,
+  affine8 = 255,  // in no file: MLX's 8 bits as blocks of an F16 scale, an F16 bias and 32 unsigned codes
 };
 
 struct TypeInfo {
@@ -35,7 +36,7 @@ struct TypeInfo {
   int block_bytes;
 };
 
-inline constexpr std::array<TypeInfo, 16> all_types{{
+inline constexpr std::array<TypeInfo, 17> all_types{{
     {Type::f32, "F32", 1, 4},
     {Type::f16, "F16", 1, 2},
     {Type::bf16, "BF16", 1, 2},
@@ -52,6 +53,7 @@ inline constexpr std::array<TypeInfo, 16> all_types{{
     {Type::q6_k, "Q6_K", 256, 210},
     {Type::iq3_s, "IQ3_S", 256, 110},
     {Type::iq4_xs, "IQ4_XS", 256, 136},
+    {Type::affine8, "AFFINE8", 32, 36},
 }};
 
 constexpr const TypeInfo& info(Type type) {

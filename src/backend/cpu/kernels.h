@@ -70,6 +70,7 @@ struct InputBlock {
 struct WideInputBlock {
   int16_t codes[32];  // each four in the order 0, 2, 1, 3
   float scale;        // divided by 256, as the weights that meet these are multiplied by it
+  float sum;          // multiplied by 256
 };
 
 // Rounded activations are [rows / input_tile][blocks][input_tile].

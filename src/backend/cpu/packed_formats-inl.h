@@ -23,9 +23,10 @@ inline constexpr bool sums_in_16_bits = HWY_ARCH_X86 != 0 && !has_vnni;
 struct Codes {
   int group;         // elements that share a scale
   int bits;          // codes are below 2^bits, unless they are signed
-  bool has_minimum;  // if not, 6-bit codes stand for 32 less, and 8-bit codes are signed
+  bool has_minimum;  // if not, 6-bit codes stand for 32 less
 
   constexpr bool centred() const { return bits == 6; }
+  constexpr bool is_signed() const { return bits == 8 && !has_vnni; }
   constexpr bool wide() const { return bits == 8 && sums_in_16_bits; }
 };
 
@@ -34,6 +35,7 @@ inline constexpr Codes four_bits{32, 4, true};
 inline constexpr Codes five_bits{32, 5, true};
 inline constexpr Codes six_bits{16, 6, false};
 inline constexpr Codes eight_bits{32, 8, has_vnni};
+inline constexpr Codes offset_eight_bits{32, 8, true};
 
 struct Affine {
   Floats scale;
@@ -127,6 +129,16 @@ struct Q51 : PanelBlock<Type::q5_1, five_bits> {
 struct Q80 : PanelBlock<Type::q8_0, eight_bits> {
   HWY_INLINE Words codes(int quad) const { return hn::BitCast(u32, eight_bit_codes(hn::BitCast(i8, word(quad)))); }
   HWY_INLINE Affine affine(int /*group*/) const { return offset_by(lone_half(), 128); }
+};
+
+struct Affine8 : PanelBlock<Type::affine8, offset_eight_bits> {
+  static constexpr uint32_t centre = codes_are.is_signed() ? 128 : 0;
+
+  HWY_INLINE Words codes(int quad) const { return hn::Xor(word(1 + quad), hn::Set(u32, 0x01010101U * centre)); }
+  HWY_INLINE Affine affine(int /*group*/) const {
+    const Affine line = scale_and_offset();
+    return {line.scale, hn::NegMulAdd(line.scale, splat(centre), line.minimum)};
+  }
 };
 
 struct Iq4Nl : PanelBlock<Type::iq4_nl, eight_bits> {

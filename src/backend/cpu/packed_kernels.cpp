@@ -108,8 +108,10 @@ HWY_INLINE void add_group(const Source& source, int group, const Input<kind>* x,
     for (int r = 0; r < rows; ++r) {
       if constexpr (in_halves) dots[r][p] = hn::Add(dots[r][p], more[r][p]);
       Floats term = hn::Mul(hn::ConvertTo(f32, dots[r][p]), affine.scale);
-      if constexpr (kind.has_minimum) {
-        term = hn::NegMulAdd(affine.minimum, splat(kind.group == 32 ? x[r].sum : x[r].half_sums[group % 2]), term);
+      if constexpr (kind.has_minimum && kind.group == 32) {
+        term = hn::NegMulAdd(affine.minimum, splat(x[r].sum), term);
+      } else if constexpr (kind.has_minimum) {
+        term = hn::NegMulAdd(affine.minimum, splat(x[r].half_sums[group % 2]), term);
       }
       sums[r][p] = hn::MulAdd(term, splat(x[r].scale), sums[r][p]);
     }
@@ -255,7 +257,7 @@ HWY_NOINLINE void expand_unpacked(const Unpacked<kind>& part, float* out) {
         const Words word = kind.wide() ? part.step(2 * quad + i % 2, p) : part.step(quad, p);
         const Ints top = hn::BitCast(i32, shifted(word, kind.wide() ? i / 2 * 16 + 8 : 8 * i, 24));
         Ints code =
-            kind.has_minimum ? hn::BitCast(i32, hn::ShiftRight<24>(hn::BitCast(u32, top))) : hn::ShiftRight<24>(top);
+            kind.is_signed() ? hn::ShiftRight<24>(top) : hn::BitCast(i32, hn::ShiftRight<24>(hn::BitCast(u32, top)));
         if constexpr (kind.centred()) code = hn::Sub(code, hn::Set(i32, 32));
         const Floats weight =
             hn::MulSub(hn::ConvertTo(f32, code), affine.scale, kind.has_minimum ? affine.minimum : splat(0));
@@ -308,6 +310,8 @@ PackedFormat format(Type type) {
       return format_of<Iq4Nl>;
     case Type::iq4_xs:
       return format_of<Iq4Xs>;
+    case Type::affine8:
+      return format_of<Affine8>;
     case Type::f32:
     case Type::f16:
     case Type::bf16:
@@ -343,6 +347,7 @@ void widen(const InputBlock& block, WideInputBlock& wide) {
     hn::StoreU(hn::BitCast(shorts, hn::InterleaveUpper(ints, even, odd)), shorts, wide.codes + 16 * half + 8);
   }
   wide.scale = block.scale / 256;
+  wide.sum = block.sum * 256;
 }
 
 void round_row(const float* x, int columns, InputBlock* blocks, WideInputBlock* wide_blocks) {
@@ -362,7 +367,7 @@ void round_row(const float* x, int columns, InputBlock* blocks, WideInputBlock* 
       hn::StoreU(hn::DemoteTo(narrow, hn::OrderedDemote2To(i16, first, second)), narrow, block.codes + i);
     }
     block.scale = size / 127;
-    if (blocks != nullptr) fill_sums(block);
+    fill_sums(block);
     if (wide_blocks != nullptr) widen(block, wide_blocks[index * input_tile]);
   }
 }

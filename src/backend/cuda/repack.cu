@@ -36,6 +36,8 @@ Layout layout_of(Type type) {
       return {Codes::bits5, Scales::half_pairs};
     case Type::q8_0:
       return {Codes::bits8, Scales::halves, 128};
+    case Type::affine8:
+      return {Codes::bits8, Scales::half_pairs};
     case Type::iq4_nl:
       return {Codes::levels4, Scales::halves, 128};
     case Type::iq4_xs:
@@ -89,6 +91,7 @@ class StoredBlock {
     switch (type_) {
       case Type::q4_1:
       case Type::q5_1:
+      case Type::affine8:
         return {half(0), -half(2)};
       case Type::iq4_xs:
         return {half(0), 0, (b_[4 + j / 2] >> 4 * (j % 2) & 15) + 16 * static_cast<int>(u16(2) >> 2 * j & 3) - 32};
@@ -113,6 +116,8 @@ class StoredBlock {
     switch (type_) {
       case Type::q8_0:
         return b_[2 + i] ^ 128;
+      case Type::affine8:
+        return b_[4 + i];
       case Type::q4_1:
         return nibble(4, i);
       case Type::q5_0:

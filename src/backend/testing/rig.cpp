@@ -30,6 +30,8 @@ std::pair<int, float> scale_field(Type type) {
       return {0, -7.5F};
     case Type::q5_1:
       return {0, -15.5F};
+    case Type::affine8:
+      return {0, -127.5F};
     case Type::q4_k:
       return {0, 7.5F};
     case Type::q5_k:

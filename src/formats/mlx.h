@@ -1,0 +1,29 @@
+// Reads the quantised matrices of MLX folders. NAME.weight holds a stream of codes for each row, and NAME.scales and
+// NAME.biases a number for each group of columns: weight = scale * code + bias.
+#pragma once
+
+#include "formats/model_file.h"
+
+namespace silt {
+
+struct MlxMatrix {
+  HostTensor codes;
+  HostTensor scales;
+  HostTensor biases;
+  int bits = 0;
+  int group = 0;
+
+  // The smallest block format that holds these codes: Q4_1, Q5_1 or AFFINE8.
+  Type type() const;
+
+  // With any dimensions of experts.
+  std::vector<int64_t> shape() const;
+
+  // A copy in type(). Scales and biases become F16, which keeps every BF16 value from 8e-6 to 65,000.
+  HostTensor to_blocks() const;
+};
+
+// `name` is one of file.words. Fails if its parts do not fit each other and the settings.
+MlxMatrix read_mlx_matrix(const ModelFile& file, std::string_view name);
+
+}  // namespace silt
