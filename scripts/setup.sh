@@ -53,6 +53,8 @@ install_toolchain() { install_environment "$root/environment.yml" "$toolchain"; 
 
 install_test_tools() { install_environment "$root/tests/environment.yml" "$test_tools"; }
 
+install_mlx() { install_environment "$root/scripts/mlx-environment.yml" "$build/mlx"; }
+
 # build_targets TARGET...: brings the targets up to date. SILT_PRESET names a preset of CMakePresets.json; without it
 # the build keeps the one that it has.
 build_targets() {

@@ -1,6 +1,7 @@
 #include "backend/devices.h"
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/mlx/mlx_backend.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
 
@@ -20,7 +21,15 @@ std::unique_ptr<Backend> open_backend(std::string_view name, int threads) {
     fail("this build has no CUDA backend; put nvcc on the PATH, remove the build folder and build again");
 #endif
   }
-  fail("this build has no backend for the device '{}'; use cpu, cuda or reference", name);
+  if (name == "metal" || name == "mlx") return make_mlx_backend({.metal = name == "metal", .threads = threads});
+  fail("there is no device '{}'; use cpu, cuda, metal, mlx or reference", name);
 }
+
+#ifndef SILT_WITH_MLX
+std::unique_ptr<Backend> make_mlx_backend(const MlxOptions& options) {
+  if (options.metal) fail("this build has no Metal backend: --device metal needs a Mac with Apple silicon");
+  fail("this build has no MLX backend; build it with SILT_PRESET=mlx");
+}
+#endif
 
 }  // namespace silt

@@ -8,7 +8,7 @@
 
 namespace silt {
 
-// "cpu", "cuda" or "reference". Fails, with the cause, if it cannot be used: there is no falling back here.
+// Fails, with the cause, if it cannot be used: there is no falling back here.
 std::unique_ptr<Backend> open_backend(std::string_view name, int threads);
 
 }  // namespace silt

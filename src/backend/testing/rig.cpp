@@ -87,7 +87,8 @@ std::vector<int32_t> Rig::tokens(int count, int vocabulary) {
 }
 
 const Weight* Rig::keep(const HostTensor& tensor, Use use) {
-  return weights_.emplace_back(backend.load(tensor, use)).get();
+  const bool replaced = replace_matrix && use != Use::parameters && use != Use::gather;
+  return weights_.emplace_back(backend.load(replaced ? replace_matrix(tensor) : tensor, use)).get();
 }
 
 const Weight* Rig::matrix(Type type, int rows, int columns, Use use) {
@@ -226,6 +227,17 @@ void Rig::run(const Batch& batch) {
     const std::span<const float> values = program_->read(result);
     records.emplace_back(values.begin(), values.end());
   }
+}
+
+HostTensor as_held_by(Backend& backend, const HostTensor& matrix) {
+  const auto rows = static_cast<int>(matrix.rows());
+  Rig rig(backend);
+  rig.graph.result(rig.graph.embed(rig.keep(matrix, Use::gather_and_product)));
+  rig.compile({rows, 1});
+  std::vector<int32_t> tokens(static_cast<size_t>(rows));
+  std::iota(tokens.begin(), tokens.end(), 0);
+  rig.run({Role::prefill, {{.rows = rows}}, tokens});
+  return make_tensor(matrix.name, matrix.shape, rig.records[0]);
 }
 
 Batch with_all_outputs(Batch batch) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <random>
 
 #include "backend/backend.h"
@@ -49,7 +50,8 @@ class Rig {
   Graph graph;
   Inputs inputs = Inputs::normal;
   float input_scale = 1;
-  std::vector<Floats> records;  // each result of each run
+  std::function<HostTensor(const HostTensor&)> replace_matrix;  // if set, for those of products
+  std::vector<Floats> records;                                  // each result of each run
 
   int below(int count);
   Floats normal(int count, float deviation = 1);
@@ -95,6 +97,9 @@ class Rig {
   std::deque<Sequence> sequences_;
   std::unique_ptr<Program> program_;
 };
+
+// In F32, with whatever rounding the backend gives the weights of its products.
+HostTensor as_held_by(Backend& backend, const HostTensor& matrix);
 
 // Makes every row an output.
 Batch with_all_outputs(Batch batch);

@@ -1,0 +1,21 @@
+# The MLX backend. Its library comes from Apple's wheels, whose own CMake files name paths of the machine that built them.
+option(SILT_MLX "Build the MLX backend, which is the one for Metal" ${APPLE})
+if(NOT SILT_MLX)
+  return()
+endif()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS scripts/mlx-environment.yml)
+execute_process(COMMAND bash -euc [[root=$0; source "$root/scripts/setup.sh"; install_mlx]] "${PROJECT_SOURCE_DIR}"
+                COMMAND_ERROR_IS_FATAL ANY)
+set(mlx_root ${PROJECT_SOURCE_DIR}/build/mlx/lib/python3.12/site-packages/mlx)
+
+file(GLOB mlx_sources CONFIGURE_DEPENDS src/backend/mlx/*.cpp)
+list(FILTER mlx_sources EXCLUDE REGEX "${test_pattern}")
+target_sources(silt_core PRIVATE ${mlx_sources})
+set_property(SOURCE ${mlx_sources} APPEND PROPERTY COMPILE_OPTIONS -isystem${mlx_root}/include)
+list(FILTER mlx_sources EXCLUDE REGEX "weights.cpp$")
+set_property(SOURCE ${mlx_sources} APPEND PROPERTY COMPILE_OPTIONS -Og) # these only describe work to MLX
+target_link_libraries(silt_core PRIVATE ${mlx_root}/lib/libmlx${CMAKE_SHARED_LIBRARY_SUFFIX})
+set_property(SOURCE src/backend/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS SILT_WITH_MLX)
+if(NOT APPLE)
+  target_link_options(silt_core INTERFACE LINKER:--allow-shlib-undefined) # MLX wants a newer glibc than the toolchain's
+endif()

@@ -1,0 +1,130 @@
+// Gated DeltaNet, forward and backward. A layer's part of a state is the convolution's last inputs, oldest first, and
+// then the matrices [1, value_heads, value_size, key_size], with the heads in the grouped order that MLX takes.
+#include <cmath>
+
+#include "backend/mlx/run.h"
+
+namespace silt::mlx {
+namespace {
+
+constexpr int taps = DeltaNet::taps;
+constexpr int past = taps - 1;
+constexpr float l2_epsilon = 1e-6F;
+
+// The weights of each tap, and the scales that make an RMS norm the L2 norm of a query, and of a key.
+const Arrays& constants_of(Run& run, const DeltaNet& op) {
+  Arrays& constants = run.constants[op.convolution];
+  if (!constants.empty()) return constants;
+  for (int tap = 0; tap < taps; ++tap) {
+    std::vector<float> weights(op.channels());
+    for (int channel = 0; channel < op.channels(); ++channel) {
+      weights[channel] = matrix_of(op.convolution).values[channel * taps + tap];
+    }
+    constants.push_back(make_array(weights, {op.channels()}));
+  }
+  const auto size = static_cast<float>(op.key_size);
+  for (const float scale : {1 / size, 1 / std::sqrt(size)}) {
+    constants.push_back(make_array(std::vector<float>(op.key_size, scale), {op.key_size}));
+  }
+  return constants;
+}
+
+// Of what each tap meets, and then of the taps' weights.
+Arrays convolve(const Arrays& in) {
+  array sum = widen(in[0]) * in[taps];
+  for (int tap = 1; tap < taps; ++tap) sum = sum + widen(in[tap]) * in[taps + tap];
+  return {silu(sum)};
+}
+
+// Of a, b, dt_bias and decay: the decay and the strength of the write.
+Arrays gates(const Arrays& in) {
+  return {mx::exp(in[3] * mx::logaddexp(widen(in[0]) + in[2], array(0.0F))), mx::sigmoid(widen(in[1]))};
+}
+
+// Value heads that lie as [outer, inner] come to lie as [inner, outer]. Metal's kernel exists only for the real counts
+// of key heads, so the keys cannot be repeated instead.
+array transpose_heads(const DeltaNet& op, const array& x, int outer) {
+  if (op.order == HeadOrder::grouped || outer == 1 || outer == op.value_heads) return x;
+  const array parts = mx::reshape(x, {1, x.shape(row_axis), outer, op.value_heads / outer, -1});
+  return mx::reshape(mx::swapaxes(parts, 2, 3), x.shape());
+}
+
+Arrays layer_in(const State* state, const DeltaNet& op, mx::Dtype input_type) {
+  if (state != nullptr) {
+    const auto& layers = static_cast<const RecurrentState*>(state)->layers;
+    if (const auto found = layers.find(op.state_offset); found != layers.end()) return found->second;
+  }
+  Arrays zeros(past, mx::zeros({1, 1, op.channels()}, input_type));
+  zeros.push_back(mx::zeros({1, op.value_heads, op.value_size, op.key_size}));
+  return zeros;
+}
+
+// What each tap meets. Moves the window in `state` on.
+Arrays slide(const array& qkv, Arrays& state) {
+  const int rows = qkv.shape(row_axis);
+  Arrays met(state.begin(), state.begin() + past);
+  met.push_back(qkv);
+  if (rows == 1) {
+    std::copy_n(met.begin() + 1, past, state.begin());
+    return met;
+  }
+  const array joined = mx::concatenate(met, row_axis);
+  for (int tap = 0; tap < taps; ++tap) met[tap] = cut(joined, row_axis, tap, rows);
+  for (int tap = 0; tap < past; ++tap) state[tap] = mx::contiguous(cut(joined, row_axis, rows + tap, 1));
+  return met;
+}
+
+// Takes `state` over some rows of qkv, z, a and b.
+array advance(Run& run, const DeltaNet& op, const Arrays& in, int first, int rows, Arrays& state) {
+  const auto input = [&](int index) { return cut(in[index], row_axis, first, rows); };
+  const Arrays& constants = constants_of(run, op);
+  Arrays operands = slide(input(0), state);
+  operands.insert(operands.end(), constants.begin(), constants.begin() + taps);
+  const int keys = op.key_heads * op.key_size;
+  const Arrays qkv = mx::split(run.apply(convolve, operands)[0], mx::Shape{keys, 2 * keys}, 2);
+  const auto unit = [&](int index) {
+    return mx::fast::rms_norm(mx::reshape(qkv[index], {1, rows, op.key_heads, op.key_size}), constants[taps + index],
+                              l2_epsilon / static_cast<float>(op.key_size));
+  };
+  const auto grouped = [&](const array& x) { return transpose_heads(op, x, op.value_heads / op.key_heads); };
+  const array v = grouped(mx::reshape(qkv[2], {1, rows, op.value_heads, op.value_size}));
+  const Arrays gate = run.apply(gates, {input(2), input(3), array_of(op.dt_bias), array_of(op.decay)});
+  const Arrays after =
+      mx::fast::gated_delta_update(unit(0), unit(1), v, grouped(gate[0]), grouped(gate[1]), state[past]);
+  state[past] = after[1];
+  const array recalled = transpose_heads(op, normalize(after[0], op.norm), op.key_heads);
+  return run.apply(glu, {input(1), mx::reshape(recalled, {1, rows, -1})})[0];
+}
+
+}  // namespace
+
+void run(Run& run, const DeltaNet& op) {
+  const Arrays in{run.stored(op.qkv), run.stored(op.z), run.stored(op.a), run.stored(op.b)};
+  run.set(op.out, run.join_spans(row_axis, [&](const Span& span, int first) {
+    Arrays state = layer_in(span.state_in, op, in[0].dtype());
+    const auto step = [&](int begin, int end, State* kept) {
+      array out = advance(run, op, in, first + begin, end - begin, state);
+      if (kept == nullptr) return out;
+      static_cast<RecurrentState*>(kept)->layers[op.state_offset] = state;
+      run.states.insert(run.states.end(), state.begin(), state.end());
+      return out;
+    };
+    if (span.state_midway == nullptr) return step(0, span.rows, span.state_out);
+    return mx::concatenate(
+        {step(0, span.midway_rows, span.state_midway), step(span.midway_rows, span.rows, span.state_out)}, row_axis);
+  }));
+}
+
+void run(Run& run, const DeltaNetBackward& op) {
+  const DeltaNet& forward = op.forward;
+  const auto delta_net = [&](const Arrays& in) {
+    return run.join_spans(row_axis, [&](const Span& span, int first) {
+      Arrays state = layer_in(span.state_in, forward, mx::float32);
+      return advance(run, forward, in, first, span.rows, state);
+    });
+  };
+  differentiate(run, delta_net, {forward.qkv, forward.z, forward.a, forward.b}, op.d_out,
+                {op.d_qkv, op.d_z, op.d_a, op.d_b});
+}
+
+}  // namespace silt::mlx

@@ -1,0 +1,96 @@
+// What the op suite does not reach: the F16 operands that Metal gets, the moving of pages, and other threads.
+#include "backend/mlx/mlx_backend.h"
+
+#include <thread>
+
+#include "backend/reference/reference_backend.h"
+#include "backend/testing/suite.h"
+#include "base/error.h"
+#include "graph/backward.h"
+
+namespace silt::testing {
+namespace {
+
+class Mlx : public ::testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    try {
+      backend_ = make_mlx_backend({.bits = GetParam()});
+    } catch (const Error& error) {
+      if (!std::string_view(error.what()).starts_with("this build has no")) throw;
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  void check(double limit, const std::function<void(Rig&)>& scenario) {
+    const auto reference = make_reference_backend(1);
+    Rig expected(*reference);
+    Rig found(*backend_);
+    scenario(expected);
+    scenario(found);
+    ASSERT_FALSE(expected.records.empty());
+    for (size_t record = 0; record < expected.records.size(); ++record) {
+      EXPECT_LE(relative_error(found.records.at(record), expected.records[record]), limit) << "record " << record;
+    }
+  }
+
+  std::unique_ptr<Backend> backend_;
+};
+
+TEST_P(Mlx, HoldsEveryTypeExactlyButThoseWithGroupsOf16) {
+  std::mt19937 random;
+  for (const TypeInfo& type : all_types) {
+    const HostTensor matrix = random_tensor(random, type.type, 20, 512, 0.02F);
+    const double exact = GetParam() == 32 ? 1e-6 : rounded_limit;
+    EXPECT_LE(relative_error(as_held_by(*backend_, matrix).to_floats(), matrix.to_floats()),
+              mlx_rounds(type.type) ? unrounded_limit : exact)
+        << type.name;
+  }
+}
+
+TEST_P(Mlx, MultipliesRowsOutsideTheRangeOfF16) {
+  for (const float scale : {0x1p17F, 0x1p-30F, 0.0F}) {
+    check(unrounded_limit, [&](Rig& rig) {
+      rig.input_scale = scale;
+      for (const Type type : {Type::q4_k, Type::bf16}) {
+        const Value x = rig.graph.input(256);
+        const Value out = rig.graph.result(rig.graph.linear(x, rig.matrix(type, 32, 256)));
+        rig.graph.result(differentiate(rig.graph, x, out, rig.graph.input(32)));
+      }
+      rig.compile({5, 1});
+      rig.run({Role::prefill, {{.rows = 5}}});
+    });
+  }
+}
+
+TEST_P(Mlx, RunsAndDifferentiatesWholeLayers) {
+  check(unrounded_limit, [](Rig& rig) {
+    const Value x = rig.graph.input(256);
+    const Value out = rig.graph.result(rig.hybrid_layers(x, Type::q4_k));
+    rig.compile({9, 1});
+    auto& sequence = rig.sequence();
+    rig.run({Role::prefill, {rig.extend(sequence, 9)}});
+    rig.run({Role::decode, {rig.extend(sequence, 1)}});
+    rig.graph.result(differentiate(rig.graph, x, out, rig.graph.input(256)));
+    rig.compile({9, 1});
+    rig.run({Role::prefill, {rig.peek(sequence, 5), rig.peek(rig.sequence(), 2)}});
+  });
+}
+
+// The sequences' pages are dealt out in turn, so each step of one alone moves pages of both.
+TEST_P(Mlx, KeepsEverySequenceWhileItLinesUpOne) {
+  check(unrounded_limit, [](Rig& rig) {
+    rig.graph.result(rig.graph.attention(rig.attention_on_inputs({2, 2, 16, 16, false, false})));
+    rig.compile({page_tokens, 1});
+    const std::array sequences{&rig.sequence(), &rig.sequence(), &rig.sequence()};
+    for (int turn = 0; turn < 8; ++turn) rig.run({Role::prefill, {rig.extend(*sequences[turn % 3], 63)}});
+    for (int turn = 0; turn < 12; ++turn) {
+      std::thread([&] { rig.run({Role::decode, {rig.extend(*sequences[rig.below(3)], 1)}}); }).join();
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Bits, Mlx, ::testing::Values(32, 16), ::testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace silt::testing

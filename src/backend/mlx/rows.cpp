@@ -1,0 +1,123 @@
+// The ops that treat each row by itself, and the helpers of all.
+#include <mlx/compile.h>
+#include <mlx/transforms.h>
+
+#include <limits>
+
+#include "backend/mlx/run.h"
+
+namespace silt::mlx {
+namespace {
+
+array output_rows(const Run& run) {
+  return make_array(run.batch.outputs, {1, static_cast<int>(run.batch.outputs.size()), 1});
+}
+
+// Each token's target probability, or -1 if it is not listed.
+array listed_probabilities(const Batch& batch, int vocabulary) {
+  const auto rows = static_cast<int>(batch.targets.size());
+  std::vector<int32_t> tokens(rows * Sampling::most_alternatives, vocabulary);  // a spare column takes the padding
+  std::vector<float> probabilities(tokens.size());
+  for (int row = 0; row < rows; ++row) {
+    int at = row * Sampling::most_alternatives;
+    for (const Target::Entry& entry : batch.targets[row].entries) {
+      tokens[at] = entry.token;
+      probabilities[at++] = entry.probability;
+    }
+  }
+  const mx::Shape shape{1, rows, Sampling::most_alternatives};
+  const array all = mx::put_along_axis(mx::full({1, rows, vocabulary + 1}, -1.0F), make_array(tokens, shape),
+                                       make_array(probabilities, shape), 2);
+  return cut(all, 2, 0, vocabulary);
+}
+
+array by_target(const Batch& batch, float Target::* field) {
+  std::vector<float> numbers;
+  numbers.reserve(batch.targets.size());
+  for (const Target& target : batch.targets) numbers.push_back(target.*field);
+  return make_array(numbers, {1, static_cast<int>(numbers.size()), 1});
+}
+
+}  // namespace
+
+Arrays Run::apply(Formula formula, const Arrays& inputs) const {
+  return in_halves() ? mx::compile(formula, /*shapeless=*/true)(inputs) : formula(inputs);
+}
+
+array cut(const array& x, int axis, int first, int count) {
+  mx::Shape start(x.ndim(), 0);
+  mx::Shape stop = x.shape();
+  start[axis] = first;
+  stop[axis] = first + count;
+  return mx::slice(x, std::move(start), std::move(stop));
+}
+
+Arrays glu(const Arrays& in) { return {silu(widen(in[0])) * widen(in[1])}; }
+
+void differentiate(Run& run, const std::function<array(const Arrays&)>& function, std::initializer_list<Value> inputs,
+                   Value d_out, std::initializer_list<Value> gradients) {
+  Arrays primals;
+  for (const Value input : inputs) primals.push_back(run.floats(input));
+  const Arrays found =
+      mx::vjp([&](const Arrays& in) { return Arrays{function(in)}; }, primals, {run.floats(d_out)}).second;
+  for (size_t i = 0; i < found.size(); ++i) run.set(gradients.begin()[i], found[i]);
+}
+
+void run(Run& run, const RmsNorm& op) { run.set(op.out, normalize(run.stored(op.x), op.norm)); }
+
+void run(Run& run, const RmsNormBackward& op) {
+  differentiate(run, [&](const Arrays& in) { return normalize(in[0], op.norm); }, {op.x}, op.d_out, {op.d_x});
+}
+
+void run(Run& run, const Glu& op) { run.set(op.out, run.apply(glu, {run.stored(op.gate), run.stored(op.up)})[0]); }
+
+void run(Run& run, const GluBackward& op) {
+  differentiate(run, [](const Arrays& in) { return glu(in)[0]; }, {op.gate, op.up}, op.d_out, {op.d_gate, op.d_up});
+}
+
+void run(Run& run, const Add& op) { run.set(op.out, run.floats(op.a) + run.floats(op.b)); }
+
+void run(Run& run, const Select& op) {
+  const array& x = run.stored(op.x);
+  run.set(op.out, run.rows(op.out) == run.rows(op.x) ? x : mx::take_along_axis(x, output_rows(run), row_axis));
+}
+
+void run(Run& run, const SelectBackward& op) {
+  const array zeros = mx::zeros({1, run.rows(op.d_x), run.graph.width(op.d_x)});
+  run.set(op.d_x, run.batch.outputs.empty()
+                      ? zeros
+                      : mx::put_along_axis(zeros, output_rows(run), run.floats(op.d_out), row_axis));
+}
+
+void run(Run& run, const Pocket& op) {
+  const array normed = normalize(run.stored(op.x), op.norm);
+  run.set(op.out, run.join_spans(row_axis, [&](const Span& span, int first) {
+    array residual = cut(run.floats(op.residual), row_axis, first, span.rows);
+    const NeuronRange seen = span.pocket;
+    if (seen.neurons == nullptr || seen.begin == seen.end) return residual;
+    const auto part = [&](int index) {
+      return cut(static_cast<const StoredNeurons*>(seen.neurons)->gate_up_down[index], 0, seen.begin,
+                 seen.end - seen.begin);
+    };
+    const array u = cut(normed, row_axis, first, span.rows);
+    const array active =
+        run.apply(glu, {mx::matmul(u, mx::transpose(part(0))), mx::matmul(u, mx::transpose(part(1)))})[0];
+    return residual + mx::matmul(active, part(2));
+  }));
+}
+
+void run(Run& run, const CrossEntropy& op) {
+  const array logits = cut(run.floats(op.logits), 2, 0, op.vocabulary);
+  const array log_q = logits - mx::logsumexp(logits, 2, true);
+  const array listed = listed_probabilities(run.batch, op.vocabulary);
+  const array p = mx::maximum(listed, array(0.0F));
+  const array log_q_unlisted = mx::where(listed < 0.0F, log_q, array(std::numeric_limits<float>::lowest()));
+  const array log_q_rest = mx::logsumexp(log_q_unlisted, 2, true);
+  const array rest = by_target(run.batch, &Target::rest);
+  const array weight = by_target(run.batch, &Target::weight);
+  run.set(op.loss, -weight * (mx::sum(p * log_q, 2, true) + rest * log_q_rest));
+  const array gradient = weight * (mx::exp(log_q) - p - rest * mx::exp(log_q_unlisted - log_q_rest));
+  run.set(op.gradient, mx::pad(gradient, {{0, 0}, {0, 0}, {0, run.graph.width(op.gradient) - op.vocabulary}}));
+}
+
+}  // namespace silt::mlx

@@ -1,0 +1,96 @@
+// What the ops share while they turn one batch into a graph of MLX's lazy arrays, and the ops themselves.
+//
+// A value is [1, rows, width]. It is F32, but for the output of a product, which its reader widens.
+#pragma once
+
+#include <mlx/fast.h>
+#include <mlx/ops.h>
+
+#include <map>
+
+#include "backend/mlx/weights.h"
+
+namespace silt::mlx {
+
+inline constexpr int row_axis = 1;
+
+// Arrays never change, so a copy of a state shares them. A layer that is missing is all zeros.
+struct RecurrentState : State {
+  std::map<int64_t, Arrays> layers;  // by offset
+};
+
+// Each is [neurons, width].
+struct StoredNeurons : Neurons {
+  Arrays gate_up_down;
+};
+
+// Works element by element, so MLX can make one kernel of it.
+using Formula = Arrays (*)(const Arrays&);
+
+// Arrays that an op derives from one of its weights, once for a program.
+using Constants = std::map<const Weight*, Arrays>;
+
+struct Run {
+  const Graph& graph;
+  const Batch& batch;
+  mx::Dtype operand;  // of products and attention
+  Constants& constants;
+  std::vector<std::optional<array>> values;  // by Value::id
+  Constants turns;                           // RoPE at this batch's positions, by frequencies
+  Arrays states;                             // that this batch has changed
+
+  int rows(Value value) const {
+    return graph.shape(value).rows == Rows::tokens ? batch.rows() : static_cast<int>(batch.outputs.size());
+  }
+  const array& stored(Value value) const { return *values[value.id]; }
+  array floats(Value value) const { return mx::astype(stored(value), mx::float32); }
+  void set(Value value, array content) { values[value.id] = std::move(content); }
+
+  bool in_halves() const { return operand == mx::float16; }
+
+  // Fused only with the GPU's operands: on a CPU, MLX would call a compiler for each kernel.
+  Arrays apply(Formula formula, const Arrays& inputs) const;
+
+  // Joins what body(span, its first row) gives for each span.
+  template <class Body>
+  array join_spans(int axis, const Body& body) const {
+    Arrays parts;
+    int first = 0;
+    for (const Span& span : batch.spans) {
+      if (span.rows > 0) parts.push_back(body(span, first));
+      first += span.rows;
+    }
+    return mx::concatenate(std::move(parts), axis);
+  }
+};
+
+inline array widen(const array& x) { return mx::astype(x, mx::float32); }
+inline array silu(const array& x) { return x * mx::sigmoid(x); }
+inline array normalize(const array& x, Norm norm) { return mx::fast::rms_norm(x, array_of(norm.scale), norm.epsilon); }
+array cut(const array& x, int axis, int first, int count);
+
+// Of gate and up.
+Arrays glu(const Arrays& in);
+
+// Sets the gradient by each of a function's inputs, for the gradient `d_out` by its result.
+void differentiate(Run& run, const std::function<array(const Arrays&)>& function, std::initializer_list<Value> inputs,
+                   Value d_out, std::initializer_list<Value> gradients);
+
+void run(Run& run, const Embed& op);
+void run(Run& run, const RmsNorm& op);
+void run(Run& run, const Linear& op);
+void run(Run& run, const Glu& op);
+void run(Run& run, const Add& op);
+void run(Run& run, const Select& op);
+void run(Run& run, const Attention& op);
+void run(Run& run, const DeltaNet& op);
+void run(Run& run, const Pocket& op);
+void run(Run& run, const CrossEntropy& op);
+void run(Run& run, const LinearBackward& op);
+void run(Run& run, const RmsNormBackward& op);
+void run(Run& run, const GluBackward& op);
+void run(Run& run, const SelectBackward& op);
+void run(Run& run, const AttentionBackward& op);
+void run(Run& run, const DeltaNetBackward& op);
+
+}  // namespace silt::mlx
