@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace silt::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int tile_rows = 6;  // by two vectors, this fills 16 registers
+constexpr int tile_rows = lanes == 16 ? 8 : 6;  // by two vectors
 constexpr int steps_ahead = 1024 / vector_bytes;
 
 // The first or the second vector of one step of a panel.
@@ -24,22 +24,31 @@ HWY_INLINE Floats load_step(const std::byte* step, int second) {
   return hn::BitCast(f32, second != 0 ? hn::And(both, hn::Set(u32, 0xffff0000)) : hn::ShiftLeft<16>(both));
 }
 
+// Weights to bring into the cache during the arithmetic, a little with each step.
+struct Upcoming {
+  const std::byte* next;
+  int64_t stride;
+};
+
 template <Type type, int rows, int vectors>
-HWY_NOINLINE void multiply_tile(const Product& product, int row, int column) {
+HWY_NOINLINE void multiply_tile(const Product& product, int row, int column, Upcoming& upcoming) {
   constexpr int element = info(type).block_bytes;
   const int64_t b_stride = product.b_stride * element;
   const int64_t panel_stride = product.panel_stride * element;
   const auto* b = static_cast<const std::byte*>(product.b) + column / (2 * lanes) * panel_stride;
   float* c = product.c + row * product.c_stride + column;
-  const float* a[rows];
+  const int64_t a_stride = product.a_stride;
+  const float* a[2] = {product.a + row * a_stride, product.a + (row + (rows > 4 ? 4 : 0)) * a_stride};
   Floats sums[rows][vectors];
   SILT_UNROLL
   for (int r = 0; r < rows; ++r) {
-    a[r] = product.a + (row + r) * product.a_stride;
     SILT_UNROLL
     for (int v = 0; v < vectors; ++v) sums[r][v] = product.add ? load(c + r * product.c_stride + v * lanes) : splat(0);
   }
-  for (int64_t step = 0, depth = product.depth; step < depth; ++step, b += b_stride) {
+  auto [next, next_stride] = upcoming;
+  for (int steps = product.depth; steps > 0; --steps, ++a[0], ++a[1], b += b_stride, next += next_stride) {
+    asm("" : "+r"(a[0]), "+r"(a[1]));  // or the compiler keeps an address for each row, and runs out of registers
+    if constexpr (rows > 2) __builtin_prefetch(next, 0, 2);
     Floats weights[vectors];
     SILT_UNROLL
     for (int v = 0; v < vectors; ++v) {
@@ -48,11 +57,12 @@ HWY_NOINLINE void multiply_tile(const Product& product, int row, int column) {
     }
     SILT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const Floats x = splat(a[r][step]);
+      const Floats x = splat(a[r / 4][r % 4 * a_stride]);
       SILT_UNROLL
       for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
     }
   }
+  upcoming.next = next;
   SILT_UNROLL
   for (int r = 0; r < rows; ++r) {
     SILT_UNROLL
@@ -61,26 +71,35 @@ HWY_NOINLINE void multiply_tile(const Product& product, int row, int column) {
 }
 
 template <Type type, int rows = tile_rows>
-void multiply_rows(const Product& product, int row, int count) {
+void multiply_rows(const Product& product, int row, int count, Upcoming& upcoming) {
   if constexpr (rows > 1) {
-    if (count < rows) return multiply_rows<type, rows - 1>(product, row, count);
+    if (count < rows) return multiply_rows<type, rows - 1>(product, row, count, upcoming);
   }
   int column = 0;
   if constexpr (rows <= 2) {  // two panels at once, to hide the latency of an addition
-    for (; column + 4 * lanes <= product.width; column += 4 * lanes) multiply_tile<type, rows, 4>(product, row, column);
+    for (; column + 4 * lanes <= product.width; column += 4 * lanes)
+      multiply_tile<type, rows, 4>(product, row, column, upcoming);
   }
-  for (; column + 2 * lanes <= product.width; column += 2 * lanes) multiply_tile<type, rows, 2>(product, row, column);
+  for (; column + 2 * lanes <= product.width; column += 2 * lanes)
+    multiply_tile<type, rows, 2>(product, row, column, upcoming);
   if constexpr (type == Type::f16 && lanes == 16) {
-    if (column < product.width) multiply_tile<type, rows, 1>(product, row, column);
+    if (column < product.width) multiply_tile<type, rows, 1>(product, row, column, upcoming);
   }
 }
 
 void multiply(const Product& product) {
-  for (int row = 0, tiles = (product.rows + tile_rows - 1) / tile_rows; tiles > 0; --tiles) {
+  int tiles = (product.rows + tile_rows - 1) / tile_rows;
+  Upcoming upcoming{static_cast<const std::byte*>(product.b), 0};
+  if (product.more_follow) {
+    const int element = info(product.type).block_bytes;
+    upcoming = {upcoming.next + int64_t{product.width} * product.depth * element,
+                (2 * lanes * element + tiles - 1) / tiles};
+  }
+  for (int row = 0; tiles > 0; --tiles) {
     const int count = (product.rows - row) / tiles;  // even shares, as a thin tile is slow
-    if (product.type == Type::f32) multiply_rows<Type::f32>(product, row, count);
-    if (product.type == Type::f16) multiply_rows<Type::f16>(product, row, count);
-    if (product.type == Type::bf16) multiply_rows<Type::bf16>(product, row, count);
+    if (product.type == Type::f32) multiply_rows<Type::f32>(product, row, count, upcoming);
+    if (product.type == Type::f16) multiply_rows<Type::f16>(product, row, count, upcoming);
+    if (product.type == Type::bf16) multiply_rows<Type::bf16>(product, row, count, upcoming);
     row += count;
   }
 }

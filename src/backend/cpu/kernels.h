@@ -41,6 +41,7 @@ struct Product {
   float* c;
   int64_t c_stride;
   bool add = false;
+  bool more_follow = false;  // the panels after b are wanted next
 };
 
 struct FloatKernels {

@@ -71,7 +71,8 @@ void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs
                                     .b_stride = width,
                                     .panel_stride = width * columns,
                                     .c = out,
-                                    .c_stride = stride});
+                                    .c_stride = stride,
+                                    .more_follow = true});
   }
   const PackedFormat format = kernels.packed.format(matrix.type);
   const int64_t first = tile.row * columns / 32;
