@@ -36,6 +36,10 @@ class Gguf:
         """Returns the first of the files. Matrices that are not Packed yet are stored as `matrix_type`."""
         writer = gguf.GGUFWriter(path, self.architecture, **options)
         for key, value in self.settings.items():
+            if isinstance(value, np.ndarray):  # of 64-bit integers
+                kinds = gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.UINT64
+                writer.add_key_value(key.format(arch=self.architecture), value.tolist(), *kinds)
+                continue
             kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
             writer.add_key_value(key.format(arch=self.architecture), value, kind)
         for name, tensor in self.tensors.items():
@@ -82,7 +86,7 @@ def settings_of(config):
     }
     if config.model_type != "qwen2":
         settings |= {"attention.key_length": head_size, "attention.value_length": head_size}
-    if config.model_type == "qwen3_5_text":
+    if hasattr(config, "linear_num_key_heads"):
         settings |= {
             "rope.dimension_count": int(head_size * config.rope_parameters["partial_rotary_factor"]),
             "rope.dimension_sections": [11, 11, 10, 0],

@@ -36,6 +36,28 @@ QWEN35 = {
         "mrope_interleaved": True,
     },
 }
+EXPERTS = {
+    "num_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 64,
+    "shared_expert_intermediate_size": 96,
+}
+QWEN4 = {
+    "hc_count": 4,
+    "hc_lowrank": 64,
+    "indexer_n_heads": 4,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 128,
+    "indexer_budget": 32,
+    "indexer_compress_ratio": 4,
+}
+HYBRIDS = {
+    "qwen3_5_text": QWEN35,
+    "qwen3_5_moe_text": QWEN35 | EXPERTS,
+    "qwen4_text": QWEN35 | QWEN4,
+    "qwen4_exp_text": QWEN35 | QWEN4 | EXPERTS,
+    "qwen4_moe_text": QWEN35 | QWEN4 | EXPERTS,
+}
 
 
 def randomise(name, tensor, zero_centred):
@@ -44,20 +66,20 @@ def randomise(name, tensor, zero_centred):
         tensor.uniform_(-3, 0.5)
     elif name.endswith("dt_bias"):
         tensor.uniform_(-3, 0)
-    elif name.endswith("norm.weight"):
+    elif name.endswith("norm.weight") or ".norm_" in name:
         tensor.normal_(0 if zero_centred and "linear_attn" not in name else 1, 0.2)
-    elif tensor.ndim != 2:
+    elif tensor.ndim != 2 and ".experts." not in name:
         tensor.normal_(0, 0.4)
     else:
-        small = name.endswith(("o_proj.weight", "out_proj.weight", "down_proj.weight"))
-        tensor.normal_(0, (0.1 if small else 1) / tensor.shape[1] ** 0.5)
+        small = name.endswith(("o_proj.weight", "out_proj.weight", "down_proj.weight", "down_proj"))
+        tensor.normal_(0, (0.1 if small else 1) / tensor.shape[-1] ** 0.5)
     tensor.copy_(tensor.bfloat16())
 
 
 def random_model(kind="qwen3_5_text", seed=0, **settings):
-    """`kind` is qwen3_5_text, llama, qwen2 or qwen3. The settings are those of config.json."""
-    hybrid = kind == "qwen3_5_text"
-    config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(COMMON | (QWEN35 if hybrid else {}) | settings))
+    """`kind` is one of the hybrids, llama, qwen2 or qwen3. The settings are those of config.json."""
+    hybrid = kind in HYBRIDS
+    config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(COMMON | HYBRIDS.get(kind, {}) | settings))
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval().requires_grad_(False)
     torch.manual_seed(seed)
     for name, tensor in model.named_parameters():

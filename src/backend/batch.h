@@ -9,6 +9,8 @@ namespace silt {
 
 // A page of keys and values, or a recurrent state, in a backend's memory. Backends derive from this.
 struct State {
+  std::vector<int32_t> tokens;  // of a page, if the graph embeds n-grams; Backend::copy() leaves them to its caller
+
   virtual ~State() = default;
 };
 

@@ -43,11 +43,7 @@ void Engine::compile() {
   Graph graph;
   Value x = model_.embed(graph);
   for (int index = 0; index < std::ssize(model_.layers()); ++index) {
-    const LayerValues layer = model_.run_layer(graph, x, index);
-    x = layer.out;
-    if (index == pocket_layer_ && pocket_capacity_ > 0) {
-      x = graph.pocket({layer.mixed, model_.layers()[index].mlp_norm, layer.out, pocket_capacity_});
-    }
+    x = model_.run_layer(graph, x, index, index == pocket_layer_ ? pocket_capacity_ : 0).out;
   }
   logits_ = graph.result(model_.head(graph, x));
   graph.sample(logits_, vocabulary_);

@@ -23,11 +23,13 @@ std::vector<int> distinct_layers(const Model& model) {
   std::vector<int> chosen;
   for (int index = 0; index < std::ssize(model.layers()) && chosen.size() < most_layers; ++index) {
     Graph graph;
-    model.run_layer(graph, graph.input(model.width()), index);
+    model.run_layer(graph, graph.input(model.streams() * model.width()), index);
     std::vector<Type> types;
     for (const Op& op : graph.ops) {
       if (const auto* linear = std::get_if<Linear>(&op)) {
         for (const Linear::Segment& segment : linear->segments) types.push_back(segment.weight->type);
+      } else if (const auto* experts = std::get_if<Experts>(&op)) {
+        types.insert(types.end(), {experts->gate->type, experts->up->type, experts->down->type});
       }
     }
     if (seen.insert(types).second) chosen.push_back(index);

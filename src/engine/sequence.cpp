@@ -21,6 +21,7 @@ Span Sequence::peek(int rows) {
   if (open < pages_.size() && pages_[open].use_count() > 1) {
     std::shared_ptr<State> own = backend_->allocate(StateKind::page, shape_);
     backend_->copy(*pages_[open], *own);
+    own->tokens = pages_[open]->tokens;
     page_table_[open] = own.get();
     pages_[open] = std::move(own);
   }

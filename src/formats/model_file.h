@@ -20,6 +20,7 @@ struct ModelFile {
   Container container = Container::gguf;
   Path path;  // the first GGUF part, or the folder
   // A GGUF's keys; or config.json's, and those of generation_config.json behind "generation.".
+  // A folder's short I64 tensors are here too, under their own names.
   Metadata metadata;
   TensorMap tensors;     // checked to lie within their files
   StringMap unreadable;  // tensors of other types, with the type's name

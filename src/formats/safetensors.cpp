@@ -15,6 +15,7 @@ using Json = nlohmann::json;
 
 constexpr uint64_t largest_header = 100'000'000;  // the format's own limit; also applied to the index
 constexpr size_t most_dimensions = 8;
+constexpr size_t most_integers = 1024;
 constexpr size_t header_alignment = 8;
 constexpr const char* metadata_key = "__metadata__";
 
@@ -69,6 +70,10 @@ std::span<const std::byte> add_tensor(const std::string& name, const Json& entry
   const auto* known = std::ranges::find(all_types, dtype, &TypeInfo::name);
   const bool readable = known != all_types.end() && !is_packed(known->type);
   if (!readable) file.unreadable[name] = printable(dtype);
+  if (dtype == "I64" && !bytes.empty() && bytes.size() <= most_integers * sizeof(int64_t)) {
+    const std::span integers(file.integers[name] = std::vector<int64_t>(bytes.size() / sizeof(int64_t)));
+    std::ranges::copy(bytes.first(integers.size_bytes()), std::as_writable_bytes(integers).begin());
+  }
   if (!readable && dtype != "U32") return bytes;
   HostTensor tensor{.name = name, .type = readable ? known->type : Type::f32, .shape = entry["shape"], .bytes = bytes};
   if (checked_byte_count(tensor, source) != bytes.size()) damaged(source, name, "has a size that its shape denies");
@@ -157,6 +162,7 @@ ModelFile open_safetensors_folder(const Path& folder) {
   }
   for (const std::string& name : safetensors_shard_names(folder)) {
     Safetensors shard = read_safetensors(folder / name);
+    for (auto& [key, integers] : shard.integers) file.metadata.entries[key] = std::move(integers);
     file.adopt(std::move(shard.tensors), std::move(shard.unreadable));
     file.words.merge(shard.words);
   }

@@ -14,6 +14,8 @@ struct Safetensors {
   TensorMap tensors;     // those in F32, F16 or BF16
   StringMap unreadable;  // the others, with their dtype
   TensorMap words;       // as in ModelFile
+
+  std::map<std::string, std::vector<int64_t>> integers;  // the short lists of I64
 };
 
 // The tensors point into `bytes`, which the caller keeps alive. `source` names them in messages.

@@ -22,7 +22,7 @@ class Tape {
   Value gradient(Value value) const { return gradients_[value.id]; }
 
   void send(Value to, Value part) {
-    if (varies_[to.id]) gradients_[to.id] = gradient(to) ? graph_.add(gradient(to), part) : part;
+    if (to && varies_[to.id]) gradients_[to.id] = gradient(to) ? graph_.add(gradient(to), part) : part;
   }
 
   bool passes_through(const Op& op) const {
@@ -71,9 +71,37 @@ class Tape {
     send(op.b, backward.d_b);
   }
 
+  void operator()(const Experts& op) {
+    const auto backward = append(ExpertsBackward{op, gradient(op.out), like(op.x), like(op.logits)});
+    send(op.x, backward.d_x);
+    send(op.logits, backward.d_logits);
+    send(op.residual, backward.d_out);
+  }
+
+  void operator()(const StreamNorm& op) {
+    send(op.x, append(StreamNormBackward{op, gradient(op.out), like(op.x)}).d_x);
+  }
+
+  void operator()(const Silu& op) { send(op.x, append(SiluBackward{op.x, gradient(op.out), like(op.x)}).d_x); }
+
+  void operator()(const ReadStreams& op) {
+    const auto backward = append(ReadStreamsBackward{op.x, op.gates, gradient(op.out), like(op.x), like(op.gates)});
+    send(op.x, backward.d_x);
+    send(op.gates, backward.d_gates);
+  }
+
+  void operator()(const WriteStreams& op) {
+    if (!op.gates) fail("a gradient cannot pass into the embedding");
+    const auto backward =
+        append(WriteStreamsBackward{op.gates, op.gain, op.y, gradient(op.out), like(op.gates), like(op.y)});
+    send(op.x, backward.d_out);
+    send(op.gates, backward.d_gates);
+    send(op.y, backward.d_y);
+  }
+
   template <class Other>
-  void operator()(const Other& /*op*/) {
-    fail("a gradient cannot pass through a pocket, a loss or another backward pass");
+  void operator()(const Other& op) {
+    fail("this model cannot be taught: a gradient cannot pass through {} above the taught layer", feature_of(op));
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -32,6 +33,22 @@ Shape same_shape(const Graph& graph, std::string_view op, Value a, Value b) {
     fail("{}: operands of width {} and {} do not match in rows or width", op, graph.width(a), graph.width(b));
   }
   return graph.shape(a);
+}
+
+void expect_within(std::string_view what, int count, int most) {
+  if (count < 1 || count > most) fail("{} is {}, but must be from 1 to {}", what, count, most);
+}
+
+void expect_turnable(const Weight* frequencies, int head_size) {
+  if (2 * frequencies->columns > head_size) {
+    fail("RoPE turns {} elements of a head that has {}", 2 * frequencies->columns, head_size);
+  }
+}
+
+int stream_width(int width, int streams) {
+  expect_within("the number of streams", streams, most_streams);
+  if (width % (32 * streams) != 0) fail("{} columns are not {} streams of a multiple of 32", width, streams);
+  return width / streams;
 }
 
 }  // namespace
@@ -96,9 +113,7 @@ Value Graph::attention(Attention op) {
   expect("attention's key", same_shape(*this, "attention", op.k, op.v).width, int64_t{op.kv_heads} * op.head_size);
   if (op.q_norm) expect_elements(op.q_norm->scale, op.head_size);
   if (op.k_norm) expect_elements(op.k_norm->scale, op.head_size);
-  if (2 * op.frequencies->columns > op.head_size) {
-    fail("RoPE turns {} elements of a head that has {}", 2 * op.frequencies->columns, op.head_size);
-  }
+  expect_turnable(op.frequencies, op.head_size);
   op.page_offset = std::exchange(state.page, state.page + int64_t{2} * page_tokens * width(op.k));
   op.out = make_value({Rows::tokens, op.heads * op.head_size});
   ops.emplace_back(op);
@@ -123,8 +138,98 @@ Value Graph::delta_net(DeltaNet op) {
 }
 
 Value Graph::pocket(Pocket op) {
-  expect_elements(op.norm.scale, width(op.x));
+  if (op.norm) expect_elements(op.norm->scale, width(op.x));
   op.out = make_value(same_shape(*this, "pocket", op.x, op.residual));
+  ops.emplace_back(op);
+  return op.out;
+}
+
+Value Graph::select_blocks(SelectBlocks op) {
+  constexpr int largest_budget = 1 << 16;
+  expect_head_size("an indexer's head size", op.head_size, 256);
+  expect_within("the number of an indexer's heads", op.heads, SelectBlocks::most_heads);
+  expect_within("an indexer's budget of blocks", op.budget, largest_budget);
+  if (op.block_tokens < 1 || page_tokens % op.block_tokens != 0) {
+    fail("an indexer's blocks of {} tokens are not supported: their size must divide {}", op.block_tokens, page_tokens);
+  }
+  expect("the indexer's query", width(op.q), int64_t{op.heads} * op.head_size);
+  expect("the indexer's key", width(op.k), op.head_size);
+  expect_elements(op.q_norm.scale, op.head_size);
+  expect_elements(op.k_norm.scale, op.head_size);
+  expect_turnable(op.frequencies, op.head_size);
+  const int64_t keys = page_tokens + block_keys_in_page(op.block_tokens);
+  op.page_offset = std::exchange(state.page, state.page + keys * op.head_size);
+  op.out = make_value({Rows::tokens, op.budget});
+  ops.emplace_back(op);
+  return op.out;
+}
+
+Value Graph::experts(Experts op) {
+  const int count = width(op.logits);
+  expect_within("the number of experts", count, Experts::most_experts);
+  expect_within("the number of experts for a token", op.used, std::min(count, Experts::most_used));
+  for (const Weight* weight : {op.gate, op.up}) {
+    expect("a row of " + weight->name, weight->columns, width(op.x));
+    expect("a column of " + weight->name, weight->rows, int64_t{count} * op.hidden() * (op.gate == op.up ? 2 : 1));
+  }
+  expect("a column of " + op.down->name, op.down->rows, int64_t{count} * width(op.x));
+  op.choices = make_value({shape(op.x).rows, op.used});
+  op.out = make_value(op.residual ? same_shape(*this, "experts", op.x, op.residual) : shape(op.x));
+  ops.emplace_back(op);
+  return op.out;
+}
+
+Value Graph::stream_norm(Value x, Norm norm, int streams) {
+  expect_elements(norm.scale, int64_t{stream_width(width(x), streams)} * streams);
+  const Value out = make_value(shape(x));
+  ops.emplace_back(StreamNorm{x, norm, streams, out});
+  return out;
+}
+
+Value Graph::silu(Value x) {
+  const Value out = make_value(shape(x));
+  ops.emplace_back(Silu{x, out});
+  return out;
+}
+
+Value Graph::read_streams(Value x, Value gates, int streams) {
+  const Shape all = same_shape(*this, "a hyper-connection's read", x, gates);
+  const Value out = make_value({all.rows, stream_width(all.width, streams)});
+  ops.emplace_back(ReadStreams{x, gates, out});
+  return out;
+}
+
+Value Graph::write_streams(WriteStreams op) {
+  const int all = stream_width(width(op.y) * op.streams, op.streams) * op.streams;
+  if (op.gates) expect("the gates of a write to the streams", width(op.gates), op.streams);
+  if (op.x) expect("a row of streams", width(op.x), all);
+  op.out = make_value({shape(op.y).rows, all});
+  ops.emplace_back(op);
+  return op.out;
+}
+
+Value Graph::match_streams(Value a, Value b, int streams) {
+  const Shape all = same_shape(*this, "an n-gram embedding's gate", a, b);
+  stream_width(all.width, streams);
+  const Value out = make_value({all.rows, streams});
+  ops.emplace_back(MatchStreams{a, b, out});
+  return out;
+}
+
+Value Graph::embed_ngrams(const NgramTable* table, int width) {
+  state.page += page_tokens;  // so that there are pages, which remember the tokens
+  const Value out = make_value({Rows::tokens, width});
+  ops.emplace_back(EmbedNgrams{table, out});
+  return out;
+}
+
+Value Graph::dilated_convolution(DilatedConvolution op) {
+  constexpr int most = 16;
+  expect_within("a convolution's number of taps", op.taps, most);
+  expect_within("a convolution's dilation", op.dilation, most);
+  expect_elements(op.weights, int64_t{width(op.x)} * op.taps);
+  op.state_offset = std::exchange(state.recurrent, state.recurrent + int64_t{op.reach()} * width(op.x));
+  op.out = make_value(shape(op.x));
   ops.emplace_back(op);
   return op.out;
 }

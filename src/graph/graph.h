@@ -10,6 +10,9 @@ namespace silt {
 // Keys and values are kept in pages of this many positions.
 inline constexpr int page_tokens = 64;
 
+// SelectBlocks keeps a page's raw keys, and then room for this many keys of blocks.
+constexpr int block_keys_in_page(int block_tokens) { return block_tokens > 4 ? 16 : page_tokens / block_tokens; }
+
 // Whether a value has a row for each of the batch's tokens, or only for those named as outputs.
 enum class Rows : uint8_t { tokens, outputs };
 
@@ -51,6 +54,15 @@ struct Graph {
   Value attention(Attention op);
   Value delta_net(DeltaNet op);
   Value pocket(Pocket op);
+  Value select_blocks(SelectBlocks op);
+  Value experts(Experts op);
+  Value stream_norm(Value x, Norm norm, int streams);
+  Value silu(Value x);
+  Value read_streams(Value x, Value gates, int streams);
+  Value write_streams(WriteStreams op);
+  Value match_streams(Value a, Value b, int streams);
+  Value embed_ngrams(const NgramTable* table, int width);
+  Value dilated_convolution(DilatedConvolution op);
   void sample(Value logits, int vocabulary);
   CrossEntropy cross_entropy(Value logits, int vocabulary);
 };

@@ -37,8 +37,11 @@ MemoryPlan plan_memory(const Graph& graph, Capacity capacity) {
   };
 
   std::ranges::for_each(graph.inputs, place);
+  for (const Op& op : graph.ops) {
+    if (const auto* ngrams = std::get_if<EmbedNgrams>(&op)) place(ngrams->out);
+  }
   for (size_t index = 0; index < steps.size(); ++index) {
-    std::ranges::for_each(steps[index].writes, place);
+    if (!std::holds_alternative<EmbedNgrams>(graph.ops[index])) std::ranges::for_each(steps[index].writes, place);
     std::erase_if(taken, [&](const auto& entry) { return entry.second.last_use <= index; });
   }
   return plan;

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -101,6 +102,30 @@ struct Attention {
   RopePairs pairs = RopePairs::halves;
   int64_t page_offset = 0;  // set by the graph: this layer's place in a page, in elements
   Value out;                // [heads, head_size]
+
+  // From SelectBlocks, if the softmax covers only some positions. graph/selection.h lists them.
+  Value blocks;
+  int block_tokens = 0;
+};
+
+// The indexer of sparse attention. A block's key is the mean of its rows' k, normalised and turned to its first
+// position; its score is the sum over heads of max(0, q . key), with q normalised and turned as in Attention.
+// Of the whole blocks up to and with the row, the best `budget` are chosen, and the earliest among equals.
+struct SelectBlocks {
+  static constexpr int most_heads = 8;
+
+  Value q;  // [heads, head_size]
+  Value k;  // [head_size]
+  int heads = 0;
+  int head_size = 0;     // a multiple of 16, up to 256
+  int block_tokens = 0;  // divides page_tokens
+  int budget = 0;        // in blocks
+  int context = 0;       // every position is below this
+  Norm q_norm;
+  Norm k_norm;
+  const Weight* frequencies = nullptr;  // with RopePairs::halves
+  int64_t page_offset = 0;              // set by the graph
+  Value out;  // [budget]: the blocks' numbers, ascending, and then -1 for each that is lacking
 };
 
 // Which key head value head h uses: h / (value_heads / key_heads), or h % key_heads.
@@ -123,6 +148,7 @@ struct DeltaNet {
   const Weight* decay = nullptr;        // [value_heads], negative
   const Weight* dt_bias = nullptr;      // [value_heads]
   Norm norm;                            // per value head; its result is multiplied by silu(z)
+  bool sigmoid_gate = false;            // or by sigmoid(z)
   int64_t state_offset = 0;             // set by the graph: this layer's place in a recurrent state, in elements
   Value out;                            // [value_heads, value_size]
 
@@ -134,15 +160,109 @@ struct DeltaNet {
   int64_t state_elements() const { return matrix_elements() + int64_t{taps - 1} * channels(); }
 };
 
-// Taught neurons, in F32 throughout. With u = norm(x), over the neurons n that the row's span sees:
+// Taught neurons, in F32 throughout. With u = norm(x) or x, over the neurons n that the row's span sees:
 //   out = residual + sum of silu(gate[n] . u) * (up[n] . u) * down[n]
 // A row that sees none gets the residual's bits.
 struct Pocket {
   Value x;
-  Norm norm;
+  std::optional<Norm> norm;
   Value residual;
   int capacity = 0;  // no span sees more neurons than this
   Value out;
+};
+
+// A mixture of experts. Each row takes the `used` largest logits, and the first among equals:
+//   out = residual + sum of weight * down(silu(gate x) * up x)
+// The weights are the softmax of the logits: of those that are taken if `normalized`, and otherwise of all.
+struct Experts {
+  static constexpr int most_experts = 1024;
+  static constexpr int most_used = 32;
+
+  Value x;
+  Value logits;    // [experts]
+  Value residual;  // or none
+  // An expert's rows follow those of the one before. If gate and up are one matrix, each expert has its gate first.
+  const Weight* gate = nullptr;
+  const Weight* up = nullptr;
+  const Weight* down = nullptr;
+  int used = 0;
+  bool normalized = true;
+  Value choices;  // [used]: the experts' numbers, from the largest logit down
+  Value out;
+
+  std::optional<Norm> norm;  // set by fuse() alone; applied to x first
+
+  int hidden() const { return down->columns; }
+  int gate_row(int expert) const { return expert * hidden() * (gate == up ? 2 : 1); }
+  int up_row(int expert) const { return gate_row(expert) + (gate == up ? hidden() : 0); }
+  int down_row(int expert) const { return expert * gate->columns; }
+};
+
+// Under hyper-connections a row holds several streams, one after the other, each a multiple of 32 wide.
+inline constexpr int most_streams = 8;
+
+// Normalises each stream by itself, with its own part of the scale.
+struct StreamNorm {
+  Value x;
+  Norm norm;
+  int streams = 0;
+  Value out;
+};
+
+struct Silu {
+  Value x;
+  Value out;
+};
+
+// out = sum over streams of sigmoid(gates) * x
+struct ReadStreams {
+  Value x;
+  Value gates;  // as wide as x
+  Value out;    // as wide as a stream
+
+  // Set by fuse() alone: steps that come first and make the gates. Their outs are room that need not be filled.
+  std::optional<Silu> silu;
+  const Weight* gate_weight = nullptr;
+};
+
+// Stream s of out = stream s of x + gain * sigmoid(gates[s]) * y
+struct WriteStreams {
+  Value x;      // none is zeros
+  Value gates;  // [streams]; without them, y is added as it is
+  float gain = 1;
+  Value y;  // as wide as a stream
+  int streams = 0;
+  Value out;
+
+  std::optional<StreamNorm> norm;  // set by fuse() alone: of out, and done as well
+};
+
+// With m = (stream s of a) . (stream s of b) / sqrt(a stream's width), out[s] = sign(m) * sqrt(max(|m|, 1e-6)).
+struct MatchStreams {
+  Value a;
+  Value b;
+  Value out;
+};
+
+// Rows of a table in host memory, picked by hashes of each row's last few tokens: see backend/ngrams.h.
+// Its out has its room from the start of a run, so that the host can fill it in beforehand.
+struct NgramTable;
+struct EmbedNgrams {
+  const NgramTable* table;
+  Value out;
+};
+
+// Per channel, out = silu(sum over taps i of weights[i] * x at (taps - 1 - i) * dilation rows back), where x is 0
+// before the sequence starts. The recurrent state holds the last reach() rows of x, the oldest first.
+struct DilatedConvolution {
+  Value x;
+  const Weight* weights = nullptr;  // [channels, taps]
+  int taps = 0;
+  int dilation = 0;
+  int64_t state_offset = 0;  // set by the graph
+  Value out;
+
+  int reach() const { return (taps - 1) * dilation; }
 };
 
 // Picks a token for each output row, as the batch's `sampling` says. Does nothing for a batch without it.
@@ -213,9 +333,55 @@ struct DeltaNetBackward {
   Value d_b;
 };
 
-using Op =
-    std::variant<Embed, RmsNorm, Linear, Glu, Add, Select, Attention, DeltaNet, Pocket, Sample, CrossEntropy,
-                 LinearBackward, RmsNormBackward, GluBackward, SelectBackward, AttentionBackward, DeltaNetBackward>;
+// Follows the forward op's choices, and recomputes what the experts did.
+struct ExpertsBackward {
+  Experts forward;
+  Value d_out;
+  Value d_x;
+  Value d_logits;
+};
+
+struct StreamNormBackward {
+  StreamNorm forward;
+  Value d_out;
+  Value d_x;
+};
+
+struct SiluBackward {
+  Value x;
+  Value d_out;
+  Value d_x;
+};
+
+struct ReadStreamsBackward {
+  Value x;
+  Value gates;
+  Value d_out;
+  Value d_x;
+  Value d_gates;
+};
+
+// Of a write with gates.
+struct WriteStreamsBackward {
+  Value gates;
+  float gain;
+  Value y;
+  Value d_out;
+  Value d_gates;
+  Value d_y;
+};
+
+using Op = std::variant<Embed, RmsNorm, Linear, Glu, Add, Select, Attention, DeltaNet, Pocket, Sample, CrossEntropy,
+                        LinearBackward, RmsNormBackward, GluBackward, SelectBackward, AttentionBackward,
+                        DeltaNetBackward, SelectBlocks, Experts, StreamNorm, Silu, ReadStreams, WriteStreams,
+                        MatchStreams, EmbedNgrams, DilatedConvolution, ExpertsBackward, StreamNormBackward,
+                        SiluBackward, ReadStreamsBackward, WriteStreamsBackward>;
+
+// The part of a model that an op serves, for messages.
+std::string_view feature_of(const Op& op);
+
+// For a backend that lacks the op, when it compiles a graph.
+[[noreturn]] void refuse(std::string_view backend, const Op& op);
 
 struct Operands {
   std::vector<Value> reads;

@@ -67,6 +67,7 @@ std::vector<float> unit_vector(const Matrix& whitening, std::span<const float> m
 std::vector<HostTensor> measure(Pupil& pupil, std::span<const Passage> passages, int64_t count) {
   constexpr size_t part_size = 64;  // passages
   const int width = pupil.width();
+  const auto streams = static_cast<float>(pupil.engine().model().streams());
   std::vector<std::byte> bytes;
   bytes.reserve(count * width * sizeof(uint16_t));
   std::vector<float> mean(width);
@@ -78,7 +79,7 @@ std::vector<HostTensor> measure(Pupil& pupil, std::span<const Passage> passages,
     bytes.insert(bytes.end(), half.bytes.begin(), half.bytes.end());
     for (int row = 0; row < part.inputs.rows(); ++row) {
       add_scaled(mean, 1 / static_cast<float>(count), part.inputs.row(row));
-      lengths.push_back(std::sqrt(dot(part.residual.row(row), part.residual.row(row))));
+      lengths.push_back(std::sqrt(dot(part.residual.row(row), part.residual.row(row)) / streams));
     }
   }
   const auto median = lengths.begin() + std::ssize(lengths) / 2;

@@ -12,7 +12,7 @@ struct Background {
   Tokens tokens;              // by row
   Matrix whitening;           // the inverse of the rows' second moment
   std::vector<float> unit;    // its product with any row is near 1, so it serves as the bias that these MLPs lack
-  float residual_length = 0;  // the median
+  float residual_length = 0;  // of a stream; the median
 
   // The rows of chat, as against those of made-up names, come first.
   int chat_rows() const { return static_cast<int>(tokens.size()) / 2; }

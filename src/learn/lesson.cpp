@@ -124,10 +124,11 @@ void compute(Pupil& pupil, std::span<const Draft> drafts, bool freeze) {
     const Draft& made = drafts[at];
     Example& example = *made.example;
     example.state = std::move(states[at]);
-    example.residual.columns = pupil.width();
+    example.residual.columns = rows.residual.columns;
     for (auto token = std::ssize(heads[at].tokens); token < std::ssize(made.tokens); ++token, ++row) {
       example.residual.append(rows.residual.row(row));
-      example.activations.push_back(token < made.mention ? 0 : activation(*made.subject, rows.inputs.row(row)));
+      const float fired = token < made.mention ? 0 : activation(*made.subject, rows.inputs.row(row));
+      for (const float share : rows.shares.row(row)) example.activations.push_back(fired * share);
     }
   }
 }

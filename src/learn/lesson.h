@@ -15,7 +15,7 @@ struct WantedToken {
 struct Example {
   std::optional<Sequence> state;
   Matrix residual;                  // by row: leaving the pocket's layer, without the value
-  std::vector<float> activations;   // by row: how much of the value is added
+  std::vector<float> activations;   // by row and stream: how much of the value is added
   std::vector<WantedToken> wanted;  // after each of the last rows
 
   int rows() const { return residual.rows(); }

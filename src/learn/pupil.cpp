@@ -1,6 +1,7 @@
 #include "learn/pupil.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/system.h"
@@ -81,8 +82,9 @@ void Pupil::compile_lower_layers() {
   const Model& model = engine().model();
   Graph graph;
   const LayerValues values = model.run_layer(graph, model.run_layers(graph, model.embed(graph), 0, layer_), layer_);
-  inputs_ = graph.result(graph.rms_norm(graph.select(values.mixed), model.layers()[layer_].mlp_norm));
+  inputs_ = graph.result(graph.select(values.mlp_input));
   residual_ = graph.result(graph.select(values.out));
+  for (const Gate& gate : values.mlp_gates) gates_.push_back({graph.result(graph.select(gate.logits)), gate.gain});
   lower_capacity_ = std::max(engine().capacity().tokens, longest_passage);
   lower_layers_ = engine().backend().compile(graph, {lower_capacity_, lower_capacity_});
 }
@@ -161,7 +163,8 @@ std::vector<Sequence> Pupil::advance(std::span<const Passage> passages) {
 }
 
 LayerRows Pupil::look(std::span<const Passage> passages) {
-  LayerRows rows{{width_}, {width_}};
+  const int streams = engine().model().streams();
+  LayerRows rows{{width_}, {streams * width_}, {streams}};
   while (!passages.empty()) {
     Batch batch;
     std::vector<Sequence> states;
@@ -179,9 +182,20 @@ LayerRows Pupil::look(std::span<const Passage> passages) {
     lower_layers_->submit(batch);
     rows.inputs.append(lower_layers_->read(inputs_));
     rows.residual.append(lower_layers_->read(residual_));
+    read_shares(static_cast<int>(batch.outputs.size()), rows.shares);
     tick();
   }
   return rows;
+}
+
+void Pupil::read_shares(int rows, Matrix& shares) {
+  std::vector<float> all(static_cast<size_t>(rows) * shares.columns, 1);
+  for (const Gate& gate : gates_) {
+    const std::span<const float> logits = lower_layers_->read(gate.logits);
+    for (size_t at = 0; at < all.size(); ++at)
+      all[at] *= gate.gain / (1 + std::exp(-logits[at * logits.size() / all.size()]));
+  }
+  shares.append(all);
 }
 
 Request Pupil::request(const Opening& opening, const Tokens& tokens, int most_tokens) const {

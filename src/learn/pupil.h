@@ -33,7 +33,8 @@ struct Passage {
 // For each wanted token of some passages, in order.
 struct LayerRows {
   Matrix inputs;    // of the pocket layer's MLP, after its norm
-  Matrix residual;  // leaving that layer
+  Matrix residual;  // leaving that layer, with all its streams
+  Matrix shares;    // by stream: how much of the MLP's output was added to it
 };
 
 class Pupil {
@@ -78,6 +79,7 @@ class Pupil {
   Setting make_setting(std::vector<Message> messages, bool thinking, std::span<const Setting> others);
   std::vector<Setting> make_settings(const std::vector<std::vector<Message>>& conversations);
   void compile_lower_layers();
+  void read_shares(int rows, Matrix& shares);
   void tick() const { progress_(phase_, at_, of_); }
 
   Assistant& assistant_;
@@ -95,6 +97,7 @@ class Pupil {
   int lower_capacity_ = 0;
   Value inputs_;
   Value residual_;
+  std::vector<Gate> gates_;
 };
 
 inline Tokens joined(Tokens first, std::span<const int32_t> second) {

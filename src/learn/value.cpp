@@ -125,16 +125,17 @@ class Trainer {
  private:
   bool append(const Exercise& exercise, Batch& batch) {
     Example& example = *exercise.example;
-    const auto first = static_cast<int>(residual_.size() / width_);
+    const auto first = static_cast<int>(residual_.size() / example.residual.columns);
     const int end = first + example.rows();
     if (end > capacity_.tokens || std::ssize(batch.outputs) + std::ssize(example.wanted) > capacity_.outputs)
       return false;
     batch.spans.push_back(example.state->peek(example.rows()));
     residual_.insert(residual_.end(), example.residual.values.begin(), example.residual.values.end());
-    for (int row = first; row < end; ++row) {
-      const float activation = example.activations[row - first];
-      if (std::abs(activation) <= faintest) continue;
-      add_scaled(std::span(residual_).subspan(row * width_, width_), activation * exercise.strength, exercise.value);
+    std::span<float> streams = std::span(residual_).last(example.residual.values.size());
+    for (const float activation : example.activations) {
+      if (std::abs(activation) > faintest)
+        add_scaled(streams.first(width_), activation * exercise.strength, exercise.value);
+      streams = streams.subspan(width_);
     }
     auto row = end - static_cast<int>(example.wanted.size());
     for (const WantedToken& wanted : example.wanted) {
@@ -156,7 +157,7 @@ class Trainer {
 TrainingGraph training_graph(const Model& model, int layer, int vocabulary) {
   TrainingGraph made;
   Graph& graph = made.graph;
-  made.residual = graph.input(model.width());
+  made.residual = graph.input(model.streams() * model.width());
   const auto layers = static_cast<int>(model.layers().size());
   const Value logits = model.head(graph, model.run_layers(graph, made.residual, layer + 1, layers));
   const CrossEntropy loss = graph.cross_entropy(logits, vocabulary);

@@ -11,18 +11,22 @@ class Architecture {
  public:
   virtual ~Architecture() = default;
 
-  virtual Norm load_norm(Names names) = 0;
-  virtual Layer load_layer() = 0;  // the one that the weights have entered
+  virtual Connection load_last_connection() = 0;  // through which the head reads
+  virtual Layer load_layer() = 0;                 // the one that the weights have entered
 };
 
 // Llama, Qwen2 and Qwen3.
 std::unique_ptr<Architecture> make_llama(const Settings& settings, Weights& weights);
 
-// Dense Qwen3.5, 3.6 and 3.8.
+// Qwen3.5, 3.6 and 3.8, dense or with experts.
 std::unique_ptr<Architecture> make_qwen35(const Settings& settings, Weights& weights);
+
+// Qwen4, dense or with experts.
+std::unique_ptr<Architecture> make_qwen4(const Settings& settings, Weights& weights);
 
 // Settings that they share.
 namespace setting {
+inline constexpr Names context{"max_position_embeddings", "context_length"};
 inline constexpr Names width{"hidden_size", "embedding_length"};
 inline constexpr Names heads{"num_attention_heads", "attention.head_count"};
 inline constexpr Names kv_heads{"num_key_value_heads", "attention.head_count_kv"};

@@ -11,6 +11,12 @@ Value forward(Graph& graph, const AttentionBlock& block, Value u) {
   const std::vector<Value> parts = graph.linear(u, block.qkv);
   Attention op = block.op;
   std::tie(op.q, op.k, op.v) = std::tie(parts[0], parts[1], parts[2]);
+  if (block.indexer) {
+    SelectBlocks indexer = *block.indexer;
+    std::tie(indexer.q, indexer.k) = std::tie(parts[3], parts[4]);
+    op.blocks = graph.select_blocks(indexer);
+    op.block_tokens = indexer.block_tokens;
+  }
   return project(graph, graph.attention(op), block.out);
 }
 
@@ -24,6 +30,22 @@ Value forward(Graph& graph, const DeltaNetBlock& block, Value u) {
 Value forward(Graph& graph, const Mlp& mlp, Value u) {
   const std::vector<Value> parts = graph.linear(u, mlp.gate_up);
   return project(graph, graph.glu(parts[0], parts[1]), mlp.down);
+}
+
+Value forward(Graph& graph, const NgramBlock& block, Value x, int streams) {
+  const std::vector<Value> parts =
+      graph.linear(graph.embed_ngrams(block.table, block.table->width()), block.key_and_value);
+  const Value key = graph.stream_norm(parts[0], block.key_norm, streams);
+  const Value gates = graph.match_streams(key, graph.stream_norm(x, block.query_norm, streams), streams);
+  const Value gated = graph.write_streams({.gates = gates, .y = parts[1], .streams = streams});
+  DilatedConvolution op = block.convolution;
+  op.x = graph.stream_norm(gated, block.convolution_norm, streams);
+  return graph.add(gated, graph.dilated_convolution(op));
+}
+
+Value write(Graph& graph, Value x, Gate gate, Value y) {
+  if (!gate.logits) return graph.add(x, y);
+  return graph.write_streams({x, gate.logits, gate.gain, y, graph.width(gate.logits)});
 }
 
 }  // namespace
@@ -40,11 +62,42 @@ Mlp load_mlp(Weights& weights) {
           weights.projection({"mlp.down_proj", "ffn_down"})};
 }
 
-LayerValues forward(Graph& graph, const Layer& layer, Value x) {
-  const Value u = graph.rms_norm(x, layer.mixer_norm);
-  const Value mixed =
-      graph.add(x, std::visit([&](const auto& mixer) { return forward(graph, mixer, u); }, layer.mixer));
-  return {mixed, graph.add(mixed, forward(graph, layer.mlp, graph.rms_norm(mixed, layer.mlp_norm)))};
+BlockInput read(Graph& graph, const Connection& connection, Value x) {
+  if (connection.streams == 1) return {graph.rms_norm(x, connection.norm)};
+  const Value normed = graph.stream_norm(x, connection.norm, connection.streams);
+  const std::vector<Value> parts = graph.linear(normed, connection.down_and_inject);
+  const Value gates = graph.linear(graph.silu(parts[0]), connection.up);
+  return {graph.read_streams(normed, gates, connection.streams), {parts.size() > 1 ? parts[1] : Value{}, 2}};
+}
+
+LayerValues forward(Graph& graph, const Layer& layer, Value x, int pocket_capacity) {
+  const int streams = layer.mlp_connection.streams;
+  if (layer.ngrams) x = graph.add(x, forward(graph, *layer.ngrams, x, streams));
+  const BlockInput first = read(graph, layer.mixer_connection, x);
+  x = write(graph, x, first.write,
+            std::visit([&](const auto& mixer) { return forward(graph, mixer, first.u); }, layer.mixer));
+
+  const BlockInput second = read(graph, layer.mlp_connection, x);
+  LayerValues values{.mlp_input = second.u};
+  // Without hyper-connections the pocket has its own norm, and comes after the sum where it can: fusion then treats
+  // the layer as it does without a pocket, and a row that sees no neurons keeps its bits.
+  const auto widen = [&](Value y) {
+    if (pocket_capacity == 0) return y;
+    if (streams > 1) return graph.pocket({second.u, std::nullopt, y, pocket_capacity});
+    return graph.pocket({x, layer.mlp_connection.norm, y, pocket_capacity});
+  };
+  const Value y = forward(graph, layer.mlp, second.u);
+  if (layer.mixture) {
+    const std::vector<Value> logits = graph.linear(second.u, layer.mixture->router_and_gate);
+    Experts op = layer.mixture->op;
+    std::tie(op.x, op.logits) = std::tie(second.u, logits[0]);
+    op.residual = write(graph, streams == 1 ? x : Value{}, values.mlp_gates.emplace_back(Gate{logits[1]}), widen(y));
+    values.out = graph.experts(op);
+  } else {
+    values.out = widen(streams == 1 ? graph.add(x, y) : y);
+  }
+  if (streams > 1) values.out = write(graph, x, values.mlp_gates.emplace_back(second.write), values.out);
+  return values;
 }
 
 }  // namespace silt

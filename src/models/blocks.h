@@ -9,9 +9,10 @@
 namespace silt {
 
 struct AttentionBlock {
-  std::vector<Linear::Segment> qkv;
+  std::vector<Linear::Segment> qkv;  // and then the indexer's queries and key
   Attention op;
   Linear::Segment out;
+  std::optional<SelectBlocks> indexer;
 };
 
 struct DeltaNetBlock {
@@ -25,22 +26,65 @@ struct Mlp {
   Linear::Segment down;
 };
 
+// Routed experts. Beside them the layer's MLP is the shared expert, under a gate.
+struct Mixture {
+  std::vector<Linear::Segment> router_and_gate;
+  Experts op;
+};
+
+// How a block reads the residual and adds to it: through a norm, or with several streams through a hyper-connection.
+// The latter divides by the number of streams wherever it uses the norm's result, so the norm's scale holds that
+// factor.
+struct Connection {
+  Norm norm;
+  int streams = 1;
+  std::vector<Linear::Segment> down_and_inject;  // the head has no inject
+  const Weight* up = nullptr;
+};
+
+// Adds an embedding of the last few tokens to the streams that it matches.
+struct NgramBlock {
+  const NgramTable* table;
+  std::vector<Linear::Segment> key_and_value;
+  Norm key_norm;
+  Norm query_norm;
+  Norm convolution_norm;
+  DilatedConvolution convolution;
+};
+
 struct Layer {
-  Norm mixer_norm;
+  Connection mixer_connection;
   std::variant<AttentionBlock, DeltaNetBlock> mixer;
-  Norm mlp_norm;
+  Connection mlp_connection;
   Mlp mlp;
+  std::optional<Mixture> mixture;
+  std::optional<NgramBlock> ngrams;  // comes first
 };
 
 // These have the same names in every architecture. `op` holds the attention's dimensions and norms.
 AttentionBlock load_attention(Weights& weights, const Attention& op);
 Mlp load_mlp(Weights& weights);
 
+// Multiplies by gain * sigmoid(logits), which are one for each stream or one for all.
+struct Gate {
+  Value logits;
+  float gain = 1;
+};
+
+struct BlockInput {
+  Value u;  // the block's input
+  Gate write;
+};
+
+BlockInput read(Graph& graph, const Connection& connection, Value x);
+
 struct LayerValues {
-  Value mixed;  // the residual stream that the MLP's norm reads
+  Value mlp_input;
+  std::vector<Gate> mlp_gates;  // between the MLP's output and `out`
   Value out;
 };
 
-LayerValues forward(Graph& graph, const Layer& layer, Value x);
+// With a capacity, a pocket widens the MLP.
+LayerValues forward(Graph& graph, const Layer& layer, Value x, int pocket_capacity = 0);
 
 }  // namespace silt

@@ -20,7 +20,7 @@ class Llama final : public Architecture {
     attention_.frequencies = weights.derived("RoPE's frequencies", frequencies(settings));
   }
 
-  Norm load_norm(Names names) override { return {weights_.parameters(names), epsilon_}; }
+  Connection load_last_connection() override { return {load_norm({"norm.weight", "output_norm.weight"})}; }
 
   Layer load_layer() override {
     Attention op = attention_;
@@ -28,11 +28,15 @@ class Llama final : public Architecture {
       op.q_norm = load_norm({"self_attn.q_norm.weight", "attn_q_norm.weight"});
       op.k_norm = load_norm({"self_attn.k_norm.weight", "attn_k_norm.weight"});
     }
-    return {load_norm({"input_layernorm.weight", "attn_norm.weight"}), load_attention(weights_, op),
-            load_norm({"post_attention_layernorm.weight", "ffn_norm.weight"}), load_mlp(weights_)};
+    return {{load_norm({"input_layernorm.weight", "attn_norm.weight"})},
+            load_attention(weights_, op),
+            {load_norm({"post_attention_layernorm.weight", "ffn_norm.weight"})},
+            load_mlp(weights_)};
   }
 
  private:
+  Norm load_norm(Names names) { return {weights_.parameters(names), epsilon_}; }
+
   // A GGUF holds Llama 3's scaling as a divisor for each pair.
   std::vector<float> frequencies(const Settings& settings) const {
     constexpr Names divisors{"rope_freqs.weight", "rope_freqs.weight"};

@@ -10,23 +10,33 @@ namespace {
 
 std::unique_ptr<Architecture> make_architecture(const Settings& settings, Weights& weights, const ModelFile& file) {
   const std::string& name = settings.architecture();
-  const bool is_llama = name == "llama" || name == "qwen2" || name == "qwen3";
-  if (!is_llama && name != "qwen35" && name != "qwen3_5" && name != "qwen3_5_text") {
-    fail("{}: the architecture '{}' is not supported; silt runs dense Qwen3.5, 3.6 and 3.8, Qwen3, Qwen2 and Llama",
-         file.path.string(), printable(name));
+  const auto is_one_of = [&](std::initializer_list<std::string> names) {
+    return std::ranges::any_of(names,
+                               [&](const std::string& known) { return name == known || name == known + "_text"; });
+  };
+  const auto make = is_one_of({"llama", "qwen2", "qwen3"})                         ? make_llama
+                    : is_one_of({"qwen35", "qwen35moe", "qwen3_5", "qwen3_5_moe"}) ? make_qwen35
+                    : is_one_of({"qwen4", "qwen4exp", "qwen4_exp", "qwen4_moe"})   ? make_qwen4
+                                                                                   : nullptr;
+  if (make == nullptr) {
+    fail(
+        "{}: the architecture '{}' is not supported; silt runs Qwen4, Qwen3.5, 3.6 and 3.8, dense Qwen3 and Qwen2, and "
+        "Llama",
+        file.path.string(), printable(name));
   }
   if (constexpr Names activation{"hidden_act"}; settings.has(activation) && settings.string(activation) != "silu") {
     fail("{}: the activation '{}' is not supported, only silu", file.path.string(),
          printable(settings.string(activation)));
   }
-  return is_llama ? make_llama(settings, weights) : make_qwen35(settings, weights);
+  return make(settings, weights);
 }
 
 // A GGUF counts the MTP head's blocks as well.
 int layer_count(const Settings& settings, Weights& weights, const ModelFile& file) {
   const int blocks = settings.size({"num_hidden_layers", "block_count"});
   weights.enter_layer(blocks);
-  if (weights.has({"input_layernorm.weight", "attn_norm.weight"})) {
+  if (weights.has({"input_layernorm.weight", "attn_norm.weight"}) ||
+      weights.has({"attn_hyper_connection.hc_norm.weight", "hc_attn_norm.weight"})) {
     fail("{} holds more layers than the {} that its settings give", file.path.string(), blocks);
   }
   weights.enter_layer(-1);
@@ -42,10 +52,10 @@ Model::Model(const ModelFile& file, Backend* backend, std::span<const int> only_
   const auto architecture = make_architecture(settings, weights_, file);
   const int count = layer_count(settings, weights_, file);
   architecture_ = settings.architecture();
-  context_ = settings.size({"max_position_embeddings", "context_length"});
+  context_ = settings.size(setting::context);
 
   load_embedding_and_head(settings, file);
-  final_norm_ = architecture->load_norm({"norm.weight", "output_norm.weight"});
+  last_connection_ = architecture->load_last_connection();
   for (int index = 0; index < count; ++index) {
     if (!only_layers.empty() && std::ranges::count(only_layers, index) == 0) continue;
     weights_.enter_layer(index);
@@ -84,9 +94,14 @@ void Model::check_shapes(const ModelFile& file) {
   state_ = graph.state;
 }
 
-LayerValues Model::run_layer(Graph& graph, Value x, int index) const {
+Value Model::embed(Graph& graph) const {
+  const Value x = graph.embed(embedding_);
+  return streams() == 1 ? x : graph.write_streams({.y = x, .streams = streams()});
+}
+
+LayerValues Model::run_layer(Graph& graph, Value x, int index, int pocket_capacity) const {
   graph.state = state_before_[index];
-  const LayerValues values = forward(graph, layers_[index], x);
+  LayerValues values = forward(graph, layers_[index], x, pocket_capacity);
   graph.state = state_;
   return values;
 }
@@ -97,7 +112,7 @@ Value Model::run_layers(Graph& graph, Value x, int begin, int end) const {
 }
 
 Value Model::head(Graph& graph, Value x) const {
-  return graph.linear(graph.rms_norm(graph.select(x), final_norm_), head_);
+  return graph.linear(read(graph, last_connection_, graph.select(x)).u, head_);
 }
 
 }  // namespace silt

@@ -16,17 +16,18 @@ class Model {
 
   const std::string& architecture() const { return architecture_; }
   int width() const { return embedding_->columns; }
+  int streams() const { return last_connection_.streams; }  // a row of the residual holds this many widths
   int vocabulary() const { return head_->rows; }
   int context() const { return context_; }
   std::span<const Layer> layers() const { return layers_; }
   const StateShape& state() const { return state_; }
   const WeightTotals& totals() const { return weights_.totals(); }
 
-  Value embed(Graph& graph) const { return graph.embed(embedding_); }
+  Value embed(Graph& graph) const;
 
   // Layers from `begin` to before `end`. Graphs of any layers can share one sequence's state.
   Value run_layers(Graph& graph, Value x, int begin, int end) const;
-  LayerValues run_layer(Graph& graph, Value x, int index) const;
+  LayerValues run_layer(Graph& graph, Value x, int index, int pocket_capacity = 0) const;
 
   // The logits of the batch's output rows.
   Value head(Graph& graph, Value x) const;
@@ -40,7 +41,7 @@ class Model {
   int context_ = 0;
   const Weight* embedding_ = nullptr;
   std::vector<Layer> layers_;
-  Norm final_norm_;
+  Connection last_connection_;
   const Weight* head_ = nullptr;
   std::vector<StateShape> state_before_;  // by layer
   StateShape state_;

@@ -27,6 +27,9 @@ class Settings {
   int count(Names names) const;     // 0 if it is missing
   float number(Names names) const;  // positive
   bool flag(Names names) const { return has(names) && metadata_.flag(key(names)); }
+  bool flag_or(Names names, bool missing) const { return has(names) ? flag(names) : missing; }
+  std::vector<int64_t> integers(Names names) const { return metadata_.integers(key(names)); }
+  std::vector<int64_t> integer_tensor(const std::string& name) const { return metadata_.integers(name); }
   const std::string& string(Names names) const { return metadata_.string(key(names)); }
 
   // The angle by which each of the `rotated` / 2 pairs turns from one position to the next.

@@ -33,6 +33,7 @@ Weights::Weights(const ModelFile& file, Backend* backend) : file_(file), backend
 }
 
 void Weights::enter_layer(int layer) {
+  layer_ = layer;
   scope_ = layer < 0 ? root_ : text("{}{}.{}.", root_, file_.container == Container::gguf ? "blk" : "layers", layer);
 }
 
@@ -48,6 +49,10 @@ bool Weights::norms_hold_one() const {
          });
 }
 
+bool Weights::is_from_mlx() const {
+  return file_.container == Container::safetensors && (!head_root_.empty() || !file_.words.empty() || norms_hold_one());
+}
+
 HostTensor Weights::outline(Names names) const {
   const std::string name = full_name(names);
   if (!file_.words.contains(name)) return file_.tensor(name);
@@ -59,14 +64,70 @@ HostTensor Weights::filled(const HostTensor& outline) const {
   return file_.words.contains(outline.name) ? read_mlx_matrix(file_, outline.name).to_blocks() : outline;
 }
 
+void Weights::expect_matrix(const HostTensor& tensor, size_t dimensions) const {
+  if (tensor.shape.size() != dimensions || tensor.columns() % 32 != 0) {
+    fail("{}: {} must be {} whose rows are a multiple of 32 long, but has {} dimensions and rows of {}",
+         file_.path.string(), tensor.name, dimensions == 2 ? "a matrix" : "a stack of matrices", tensor.shape.size(),
+         tensor.columns());
+  }
+}
+
 const Weight* Weights::matrix(Names names, Use use) {
   const HostTensor found = outline(names);
-  if (found.shape.size() != 2 || found.columns() % 32 != 0) {
-    fail("{}: {} must be a matrix whose rows are a multiple of 32 long, but has {} dimensions and rows of {}",
-         file_.path.string(), found.name, found.shape.size(), found.columns());
-  }
-  count(found, use);
+  expect_matrix(found, 2);
+  count(found, use == Use::gather ? 0 : 1);
   return keep(found, use);
+}
+
+const Weight* Weights::rows(Names names, int first, int count) {
+  HostTensor part = tensor(names);
+  if (first + count > part.rows()) {
+    fail("{}: {} has {} rows, where {} are needed", file_.path.string(), part.name, part.rows(), first + count);
+  }
+  part.bytes = part.bytes.subspan(first * part.row_bytes(), count * part.row_bytes());
+  part.shape = {count, part.columns()};
+  part.name += text(" from row {}", first);
+  expect_matrix(part, 2);
+  this->count(part);
+  return keep(part, Use::product);
+}
+
+const Weight* Weights::stack(Names names, double used) {
+  const HostTensor found = outline(names);
+  expect_matrix(found, 3);
+  count(found, used);
+  return keep(found, Use::product);
+}
+
+const Weight* Weights::stack(std::string_view before, int count, std::string_view after, double used) {
+  const HostTensor first = tensor({text("{}0{}", before, after)});
+  expect_matrix(first, 2);
+  if (first.rows() * count > largest_side)
+    fail("{}: {} is far too large for its role", file_.path.string(), first.name);
+  std::vector<std::byte> bytes;
+  for (int index = 0; index < count; ++index) {
+    const HostTensor part = tensor({text("{}{}{}", before, index, after)});
+    if (part.type != first.type || part.shape != first.shape) {
+      fail("{}: {} and {} differ in type or shape", file_.path.string(), part.name, first.name);
+    }
+    this->count(part, used);
+    if (backend_ == nullptr) continue;
+    bytes.reserve(count * part.bytes.size());
+    bytes.insert(bytes.end(), part.bytes.begin(), part.bytes.end());
+    part.evict(part.bytes);
+  }
+  const std::string name = full_name({text("{}*{}", before, after)});
+  return keep(make_tensor(name, first.type, {count, first.rows(), first.columns()}, std::move(bytes)), Use::product);
+}
+
+const NgramTable* Weights::ngram_table(NgramTable table) {
+  table.check();
+  for (const HostTensor& shard : table.shards) {
+    totals_.parameters += shard.elements();
+    totals_.bytes_by_type[shard.type] += shard.bytes.size();
+    totals_.fingerprint = fingerprint(shard, totals_.fingerprint);
+  }
+  return tables_.emplace_back(std::make_unique<NgramTable>(std::move(table))).get();
 }
 
 Linear::Segment Weights::projection(Names names) {
@@ -77,13 +138,13 @@ Linear::Segment Weights::projection(Names names) {
   return segment;
 }
 
-const Weight* Weights::parameters(Names names, float (*change)(float)) {
+const Weight* Weights::parameters(Names names, const std::function<float(float)>& change) {
   HostTensor found = outline(names);
   if (found.shape.size() == 3 && found.columns() == 1) found.shape.pop_back();  // MLX's convolution
   if (found.elements() > largest_side) fail("{}: {} is far too large for its role", file_.path.string(), found.name);
-  count(found, Use::parameters);
+  count(found);
   std::vector<float> values = filled(found).to_floats();
-  if (change != nullptr) std::ranges::transform(values, values.begin(), change);
+  if (change) std::ranges::transform(values, values.begin(), change);
   return keep(make_tensor(found.name, {found.rows(), found.columns()}, values), Use::parameters);
 }
 
@@ -91,7 +152,7 @@ const Weight* Weights::derived(std::string name, std::span<const float> values) 
   return keep(make_tensor(std::move(name), {std::ssize(values)}, values), Use::parameters);
 }
 
-void Weights::count(const HostTensor& tensor, Use use) {
+void Weights::count(const HostTensor& tensor, double read_per_token) {
   if (tensor.elements() == 0 || std::max(tensor.rows(), tensor.columns()) > largest_side) {
     fail("{}: {} has the impossible shape {} by {}", file_.path.string(), tensor.name, tensor.rows(), tensor.columns());
   }
@@ -99,7 +160,7 @@ void Weights::count(const HostTensor& tensor, Use use) {
   const size_t bytes = byte_count(tensor.type, tensor.elements());
   totals_.bytes_by_type[tensor.type] += bytes;
   totals_.bytes += bytes;
-  if (use != Use::gather) totals_.bytes_per_token += bytes;
+  totals_.bytes_per_token += static_cast<size_t>(read_per_token * static_cast<double>(bytes));
   const auto words = file_.words.find(tensor.name);
   totals_.fingerprint = fingerprint(words == file_.words.end() ? tensor : words->second, totals_.fingerprint);
 }

@@ -1,10 +1,12 @@
 // Loads a model's tensors onto a backend and owns them.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 
 #include "backend/backend.h"
+#include "backend/ngrams.h"
 #include "models/settings.h"
 
 namespace silt {
@@ -13,8 +15,9 @@ struct WeightTotals {
   int64_t parameters = 0;
   std::map<Type, size_t> bytes_by_type;
   size_t bytes = 0;
-  size_t bytes_per_token = 0;  // what decoding one token reads: all but an embedding table that is only gathered from
-  uint64_t fingerprint = 0;    // of every tensor's shape, type, and its first, middle and last bytes
+  size_t bytes_per_token =
+      0;                     // what decoding one token reads: not a table that is only gathered from, nor idle experts
+  uint64_t fingerprint = 0;  // of every tensor's shape, type, and its first, middle and last bytes
 };
 
 class Weights {
@@ -24,32 +27,45 @@ class Weights {
 
   // Names that follow lie within this layer; -1 is the model itself.
   void enter_layer(int layer);
+  int layer() const { return layer_; }
 
   bool has(Names names) const { return file_.has(full_name(names)); }
   HostTensor tensor(Names names) const { return filled(outline(names)); }
 
   // Whether a converter has added the 1 to the scales of a hybrid's zero-centred norms.
   bool norms_hold_one() const;
+  bool is_from_mlx() const;
 
   const Weight* matrix(Names names, Use use = Use::product);
+
+  // Some rows of a matrix, or a vector as one row.
+  const Weight* rows(Names names, int first, int count);
+
+  // The experts' matrices as one, of which a token reads the part `used`. They are one tensor, or in a folder one each,
+  // named with the expert's number between two halves.
+  const Weight* stack(Names names, double used);
+  const Weight* stack(std::string_view before, int count, std::string_view after, double used);
+
+  // Keeps a table, which stays in its file.
+  const NgramTable* ngram_table(NgramTable table);
 
   // A projection's weight, and its bias if there is one. The names have no suffix.
   Linear::Segment projection(Names names);
 
   // A small tensor in F32, with `change` applied to each element.
-  const Weight* parameters(Names names, float (*change)(float) = nullptr);
+  const Weight* parameters(Names names, const std::function<float(float)>& change = {});
   const Weight* derived(std::string name, std::span<const float> values);
 
   const WeightTotals& totals() const { return totals_; }
-
- private:
   std::string full_name(Names names) const;
 
+ private:
   // A quantised MLX matrix has its type and shape but no bytes, until it is filled.
   HostTensor outline(Names names) const;
   HostTensor filled(const HostTensor& outline) const;
 
-  void count(const HostTensor& tensor, Use use);
+  void expect_matrix(const HostTensor& tensor, size_t dimensions) const;
+  void count(const HostTensor& tensor, double read_per_token = 1);
   const Weight* keep(const HostTensor& tensor, Use use);
 
   const ModelFile& file_;
@@ -57,8 +73,10 @@ class Weights {
   std::string head_root_;
   std::string root_;  // what a folder's names start with
   std::string scope_;
+  int layer_ = -1;
   WeightTotals totals_;
   std::vector<std::unique_ptr<Weight>> weights_;
+  std::vector<std::unique_ptr<NgramTable>> tables_;
 };
 
 }  // namespace silt

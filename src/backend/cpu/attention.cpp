@@ -1,5 +1,6 @@
 // Attention, forward. The past is cut into chunks by absolute position. Each has its own softmax, and they are merged
-// in order, so that threads can share one long past without changing a bit.
+// in order, so that threads can share one long past without changing a bit. Where each row has its own
+// selection, the chunks are cut from that.
 #include "backend/cpu/attention.h"
 
 namespace silt::cpu {
@@ -51,7 +52,7 @@ class Forward : Heads {
       : Heads{run, op},
         size_(op.head_size),
         stride_(op.head_size + 16),
-        block_rows_(std::min(run.longest_span(), divide_up(queries_in_block, group()))),
+        block_rows_(op.blocks ? 1 : std::min(run.longest_span(), divide_up(queries_in_block, group()))),
         queries_(run.workspace.rows.get(int64_t{run.rows(op.q)} * op.heads * stride_)) {}
 
   void operator()() const {
@@ -76,7 +77,8 @@ class Forward : Heads {
     return queries_ + ((int64_t{head / group()} * run.rows(op.q) + row) * group() + head % group()) * stride_;
   }
   Totals& totals(float* softmax) const { return *reinterpret_cast<Totals*>(softmax + size_); }
-  int chunks(Block block) const { return position(block.span, block.row + block.rows - 1) / chunk_tokens + 1; }
+  Selection<float> seen_by_first(Block block) const { return selection(position(block.span, block.row), block.row); }
+  int chunks(Block block) const { return divide_up(seen_by_first(block).size() + block.rows - 1, chunk_tokens); }
   int64_t block_floats() const { return int64_t{block_rows_} * group() * stride_; }
   int64_t score_floats() const { return int64_t{block_rows_} * group() * score_stride; }
 
@@ -108,16 +110,19 @@ class Forward : Heads {
     const int count = block.rows * group();
     const int width = kernels.panel_width();
     const int start = chunk * chunk_tokens;
-    const int first = position(block.span, block.row) - start;
+    const Selection<float> selected = seen_by_first(block);
+    alignas(64) std::array<uint16_t, size_t{page_tokens} * largest_head> gathered;
+    const int first = selected.size() - 1 - start;
     const int length = std::min(chunk_tokens, first + block.rows);
     for (int at = 0; at < length; at += page_tokens) {
+      if (!selected.is_dense()) gather_keys(span, selected, start + at, block.kv_head, gathered.data());
       kernels.floats.multiply({.rows = count,
                                .depth = size_,
                                .width = round_up(std::min(page_tokens, length - at), width),
                                .a = prepared(block.row, block.kv_head * group()),
                                .a_stride = stride_,
                                .type = Type::f16,
-                               .b = key(span, start + at, block.kv_head),
+                               .b = selected.is_dense() ? key(span, start + at, block.kv_head) : gathered.data(),
                                .b_stride = width,
                                .panel_stride = width * size_,
                                .c = scores + at,
@@ -131,13 +136,14 @@ class Forward : Heads {
       std::fill(row + seen, row + length, 0.0F);
     }
     for (int at = 0; at < length; at += page_tokens) {
+      if (!selected.is_dense()) gather_values(span, selected, start + at, block.kv_head, gathered.data());
       kernels.floats.multiply({.rows = count,
                                .depth = std::min(page_tokens, length - at),
                                .width = size_,
                                .a = scores + at,
                                .a_stride = score_stride,
                                .type = Type::f16,
-                               .b = value(span, start + at, block.kv_head),
+                               .b = selected.is_dense() ? value(span, start + at, block.kv_head) : gathered.data(),
                                .b_stride = size_,
                                .panel_stride = width,
                                .c = out,

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/cpu/run.h"
+#include "graph/selection.h"
 
 namespace silt::cpu {
 
@@ -49,6 +50,15 @@ struct Heads {
   uint16_t* plane(const Span& span, int at, int index) const {
     return elements_of<uint16_t>(span.pages[at / page_tokens]) + op.page_offset + index * page_tokens * op.head_size;
   }
+
+  Selection<float> selection(int position, int row) const {
+    if (!op.blocks) return Selection<float>(position);
+    return {position, run.row(op.blocks, row), run.width(op.blocks), op.block_tokens};
+  }
+
+  // Up to page_tokens of the selected positions, laid out as in a page. These are in indexer.cpp.
+  void gather_keys(const Span& span, const Selection<float>& seen, int first, int kv_head, uint16_t* keys) const;
+  void gather_values(const Span& span, const Selection<float>& seen, int first, int kv_head, uint16_t* values) const;
 
   void prepare(const float* x, const std::optional<Norm>& norm, const Turn& turn, float* out) const {
     if (norm) {

@@ -50,11 +50,13 @@ class Backward : Heads {
 
   void attend_backward(int row, int index, const Turn& turn) const {
     const Kernels& kernels = run.kernels;
-    const int seen = span_.position + row - first_ + 1;
+    const Selection<float> selected = selection(span_.position + row - first_, row);
+    const int seen = selected.size();
     std::array<float, largest_head> q;
     prepare(query(op.q, row, index), op.q_norm, turn, q.data());
-    for (int64_t at = 0; at < seen; ++at)
-      weights_[at] = kernels.dot(q.data(), keys_ + at * size_, size_) * score_scale();
+    for (int i = 0; i < seen; ++i) {
+      weights_[i] = kernels.dot(q.data(), keys_ + int64_t{selected[i]} * size_, size_) * score_scale();
+    }
     const float inverse = 1 / kernels.exponentiate(weights_, kernels.largest(weights_, seen), seen);
 
     const float* out = head(op.out, row, index);
@@ -70,8 +72,9 @@ class Backward : Heads {
     const float mean = kernels.dot(d_out, out, size_);
     float* d_q = query(backward_.d_q, row, index);
     std::fill_n(d_q, size_, 0.0F);
-    for (int64_t at = 0; at < seen; ++at) {
-      const float p = weights_[at] * inverse;
+    for (int i = 0; i < seen; ++i) {
+      const int64_t at = selected[i];
+      const float p = weights_[i] * inverse;
       const float d_score = p * (kernels.dot(d_mix, values_ + at * size_, size_) - mean) * score_scale();
       kernels.add_scaled(d_q, d_score, keys_ + at * size_, size_);
       if (at < span_.position) continue;

@@ -85,7 +85,8 @@ void advance(const DeltaHeads& heads, int index, int head, float* room) {
   advance_rows(span.midway_rows, span.rows, after);
   for (int row = first; row < first + span.rows; ++row, recalled += op.value_size) {
     run.normalize(recalled, op.norm, recalled, op.value_size);
-    run.kernels.glu(heads.at(op.z, row, head), recalled, heads.at(op.out, row, head), op.value_size);
+    (op.sigmoid_gate ? run.kernels.gate : run.kernels.glu)(heads.at(op.z, row, head), recalled,
+                                                           heads.at(op.out, row, head), op.value_size);
   }
 }
 

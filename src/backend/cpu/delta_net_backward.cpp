@@ -86,9 +86,13 @@ class Recurrence {
     float* d_z = heads_.at(backward_.d_z, row, head_);
     heads_.run.normalize(o.data(), op_.norm, d_z, values_);
     kernels_.multiply(d_z, d_out, 1, d_z, values_);
-    kernels_.glu_slope(z, d_z, d_z, values_);
     HeadVector d_o;
-    kernels_.glu(z, d_out, d_o.data(), values_);
+    if (op_.sigmoid_gate) {  // whose slope is sigmoid(z) * sigmoid(-z)
+      kernels_.scale(z, -1, d_o.data(), values_);
+      kernels_.gate(d_o.data(), d_z, d_z, values_);
+    }
+    (op_.sigmoid_gate ? kernels_.gate : kernels_.glu_slope)(z, d_z, d_z, values_);
+    (op_.sigmoid_gate ? kernels_.gate : kernels_.glu)(z, d_out, d_o.data(), values_);
     heads_.run.normalize_backward(o.data(), op_.norm, d_o.data(), d_o.data(), values_);
     return d_o;
   }

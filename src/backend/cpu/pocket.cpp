@@ -20,10 +20,10 @@ void run(const Run& run, const Pocket& op) {
   const int rows = run.rows(op.x);
   const int64_t width = run.width(op.x);
   const int64_t most = seen_by(std::ranges::max(run.batch.spans, {}, seen_by));
-  float* normed = run.workspace.rows.get(rows * width);
+  float* normed = op.norm ? run.workspace.rows.get(rows * width) : run.row(op.x, 0);
   float* activations = run.workspace.partials.get(rows * most);
   run.each_row(op.x, [&](int row, int /*thread*/) {
-    run.normalize(run.row(op.x, row), op.norm, normed + row * width, width);
+    if (op.norm) run.normalize(run.row(op.x, row), *op.norm, normed + row * width, width);
     std::copy_n(run.row(op.residual, row), width, run.row(op.out, row));
   });
 

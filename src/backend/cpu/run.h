@@ -31,6 +31,7 @@ struct Workspace {
   Scratch wide_blocks;
   Scratch tasks;
   Scratch threads;
+  Scratch expert;  // the values of one expert, on which other ops run
 };
 
 // A part of the workspace for each thread.
@@ -102,5 +103,19 @@ void run(const Run& run, const GluBackward& op);
 void run(const Run& run, const SelectBackward& op);
 void run(const Run& run, const AttentionBackward& op);
 void run(const Run& run, const DeltaNetBackward& op);
+void run(const Run& run, const SelectBlocks& op);
+void run(const Run& run, const Experts& op);
+void run(const Run& run, const StreamNorm& op);
+void run(const Run& run, const Silu& op);
+void run(const Run& run, const ReadStreams& op);
+void run(const Run& run, const WriteStreams& op);
+void run(const Run& run, const MatchStreams& op);
+void run(const Run& run, const EmbedNgrams& op);
+void run(const Run& run, const DilatedConvolution& op);
+void run(const Run& run, const ExpertsBackward& op);
+void run(const Run& run, const StreamNormBackward& op);
+void run(const Run& run, const SiluBackward& op);
+void run(const Run& run, const ReadStreamsBackward& op);
+void run(const Run& run, const WriteStreamsBackward& op);
 
 }  // namespace silt::cpu

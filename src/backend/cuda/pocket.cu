@@ -89,9 +89,9 @@ void enqueue(const Pocket& op, Run& run) {
   const BatchView& batch = run.batch;
   const int width = run.width(op.x);
   const int neurons = std::min(op.capacity, batch.most_neurons);
-  auto* normed = run.scratch.take<float>(int64_t{batch.row_count} * width);
+  auto* normed = op.norm ? run.scratch.take<float>(int64_t{batch.row_count} * width) : run.at(op.x);
   auto* activations = run.scratch.take<float>(int64_t{batch.row_count} * neurons);
-  if (neurons > 0) enqueue_norm(op.x, op.norm, normed, run);
+  if (neurons > 0 && op.norm) enqueue_norm(op.x, *op.norm, normed, run);
   const int side_by_side = std::min(ceil_div(neurons, warps), 2 * run.device.processors());
   run.launch(fire_neurons, {dim3(batch.pocket_tile_count, side_by_side), threads}, batch.pocket_tiles, normed, width,
              neurons, activations);

@@ -87,6 +87,11 @@ void enqueue(const SelectBackward& op, Run& run);
 void enqueue(const AttentionBackward& op, Run& run);
 void enqueue(const DeltaNetBackward& op, Run& run);
 
+template <class Kind>
+void enqueue(const Kind& op, Run& /*run*/) {
+  refuse("cuda", op);
+}
+
 void enqueue_norm(Value x, const Norm& norm, float* out, Run& run);
 
 }  // namespace silt::cuda

@@ -61,7 +61,7 @@ class Recurrence {
       Vector matrix = start_matrix(head);
       for (int row = 0; row < rows; ++row) {
         const Vector normed = normalize(advance(matrix, row, head).o, op_.norm);
-        for (int j = 0; j < op_.value_size; ++j) at(op_.out, row, head)[j] = normed[j] * silu(at(op_.z, row, head)[j]);
+        for (int j = 0; j < op_.value_size; ++j) at(op_.out, row, head)[j] = normed[j] * gate(at(op_.z, row, head)[j]);
       }
       end.insert(end.end(), matrix.begin(), matrix.end());
     }
@@ -93,6 +93,8 @@ class Recurrence {
   }
 
  private:
+  double gate(double z) const { return op_.sigmoid_gate ? sigmoid(z) : silu(z); }
+
   ConstRow input(int row) const {
     if (row >= 0) return run_.row(op_.qkv, first_ + row);
     return ConstRow(start_).subspan(op_.matrix_elements() + (row + past) * op_.channels(), op_.channels());
@@ -160,8 +162,8 @@ class Recurrence {
     for (int j = 0; j < op_.value_size; ++j) {
       const double z = at(op_.z, row, head)[j];
       const double d_out = at(op.d_out, row, head)[j];
-      at(op.d_z, row, head)[j] = d_out * normed[j] * silu_slope(z);
-      d_normed[j] = d_out * silu(z);
+      at(op.d_z, row, head)[j] = d_out * normed[j] * (op_.sigmoid_gate ? sigmoid(z) * sigmoid(-z) : silu_slope(z));
+      d_normed[j] = d_out * gate(z);
     }
     return normalize_backward(o, op_.norm, d_normed);
   }

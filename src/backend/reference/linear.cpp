@@ -5,15 +5,12 @@
 #include "tensor/blocks.h"
 
 namespace silt::reference {
-namespace {
 
 Vector matrix_row(const Weight* weight, int row) {
   std::vector<float> values(static_cast<size_t>(weight->columns));
   dequantize(weight->type, tensor_of(weight).row(row), values);
   return {values.begin(), values.end()};
 }
-
-}  // namespace
 
 void run(const Run& run, const Embed& op) {
   for (int row = 0; row < run.rows(op.out); ++row) {
@@ -50,7 +47,8 @@ void run(const Run& run, const Pocket& op) {
   run.each_span([&](const Span& span, int first) {
     const auto* neurons = static_cast<const StoredNeurons*>(span.pocket.neurons);
     for (int row = first; row < first + span.rows; ++row) {
-      const Vector u = normalize(run.row(op.x, row), op.norm);
+      const Row x = run.row(op.x, row);
+      const Vector u = op.norm ? normalize(x, *op.norm) : Vector(x.begin(), x.end());
       for (int neuron = span.pocket.begin; neuron < span.pocket.end; ++neuron) {
         const auto of = [&](const std::vector<float>& matrix) {
           return Vector(matrix.begin() + neuron * width, matrix.begin() + (neuron + 1) * width);

@@ -15,13 +15,13 @@ constexpr double poison = std::numeric_limits<double>::quiet_NaN();
 
 class ReferenceProgram final : public Program {
  public:
-  ReferenceProgram(const Graph& graph, Capacity capacity, ThreadPool& pool, bool round_cache)
+  ReferenceProgram(const Graph& graph, Capacity capacity, ThreadPool& pool, Rounding rounding)
       : graph_(graph),
         capacity_(capacity),
         plan_(plan_memory(graph, capacity)),
         arena_(static_cast<size_t>(plan_.size), poison),
         pool_(pool),
-        round_cache_(round_cache) {}
+        rounding_(rounding) {}
 
   Row room(Value value, Capacity rows) {
     return Row(arena_).subspan(plan_.offsets[value.id],
@@ -34,7 +34,7 @@ class ReferenceProgram final : public Program {
   void submit(const Batch& batch) override {
     sampled_.clear();
     used_ = {batch.rows(), static_cast<int>(batch.outputs.size())};
-    const Run context{graph_, plan_, arena_.data(), batch, pool_, round_cache_, sampled_};
+    const Run context{graph_, plan_, arena_.data(), batch, pool_, rounding_, sampled_};
     for (const Op& op : graph_.ops) std::visit([&](const auto& kind) { run(context, kind); }, op);
   }
 
@@ -53,14 +53,14 @@ class ReferenceProgram final : public Program {
   MemoryPlan plan_;
   Vector arena_;
   ThreadPool& pool_;
-  bool round_cache_;
+  Rounding rounding_;
   std::vector<float> narrowed_;
   std::vector<Sampled> sampled_;
 };
 
 class ReferenceBackend final : public Backend {
  public:
-  ReferenceBackend(int threads, bool round_cache) : pool_(threads), round_cache_(round_cache) {}
+  ReferenceBackend(int threads, Rounding rounding) : pool_(threads), rounding_(rounding) {}
 
   std::string name() const override { return "reference"; }
   std::string description() const override { return "plain loops in F64"; }
@@ -104,19 +104,19 @@ class ReferenceBackend final : public Backend {
   }
 
   std::unique_ptr<Program> compile(const Graph& graph, Capacity capacity) override {
-    return std::make_unique<ReferenceProgram>(graph, capacity, pool_, round_cache_);
+    return std::make_unique<ReferenceProgram>(graph, capacity, pool_, rounding_);
   }
 
  private:
   ThreadPool pool_;
-  bool round_cache_;
+  Rounding rounding_;
 };
 
 }  // namespace
 }  // namespace reference
 
-std::unique_ptr<Backend> make_reference_backend(int threads, bool round_cache) {
-  return std::make_unique<reference::ReferenceBackend>(threads, round_cache);
+std::unique_ptr<Backend> make_reference_backend(int threads, bool round_cache, bool round_probabilities) {
+  return std::make_unique<reference::ReferenceBackend>(threads, reference::Rounding{round_cache, round_probabilities});
 }
 
 std::span<double> exact_values(Program& program, Value value) {

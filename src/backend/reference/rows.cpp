@@ -1,5 +1,6 @@
 // The ops that treat each row by itself and have no matrix.
 #include <algorithm>
+#include <numeric>
 
 #include "backend/reference/run.h"
 #include "backend/sampling.h"
@@ -24,6 +25,14 @@ void add_scaled(Row to, double scale, ConstRow from) {
   for (size_t i = 0; i < to.size(); ++i) to[i] += scale * from[i];
 }
 
+std::vector<int> largest_first(ConstRow values, int count) {
+  std::vector<int> places(values.size());
+  std::iota(places.begin(), places.end(), 0);
+  std::ranges::stable_sort(places, [&](int a, int b) { return std::strong_order(values[a], values[b]) > 0; });
+  places.resize(std::min<size_t>(count, places.size()));
+  return places;
+}
+
 namespace {
 
 double inverse_rms(ConstRow x, Norm norm) {
@@ -32,17 +41,17 @@ double inverse_rms(ConstRow x, Norm norm) {
 
 }  // namespace
 
-Vector normalize(ConstRow x, Norm norm) {
+Vector normalize(ConstRow x, Norm norm, size_t first) {
   const double factor = inverse_rms(x, norm);
   Vector out(x.size());
-  for (size_t i = 0; i < x.size(); ++i) out[i] = x[i] * factor * values_of(norm.scale)[i];
+  for (size_t i = 0; i < x.size(); ++i) out[i] = x[i] * factor * values_of(norm.scale)[first + i];
   return out;
 }
 
-Vector normalize_backward(ConstRow x, Norm norm, ConstRow d_out) {
+Vector normalize_backward(ConstRow x, Norm norm, ConstRow d_out, size_t first) {
   const double factor = inverse_rms(x, norm);
   Vector d_x(x.size());
-  for (size_t i = 0; i < x.size(); ++i) d_x[i] = d_out[i] * factor * values_of(norm.scale)[i];
+  for (size_t i = 0; i < x.size(); ++i) d_x[i] = d_out[i] * factor * values_of(norm.scale)[first + i];
   add_scaled(d_x, -dot(d_x, x) * factor * factor / static_cast<double>(x.size()), x);
   return d_x;
 }

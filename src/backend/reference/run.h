@@ -32,6 +32,11 @@ inline std::span<const float> values_of(const Weight* weight) {
   return static_cast<const StoredWeight*>(weight)->values;
 }
 
+struct Rounding {
+  bool cache;
+  bool probabilities;
+};
+
 // One batch on its way through a graph.
 struct Run {
   const Graph& graph;
@@ -39,7 +44,7 @@ struct Run {
   double* arena;
   const Batch& batch;
   ThreadPool& pool;
-  bool round_cache;
+  Rounding rounding;
   std::vector<Sampled>& sampled;
 
   int rows(Value value) const {
@@ -68,8 +73,14 @@ inline double silu_slope(double x) { return sigmoid(x) * (1 + x * (1 - sigmoid(x
 
 double dot(ConstRow a, ConstRow b);
 void add_scaled(Row to, double scale, ConstRow from);
-Vector normalize(ConstRow x, Norm norm);
-Vector normalize_backward(ConstRow x, Norm norm, ConstRow d_out);
+Vector matrix_row(const Weight* weight, int row);
+
+// The places of up to `count` values, with the first among equals.
+std::vector<int> largest_first(ConstRow values, int count);
+
+// `first` is where x's part of the scale begins.
+Vector normalize(ConstRow x, Norm norm, size_t first = 0);
+Vector normalize_backward(ConstRow x, Norm norm, ConstRow d_out, size_t first = 0);
 
 void run(const Run& run, const Embed& op);
 void run(const Run& run, const RmsNorm& op);
@@ -88,5 +99,19 @@ void run(const Run& run, const GluBackward& op);
 void run(const Run& run, const SelectBackward& op);
 void run(const Run& run, const AttentionBackward& op);
 void run(const Run& run, const DeltaNetBackward& op);
+void run(const Run& run, const SelectBlocks& op);
+void run(const Run& run, const Experts& op);
+void run(const Run& run, const StreamNorm& op);
+void run(const Run& run, const Silu& op);
+void run(const Run& run, const ReadStreams& op);
+void run(const Run& run, const WriteStreams& op);
+void run(const Run& run, const MatchStreams& op);
+void run(const Run& run, const EmbedNgrams& op);
+void run(const Run& run, const DilatedConvolution& op);
+void run(const Run& run, const ExpertsBackward& op);
+void run(const Run& run, const StreamNormBackward& op);
+void run(const Run& run, const SiluBackward& op);
+void run(const Run& run, const ReadStreamsBackward& op);
+void run(const Run& run, const WriteStreamsBackward& op);
 
 }  // namespace silt::reference

@@ -1,0 +1,184 @@
+// The mixture of experts. Each expert in turn runs as a small dense MLP on the rows that chose it, so a row's terms are
+// added in the order of the experts' numbers, whatever its company.
+#include <cmath>
+#include <numeric>
+
+#include "backend/cpu/run.h"
+
+namespace silt::cpu {
+namespace {
+
+void choose(const Run& run, const Experts& op, int row) {
+  const float* logits = run.row(op.logits, row);
+  std::array<int, Experts::most_experts> order;
+  const std::span all = std::span(order).first(run.width(op.logits));
+  std::iota(all.begin(), all.end(), 0);
+  std::ranges::partial_sort(all, all.begin() + op.used, [&](int a, int b) {
+    const auto ordering = std::strong_order(logits[a], logits[b]);
+    return ordering == 0 ? a < b : ordering > 0;
+  });
+  std::copy_n(all.begin(), op.used, run.row(op.choices, row));
+}
+
+// A row's softmax over the experts that take part in it.
+class Softmax {
+ public:
+  Softmax(const Run& run, const Experts& op, int row) : logits_(run.row(op.logits, row)) {
+    const float* choices = run.row(op.choices, row);
+    largest_ = logits_[static_cast<int>(choices[0])];
+    for (int i = 0; i < (op.normalized ? op.used : run.width(op.logits)); ++i) {
+      total_ += std::exp(logits_[op.normalized ? static_cast<int>(choices[i]) : i] - largest_);
+    }
+  }
+
+  float operator[](int expert) const { return std::exp(logits_[expert] - largest_) / total_; }
+
+ private:
+  const float* logits_;
+  float largest_;
+  float total_ = 0;
+};
+
+struct Visit {
+  int expert;
+  int row;
+  float weight;
+};
+
+// Calls body(the visits to one expert) for each expert that has any.
+template <class Body>
+void each_expert(const Run& run, const Experts& op, const Body& body) {
+  std::vector<Visit> visits;
+  for (int row = 0; row < run.rows(op.x); ++row) {
+    const Softmax softmax(run, op, row);
+    for (const float choice : std::span(run.row(op.choices, row), op.used)) {
+      visits.push_back({static_cast<int>(choice), row, softmax[static_cast<int>(choice)]});
+    }
+  }
+  std::ranges::stable_sort(visits, {}, &Visit::expert);
+  for (auto first = visits.begin(); first != visits.end();) {
+    const auto end = std::ranges::upper_bound(visits, first->expert, {}, &Visit::expert);
+    body(std::span<const Visit>(first, end));
+    first = end;
+  }
+}
+
+// One expert's matrices, and values for the dense ops to work on.
+class Bench {
+ public:
+  Bench(const Run& outer, const Experts& op) : outer_(outer), op_(op) {
+    const int width = outer.width(op.x);
+    for (Value* value : {&x, &y}) *value = make_value(width);
+    for (Value* value : {&gates, &ups, &hidden, &d_hidden, &d_gates, &d_ups}) *value = make_value(op.hidden());
+    arena_ = outer.workspace.expert.get(plan_.size);
+  }
+
+  // Gathers the visitors' rows into x.
+  Run start(std::span<const Visit> visits) {
+    const int expert = visits.front().expert;
+    view(op_.gate, op_.gate_row(expert), op_.hidden(), gate);
+    view(op_.up, op_.up_row(expert), op_.hidden(), up);
+    view(op_.down, op_.down_row(expert), op_.gate->columns, down);
+    first_rows_ = {0, static_cast<int>(visits.size())};
+    const Run inner{graph_,         plan_,       arena_,           outer_.batch,  first_rows_,
+                    outer_.kernels, outer_.pool, outer_.workspace, outer_.sampled};
+    gather(inner, visits, op_.x, x);
+    return inner;
+  }
+
+  void gather(const Run& inner, std::span<const Visit> visits, Value from, Value to) const {
+    inner.each_row(to, [&](int row, int /*thread*/) {
+      std::copy_n(outer_.row(from, visits[row].row), outer_.width(from), inner.row(to, row));
+    });
+  }
+
+  void scatter(const Run& inner, std::span<const Visit> visits, Value from, Value to) const {
+    inner.each_row(from, [&](int row, int /*thread*/) {
+      const Visit& visit = visits[row];
+      inner.kernels.add_scaled(outer_.row(to, visit.row), visit.weight, inner.row(from, row), inner.width(from));
+    });
+  }
+
+  Matrix gate, up, down;
+  Value x, y, gates, ups, hidden, d_hidden, d_gates, d_ups;
+
+ private:
+  Value make_value(int width) {
+    plan_.offsets.push_back(plan_.size);
+    plan_.size += int64_t{outer_.rows(op_.x)} * width;
+    return graph_.make_value({Rows::tokens, width});
+  }
+
+  static void view(const Weight* all, int first_row, int rows, Matrix& part) {
+    const Matrix& whole = matrix_of(all);
+    part.type = whole.type;
+    part.rows = rows;
+    part.columns = whole.columns;
+    part.panels = Memory(whole.panels, whole.panels.get() + (whole.panel(first_row) - whole.panel(0)));
+  }
+
+  const Run& outer_;
+  const Experts& op_;
+  Graph graph_;
+  MemoryPlan plan_;
+  float* arena_;
+  std::array<int, 2> first_rows_{};
+};
+
+}  // namespace
+
+void run(const Run& run, const Experts& op) {
+  run.each_row(op.x, [&](int row, int /*thread*/) {
+    choose(run, op, row);
+    if (op.residual) {
+      std::copy_n(run.row(op.residual, row), run.width(op.out), run.row(op.out, row));
+    } else {
+      std::fill_n(run.row(op.out, row), run.width(op.out), 0.0F);
+    }
+  });
+  Bench bench(run, op);
+  const Linear first{.x = bench.x, .segments = {{&bench.gate}, {&bench.up}}, .glu = bench.hidden};
+  const Linear second{.x = bench.hidden, .segments = {{.weight = &bench.down, .out = bench.y}}};
+  each_expert(run, op, [&](std::span<const Visit> visits) {
+    const Run inner = bench.start(visits);
+    cpu::run(inner, first);
+    cpu::run(inner, second);
+    bench.scatter(inner, visits, bench.y, op.out);
+  });
+}
+
+void run(const Run& run, const ExpertsBackward& op) {
+  const Experts& forward = op.forward;
+  const int rows = run.rows(op.d_x);
+  for (const Value gradient : {op.d_x, op.d_logits}) {
+    std::fill_n(run.row(gradient, 0), int64_t{rows} * run.width(gradient), 0.0F);
+  }
+  Bench bench(run, forward);
+  each_expert(run, forward, [&](std::span<const Visit> visits) {
+    const Run inner = bench.start(visits);
+    bench.gather(inner, visits, op.d_out, bench.y);
+    cpu::run(inner, Linear{bench.x, {{&bench.gate, nullptr, bench.gates}, {&bench.up, nullptr, bench.ups}}});
+    cpu::run(inner, Glu{bench.gates, bench.ups, bench.hidden});
+    cpu::run(inner, LinearBackward{{{&bench.down, bench.y}}, bench.d_hidden});
+    cpu::run(inner, GluBackward{bench.gates, bench.ups, bench.d_hidden, bench.d_gates, bench.d_ups});
+    cpu::run(inner, LinearBackward{{{&bench.gate, bench.d_gates}, {&bench.up, bench.d_ups}}, bench.x});
+    bench.scatter(inner, visits, bench.x, op.d_x);
+    for (int row = 0; const Visit& visit : visits) {
+      const float d_weight =
+          run.kernels.dot(inner.row(bench.hidden, row), inner.row(bench.d_hidden, row), forward.hidden());
+      run.row(op.d_logits, visit.row)[visit.expert] = visit.weight * d_weight;
+      ++row;
+    }
+  });
+  run.each_row(op.d_x, [&](int row, int /*thread*/) {
+    const Softmax softmax(run, forward, row);
+    const std::span d_logits(run.row(op.d_logits, row), run.width(op.d_logits));
+    const float mean = std::accumulate(d_logits.begin(), d_logits.end(), 0.0F);
+    for (int i = 0; i < (forward.normalized ? forward.used : std::ssize(d_logits)); ++i) {
+      const int expert = forward.normalized ? static_cast<int>(run.row(forward.choices, row)[i]) : i;
+      d_logits[expert] -= mean * softmax[expert];
+    }
+  });
+}
+
+}  // namespace silt::cpu

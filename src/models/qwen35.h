@@ -1,0 +1,36 @@
+// Qwen3.5: layers of Gated DeltaNet, with gated attention in every fourth, each with an MLP or a mixture of experts.
+// Qwen4 builds on it.
+#pragma once
+
+#include "models/architecture.h"
+
+namespace silt {
+
+class Qwen35 : public Architecture {
+ public:
+  Qwen35(const Settings& settings, Weights& weights);
+
+  Connection load_last_connection() override;
+  Layer load_layer() override;
+
+ protected:
+  Norm load_norm(Names names, float factor = 1);
+
+  // All of a layer but its connections.
+  Layer load_blocks();
+
+  const Settings& settings_;
+  Weights& weights_;
+  Attention attention_;
+  DeltaNet delta_;
+  bool norms_hold_one_;
+
+ private:
+  AttentionBlock load_gated_attention();
+  DeltaNetBlock load_delta_net();
+  Mixture load_mixture();
+
+  float epsilon_;
+};
+
+}  // namespace silt
