@@ -22,19 +22,20 @@ find_package(nlohmann_json REQUIRED)
 find_package(hwy 1.4 REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(Eigen3 REQUIRED)
+find_path(httplib_folder httplib.h REQUIRED) # its CMake package would link TLS and compression, which silt does not use
 pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 # A file's name says where it goes: *_test.cpp and testing/ into the tests, *_fuzz.cpp into a fuzzer each,
-# cli/ into the program, and the rest into the library.
+# cli/ and server/ into the program, and the rest into the library.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 set(test_pattern "(_test\\.cpp|/src/(.*/)?testing/[^/]*)$")
 set(test_sources ${sources})
 list(FILTER test_sources INCLUDE REGEX "${test_pattern}")
 list(FILTER sources EXCLUDE REGEX "${test_pattern}|_fuzz\\.cpp$")
 set(cli_sources ${sources})
-list(FILTER cli_sources INCLUDE REGEX "/src/cli/[^/]*$")
-list(FILTER sources EXCLUDE REGEX "/src/(cli|backend/(cuda|mlx))/[^/]*$")
+list(FILTER cli_sources INCLUDE REGEX "/src/(cli|server)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|server|backend/(cuda|mlx))/[^/]*$")
 
 add_library(silt_core STATIC ${sources})
 target_include_directories(silt_core PUBLIC src)
@@ -49,6 +50,10 @@ silt_embed(silt_core src/learn/background.jsonl)
 
 add_executable(silt ${cli_sources})
 target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)
+target_include_directories(silt SYSTEM PRIVATE ${httplib_folder})
+foreach(ending html css js)
+  silt_embed(silt src/server/page/page.${ending})
+endforeach()
 set_source_files_properties(src/cli/main.cpp PROPERTIES COMPILE_DEFINITIONS SILT_VERSION="${PROJECT_VERSION}")
 target_compile_options(silt PRIVATE -O1) # no hot loops here, and it halves the compile time
 

@@ -14,6 +14,7 @@ dependencies:
   - libcurl
   - openssl
   - cli11
+  - cpp-httplib=0.43
   - libedit
   - eigen
   - gtest

@@ -4,6 +4,7 @@ SILT_BINARY names another program than build/silt. SILT_DEVICES, as in "cpu,cuda
 then must work; without it, CUDA is skipped on a machine that has no GPU.
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+from served import Served
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("SILT_BINARY", ROOT / "build/silt")).resolve()
@@ -86,6 +89,24 @@ def session_silt(tmp_path_factory):
 @pytest.fixture
 def silt(tmp_path_factory):
     return Silt(tmp_path_factory.mktemp("home"))
+
+
+def servers(silt):
+    with contextlib.ExitStack() as running:
+        yield lambda model, *options, key="": running.enter_context(
+            Served(BINARY, model, "--threads", 1, *options, key=key, env=silt.environment())
+        )
+
+
+@pytest.fixture
+def serve(silt):
+    """serve(model, *options, key="") starts a server for this test."""
+    yield from servers(silt)
+
+
+@pytest.fixture(scope="module")
+def serve_for_module(tmp_path_factory):
+    yield from servers(Silt(tmp_path_factory.mktemp("home")))
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ void chat_command(const ModelOptions& model, const ReplyOptions& options);
 void teach_command(const ModelOptions& model, const TeachOptions& options);
 void facts_command(const ModelOptions& options, const FactsOptions& facts);
 void forget_command(const ModelOptions& model, const ForgetOptions& options);
+void serve_command(const ModelOptions& model, const ServeOptions& options);
 void bench_command(const ModelOptions& model, const BenchOptions& options);
 void logits_command(const ModelOptions& model, const LogitsOptions& options);
 void tokenize_command(const ModelOptions& model, const std::optional<std::string>& raw);

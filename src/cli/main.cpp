@@ -18,6 +18,7 @@ struct Arguments {
   TeachOptions teach;
   FactsOptions facts;
   ForgetOptions forget;
+  ServeOptions serve;
   BenchOptions bench;
   LogitsOptions logits;
   std::optional<std::string> text;
@@ -126,6 +127,38 @@ void define_teaching(CLI::App& app, Arguments& given) {
   });
 }
 
+void define_serving(CLI::App& app, Arguments& given) {
+  CLI::App& serve = add_command(app, "serve", "Serve OpenAI's and Anthropic's APIs, and a web page", given.model);
+  ServeOptions& options = given.serve;
+  const auto count = [&](const char* flag, int& value, const char* help, int low, int high) {
+    serve.add_option(flag, value, help)->check(between(low, high))->capture_default_str();
+  };
+  const auto list = [&](const char* flag, std::vector<std::string>& values, const char* help) {
+    serve.add_option(flag, values, help)->allow_extra_args(false);
+  };
+  serve.add_option("--host", options.host, "The address to listen on")->capture_default_str();
+  count("--port", options.port, "0 takes any free one", 0, 65535);
+  serve.add_option("--alias", options.alias, "The model's name for clients");
+  list("--api-key", options.keys, "A key that clients must send; may be repeated");
+  serve.add_option("--api-key-file", options.key_file, "Keys, one on each line")->type_name("FILE");
+  list("--allow-host", options.allowed_hosts, "A further name by which a server without keys may be addressed");
+  list("--allow-origin", options.allowed_origins, "Another site whose pages may call the server");
+  count("--parallel", options.parallel, "Replies that are generated side by side", 1, 512);
+  count("--queue", options.queue, "Replies that may wait for their turn", 0, 1000);
+  serve.add_option("--cache-mb", options.cache_megabytes, "Memory for reusing prompts (a quarter of what is free)")
+      ->check(between(0, 1e9));
+  serve.add_option("--thinking-budget", options.thinking_budget, "The most tokens of reasoning, unless a request says")
+      ->check(between(0, most_tokens));
+  serve.add_flag("--break-loops", options.break_loops, "End reasoning that repeats itself, and go on to the answer");
+  serve.add_flag("--slide", options.slide, "Let clients teach and forget facts; needs a key")->excludes("--no-pocket");
+  serve.callback([&] {
+    if (options.slide && options.keys.empty() && !options.key_file) {
+      throw CLI::RequiresError("--slide", "--api-key or --api-key-file");
+    }
+    serve_command(given.model, options);
+  });
+}
+
 void define_measuring(CLI::App& app, Arguments& given) {
   CLI::App& bench = add_command(app, "bench", "Measure prefill and decode speed", given.model);
   const auto count = [&](const char* flag, int& value, const char* help, int low, int high) {
@@ -174,6 +207,7 @@ int run_program(int count, char** words) {
   app.require_subcommand(0, 1);
   define_talking(app, given);
   define_teaching(app, given);
+  define_serving(app, given);
   define_measuring(app, given);
   define_files(app, given);
   try {

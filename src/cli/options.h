@@ -1,6 +1,7 @@
 // What the command line says, once it is parsed.
 #pragma once
 
+#include <climits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -44,6 +45,22 @@ struct FactsOptions {
 struct ForgetOptions {
   std::vector<std::string> ids;
   bool all = false;
+};
+
+struct ServeOptions {
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  std::optional<std::string> alias;
+  std::vector<std::string> keys;
+  std::optional<std::string> key_file;
+  std::vector<std::string> allowed_hosts;
+  std::vector<std::string> allowed_origins;
+  int parallel = 16;
+  int queue = 256;
+  std::optional<double> cache_megabytes;
+  int thinking_budget = INT_MAX;
+  bool break_loops = false;
+  bool slide = false;
 };
 
 struct BenchOptions {

@@ -1,0 +1,56 @@
+// The server: its routes, and the one place where errors become responses. docs/server.md is its manual.
+#pragma once
+
+#include "server/access.h"
+#include "server/replies.h"
+#include "server/slide.h"
+
+namespace silt {
+
+struct ServerSettings {
+  std::string model;  // its name for clients
+  Access access;
+  Capacities capacities;
+  GenerationOptions defaults;
+  std::optional<Path> pocket;
+  bool teaching = false;  // needs the pocket
+  int threads = 0;        // for lessons
+};
+
+class Server {
+ public:
+  // `note` gets a line for each request, from any thread.
+  Server(Assistant& assistant, ServerSettings settings, const Note& note);
+
+  // For the connections' threads.
+  HttpResponse respond(const HttpRequest& request);
+
+  Worker& worker() { return worker_; }
+
+ private:
+  struct Route {
+    std::string_view method;
+    std::string_view path;  // {id} stands for any text
+    std::function<HttpResponse(const HttpRequest&, const std::string& id)> respond;
+    bool needs_key = true;
+  };
+
+  std::vector<Route> make_routes();
+  HttpResponse dispatch(const HttpRequest& request, std::string_view& route_name);
+  HttpResponse health() const;
+  JsonValue describe_model() const;
+  Slide& slide();
+
+  Assistant& assistant_;
+  ServerSettings settings_;
+  Note note_;
+  Metrics metrics_;
+  PocketWatch pocket_;
+  Worker worker_;
+  Replies replies_;
+  Slide slide_;
+  std::vector<Route> routes_ = make_routes();
+  int64_t started_ = std::time(nullptr);
+};
+
+}  // namespace silt
