@@ -1,69 +1,90 @@
-// Attention, forward and backward. Heads are [1, heads, rows, head_size].
-//
-// RoPE's angles come from the host. MLX's own op takes the reciprocals of the frequencies, and the last bit that is
-// lost there turns a pair by a degree at the end of a long context.
+// Attention, forward and backward.
+#include "backend/mlx/attention.h"
+
 #include <cmath>
 #include <numeric>
-
-#include "backend/mlx/pages.h"
-#include "backend/mlx/run.h"
 
 namespace silt::mlx {
 namespace {
 
-constexpr int head_row_axis = 2;
-
-array by_heads(const array& x, int heads) {
-  const int rows = x.shape(row_axis);
-  if (rows == 1) return mx::reshape(x, {1, heads, 1, -1});
-  return mx::swapaxes(mx::reshape(x, {1, rows, heads, -1}), 1, 2);
-}
+struct KeysAndValues {
+  array keys;
+  array values;
+};
 
 array by_rows(const array& heads) {
-  const int rows = heads.shape(head_row_axis);
+  const int rows = heads.shape(place_axis);
   return mx::reshape(rows == 1 ? heads : mx::swapaxes(heads, 1, 2), {1, rows, -1});
 }
 
 // Each element's partner, and by row its cosine and the signed sine of its partner.
-Arrays make_turns(const Batch& batch, const Attention& op) {
-  const std::vector<float>& frequencies = matrix_of(op.frequencies).values;
+Arrays make_turns(const Rope& rope, const std::vector<int>& positions) {
+  const std::vector<float>& frequencies = matrix_of(rope.frequencies).values;
   const auto pairs = static_cast<int>(frequencies.size());
-  const int rows = batch.rows();
-  std::vector<int32_t> partners(op.head_size);
+  const auto rows = static_cast<int>(positions.size());
+  const int size = rope.head_size;
+  std::vector<int32_t> partners(size);
   std::iota(partners.begin(), partners.end(), 0);
-  std::vector<float> cosines(rows * op.head_size, 1);
+  std::vector<float> cosines(rows * size, 1);
   std::vector<float> sines(cosines.size());
   for (int pair = 0; pair < pairs; ++pair) {
-    const int a = op.pairs == RopePairs::halves ? pair : 2 * pair;
-    const int b = op.pairs == RopePairs::halves ? pair + pairs : a + 1;
+    const int a = rope.pairs == RopePairs::halves ? pair : 2 * pair;
+    const int b = rope.pairs == RopePairs::halves ? pair + pairs : a + 1;
     std::swap(partners[a], partners[b]);
-    int at = 0;
-    for (const Span& span : batch.spans) {
-      for (int row = 0; row < span.rows; ++row, at += op.head_size) {
-        const float angle = static_cast<float>(span.position + row) * frequencies[pair];
-        cosines[at + a] = cosines[at + b] = std::cos(angle);
-        sines[at + b] = std::sin(angle);
-        sines[at + a] = -sines[at + b];
-      }
+    for (int row = 0; row < rows; ++row) {
+      const float angle = static_cast<float>(positions[row]) * frequencies[pair];
+      cosines[row * size + a] = cosines[row * size + b] = std::cos(angle);
+      sines[row * size + b] = std::sin(angle);
+      sines[row * size + a] = -sines[row * size + b];
     }
   }
-  return {make_array(partners, {1, 1, 1, op.head_size}), make_array(cosines, {rows, op.head_size}),
-          make_array(sines, {rows, op.head_size})};
+  return {make_array(partners, {1, 1, 1, size}), make_array(cosines, {rows, size}), make_array(sines, {rows, size})};
 }
 
 // Of elements, their partners, cosines and sines.
-Arrays turn(const Arrays& in) { return {in[0] * in[2] + in[1] * in[3]}; }
-Arrays turn_to_halves(const Arrays& in) { return {mx::astype(turn(in)[0], mx::float16)}; }
+Arrays rotate(const Arrays& in) { return {in[0] * in[2] + in[1] * in[3]}; }
+Arrays rotate_to_halves(const Arrays& in) { return {mx::astype(rotate(in)[0], mx::float16)}; }
 
-// Of attention's result and its gates.
-Arrays open_gates(const Arrays& in) { return {widen(in[0]) * mx::sigmoid(widen(in[1]))}; }
+array turn(const Run& run, const array& heads, mx::Dtype type, const Arrays& turns) {
+  return run.apply(type == mx::float16 ? rotate_to_halves : rotate,
+                   {heads, mx::take_along_axis(heads, turns[0], 3), turns[1], turns[2]})[0];
+}
 
 array prepare(Run& run, const Attention& op, const array& heads, const std::optional<Norm>& norm, mx::Dtype type) {
-  Arrays& turns = run.turns[op.frequencies];
-  if (turns.empty()) turns = make_turns(run.batch, op);
-  const array x = norm ? normalize(heads, *norm) : heads;
-  return run.apply(type == mx::float16 ? turn_to_halves : turn,
-                   {x, mx::take_along_axis(x, turns[0], 3), turns[1], turns[2]})[0];
+  return Rope{op.frequencies, op.pairs, op.head_size}(run, norm ? normalize(heads, *norm) : heads, type);
+}
+
+// For a span of one row, the positions that it sees.
+array selected_positions(const Span& span, const array& blocks, int block_tokens) {
+  const array chosen = mx::reshape(blocks, {-1, 1}) * block_tokens + mx::arange(block_tokens);
+  const int end = span.position + 1;
+  return mx::concatenate({mx::flatten(chosen), mx::arange(end - end % block_tokens, end)});
+}
+
+// Whether each row sees each position. A block that is lacking, -1, marks a spare last column.
+array selection_mask(const Span& span, const array& blocks, int block_tokens) {
+  const int end = span.position + span.rows;
+  const array chosen = mx::put_along_axis(mx::zeros({span.rows, end / block_tokens + 2}, mx::bool_),
+                                          mx::reshape(blocks, {span.rows, -1}), array(true), 1);
+  const array positions = mx::arange(end);
+  const array block = mx::floor_divide(positions, array(block_tokens));
+  const array causal = positions <= mx::reshape(mx::arange(span.position, end), {-1, 1});
+  return causal && (mx::take(chosen, block, 1) || block >= whole_blocks(span, block_tokens));
+}
+
+array attend_span(const Run& run, const Attention& op, const Span& span, int first, const array& queries,
+                  const KeysAndValues& seen) {
+  const auto softmax = [&](const KeysAndValues& over, const char* mode, const std::optional<array>& mask) {
+    return mx::fast::scaled_dot_product_attention(cut(queries, place_axis, first, span.rows), over.keys, over.values,
+                                                  1 / std::sqrt(static_cast<float>(op.head_size)), mode, mask);
+  };
+  if (!op.blocks || (span.position + span.rows) / op.block_tokens <= run.graph.width(op.blocks)) {
+    return softmax(seen, span.rows > 1 ? "causal" : "", {});
+  }
+  const array blocks = mx::astype(cut(run.stored(op.blocks), row_axis, first, span.rows), mx::int32);
+  if (span.rows > 1) return softmax(seen, "", selection_mask(span, blocks, op.block_tokens));
+  const array positions = selected_positions(span, blocks, op.block_tokens);
+  return softmax({mx::take(seen.keys, positions, place_axis), mx::take(seen.values, positions, place_axis)}, "", {});
 }
 
 // seen_by(span, its first row) gives the keys and values up to the span's end.
@@ -71,27 +92,58 @@ template <class Seen>
 array attend(Run& run, const Attention& op, const array& q, mx::Dtype type, const Seen& seen_by) {
   const Arrays parts = op.gated ? mx::split(by_heads(q, op.heads), 2, 3) : Arrays{by_heads(q, op.heads)};
   const array queries = prepare(run, op, parts[0], op.q_norm, type);
-  const array mixed = run.join_spans(head_row_axis, [&](const Span& span, int first) {
-    const KeysAndValues seen = seen_by(span, first);
-    return mx::fast::scaled_dot_product_attention(cut(queries, head_row_axis, first, span.rows), seen.keys, seen.values,
-                                                  1 / std::sqrt(static_cast<float>(op.head_size)),
-                                                  span.rows > 1 ? "causal" : "");
+  const array mixed = run.join_spans(place_axis, [&](const Span& span, int first) {
+    return attend_span(run, op, span, first, queries, seen_by(span, first));
   });
-  return by_rows(op.gated ? run.apply(open_gates, {mixed, parts[1]})[0] : mixed);
+  return by_rows(op.gated ? run.apply(sigmoid_gate, {parts[1], mixed})[0] : mixed);
 }
 
-PagePool& pool_of(const Run& run) { return page_of(run.batch.spans[0], 0).pool(); }
+Plane key_plane(const Attention& op) { return {op.page_offset, 0, op.kv_heads, op.head_size}; }
+Plane value_plane(const Attention& op) { return {op.page_offset, 1, op.kv_heads, op.head_size}; }
+
+KeysAndValues cached(const Run& run, const Attention& op, const Span& span, int end) {
+  PagePool& pool = pool_of(run.batch);
+  return {pool.read(key_plane(op), span, 0, end), pool.read(value_plane(op), span, 0, end)};
+}
 
 }  // namespace
 
+array by_heads(const array& x, int heads) {
+  const int rows = x.shape(row_axis);
+  if (rows == 1) return mx::reshape(x, {1, heads, 1, -1});
+  return mx::swapaxes(mx::reshape(x, {1, rows, heads, -1}), 1, 2);
+}
+
+array whole_blocks(const Span& span, int block_tokens) {
+  std::vector<int32_t> counts(span.rows);
+  for (int row = 0; row < span.rows; ++row) counts[row] = (span.position + row + 1) / block_tokens;
+  return make_array(counts, {span.rows, 1});
+}
+
+array Rope::operator()(Run& run, const array& heads, mx::Dtype type) const {
+  Arrays& turns = run.turns[{frequencies, head_size}];
+  if (turns.empty()) {
+    std::vector<int> positions;
+    for (const Span& span : run.batch.spans) {
+      for (int row = 0; row < span.rows; ++row) positions.push_back(span.position + row);
+    }
+    turns = make_turns(*this, positions);
+  }
+  return turn(run, heads, type, turns);
+}
+
+array Rope::operator()(const Run& run, const array& heads, mx::Dtype type, const std::vector<int>& positions) const {
+  return turn(run, heads, type, make_turns(*this, positions));
+}
+
 void run(Run& run, const Attention& op) {
-  PagePool& pool = pool_of(run);
+  PagePool& pool = pool_of(run.batch);
+  const std::vector<int> places = places_of(run.batch);
   const array keys = prepare(run, op, by_heads(run.stored(op.k), op.kv_heads), op.k_norm, mx::float16);
-  const array values = mx::astype(by_heads(run.stored(op.v), op.kv_heads), mx::float16);
-  const KeysAndValues stored = pool.write(op, run.batch, {keys, values});
-  run.states.insert(run.states.end(), {stored.keys, stored.values});
+  run.states.push_back(pool.write(key_plane(op), places, keys));
+  run.states.push_back(pool.write(value_plane(op), places, by_heads(run.stored(op.v), op.kv_heads)));
   run.set(op.out, attend(run, op, run.stored(op.q), run.operand, [&](const Span& span, int /*first*/) {
-            return pool.read(op, span, span.position + span.rows);
+            return cached(run, op, span, span.position + span.rows);
           }));
 }
 
@@ -102,11 +154,11 @@ void run(Run& run, const AttentionBackward& op) {
     const array keys = prepare(run, forward, by_heads(in[1], forward.kv_heads), forward.k_norm, mx::float32);
     const array values = by_heads(in[2], forward.kv_heads);
     return attend(run, forward, in[0], mx::float32, [&](const Span& span, int first) {
-      KeysAndValues own{cut(keys, head_row_axis, first, span.rows), cut(values, head_row_axis, first, span.rows)};
+      KeysAndValues own{cut(keys, place_axis, first, span.rows), cut(values, place_axis, first, span.rows)};
       if (span.position == 0) return own;
-      const KeysAndValues past = pool_of(run).read(forward, span, span.position);
-      return KeysAndValues{mx::concatenate({past.keys, own.keys}, head_row_axis),
-                           mx::concatenate({past.values, own.values}, head_row_axis)};
+      const KeysAndValues past = cached(run, forward, span, span.position);
+      return KeysAndValues{mx::concatenate({past.keys, own.keys}, place_axis),
+                           mx::concatenate({past.values, own.values}, place_axis)};
     });
   };
   differentiate(run, attention, {forward.q, forward.k, forward.v}, op.d_out, {op.d_q, op.d_k, op.d_v});

@@ -11,22 +11,15 @@ constexpr int taps = DeltaNet::taps;
 constexpr int past = taps - 1;
 constexpr float l2_epsilon = 1e-6F;
 
-// The weights of each tap, and the scales that make an RMS norm the L2 norm of a query, and of a key.
-const Arrays& constants_of(Run& run, const DeltaNet& op) {
-  Arrays& constants = run.constants[op.convolution];
-  if (!constants.empty()) return constants;
-  for (int tap = 0; tap < taps; ++tap) {
-    std::vector<float> weights(op.channels());
-    for (int channel = 0; channel < op.channels(); ++channel) {
-      weights[channel] = matrix_of(op.convolution).values[channel * taps + tap];
-    }
-    constants.push_back(make_array(weights, {op.channels()}));
-  }
+// The scales that make an RMS norm the L2 norm of a query, and of a key.
+const Arrays& unit_scales(Run& run, const DeltaNet& op) {
+  Arrays& scales = run.constants[op.decay];
+  if (!scales.empty()) return scales;
   const auto size = static_cast<float>(op.key_size);
   for (const float scale : {1 / size, 1 / std::sqrt(size)}) {
-    constants.push_back(make_array(std::vector<float>(op.key_size, scale), {op.key_size}));
+    scales.push_back(make_array(std::vector<float>(op.key_size, scale), {op.key_size}));
   }
-  return constants;
+  return scales;
 }
 
 // Of what each tap meets, and then of the taps' weights.
@@ -49,11 +42,7 @@ array transpose_heads(const DeltaNet& op, const array& x, int outer) {
   return mx::reshape(mx::swapaxes(parts, 2, 3), x.shape());
 }
 
-Arrays layer_in(const State* state, const DeltaNet& op, mx::Dtype input_type) {
-  if (state != nullptr) {
-    const auto& layers = static_cast<const RecurrentState*>(state)->layers;
-    if (const auto found = layers.find(op.state_offset); found != layers.end()) return found->second;
-  }
+Arrays fresh_state(const DeltaNet& op, mx::Dtype input_type) {
   Arrays zeros(past, mx::zeros({1, 1, op.channels()}, input_type));
   zeros.push_back(mx::zeros({1, op.value_heads, op.value_size, op.key_size}));
   return zeros;
@@ -77,14 +66,14 @@ Arrays slide(const array& qkv, Arrays& state) {
 // Takes `state` over some rows of qkv, z, a and b.
 array advance(Run& run, const DeltaNet& op, const Arrays& in, int first, int rows, Arrays& state) {
   const auto input = [&](int index) { return cut(in[index], row_axis, first, rows); };
-  const Arrays& constants = constants_of(run, op);
+  const Arrays& weights = run.taps_of(op.convolution, taps);
   Arrays operands = slide(input(0), state);
-  operands.insert(operands.end(), constants.begin(), constants.begin() + taps);
+  operands.insert(operands.end(), weights.begin(), weights.end());
   const int keys = op.key_heads * op.key_size;
   const Arrays qkv = mx::split(run.apply(convolve, operands)[0], mx::Shape{keys, 2 * keys}, 2);
   const auto unit = [&](int index) {
-    return mx::fast::rms_norm(mx::reshape(qkv[index], {1, rows, op.key_heads, op.key_size}), constants[taps + index],
-                              l2_epsilon / static_cast<float>(op.key_size));
+    return mx::fast::rms_norm(mx::reshape(qkv[index], {1, rows, op.key_heads, op.key_size}),
+                              unit_scales(run, op)[index], l2_epsilon / static_cast<float>(op.key_size));
   };
   const auto grouped = [&](const array& x) { return transpose_heads(op, x, op.value_heads / op.key_heads); };
   const array v = grouped(mx::reshape(qkv[2], {1, rows, op.value_heads, op.value_size}));
@@ -93,38 +82,25 @@ array advance(Run& run, const DeltaNet& op, const Arrays& in, int first, int row
       mx::fast::gated_delta_update(unit(0), unit(1), v, grouped(gate[0]), grouped(gate[1]), state[past]);
   state[past] = after[1];
   const array recalled = transpose_heads(op, normalize(after[0], op.norm), op.key_heads);
-  return run.apply(glu, {input(1), mx::reshape(recalled, {1, rows, -1})})[0];
+  return run.apply(op.sigmoid_gate ? sigmoid_gate : glu, {input(1), mx::reshape(recalled, {1, rows, -1})})[0];
+}
+
+array over_spans(Run& run, const DeltaNet& op, const Arrays& in, Run::Keep keep) {
+  return run.recur(op.state_offset, fresh_state(op, in[0].dtype()), keep,
+                   [&](int first, int rows, Arrays& state) { return advance(run, op, in, first, rows, state); });
 }
 
 }  // namespace
 
 void run(Run& run, const DeltaNet& op) {
   const Arrays in{run.stored(op.qkv), run.stored(op.z), run.stored(op.a), run.stored(op.b)};
-  run.set(op.out, run.join_spans(row_axis, [&](const Span& span, int first) {
-    Arrays state = layer_in(span.state_in, op, in[0].dtype());
-    const auto step = [&](int begin, int end, State* kept) {
-      array out = advance(run, op, in, first + begin, end - begin, state);
-      if (kept == nullptr) return out;
-      static_cast<RecurrentState*>(kept)->layers[op.state_offset] = state;
-      run.states.insert(run.states.end(), state.begin(), state.end());
-      return out;
-    };
-    if (span.state_midway == nullptr) return step(0, span.rows, span.state_out);
-    return mx::concatenate(
-        {step(0, span.midway_rows, span.state_midway), step(span.midway_rows, span.rows, span.state_out)}, row_axis);
-  }));
+  run.set(op.out, over_spans(run, op, in, Run::Keep::states));
 }
 
 void run(Run& run, const DeltaNetBackward& op) {
   const DeltaNet& forward = op.forward;
-  const auto delta_net = [&](const Arrays& in) {
-    return run.join_spans(row_axis, [&](const Span& span, int first) {
-      Arrays state = layer_in(span.state_in, forward, mx::float32);
-      return advance(run, forward, in, first, span.rows, state);
-    });
-  };
-  differentiate(run, delta_net, {forward.qkv, forward.z, forward.a, forward.b}, op.d_out,
-                {op.d_qkv, op.d_z, op.d_a, op.d_b});
+  differentiate(run, [&](const Arrays& in) { return over_spans(run, forward, in, Run::Keep::nothing); },
+                {forward.qkv, forward.z, forward.a, forward.b}, op.d_out, {op.d_qkv, op.d_z, op.d_a, op.d_b});
 }
 
 }  // namespace silt::mlx

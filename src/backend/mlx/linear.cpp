@@ -1,6 +1,5 @@
-// The ops that read a matrix. MLX multiplies operands of one type, so with F16 weights a row that no norm has bounded
-// is divided by its largest element, and the product is multiplied by it again.
-#include "backend/mlx/run.h"
+#include "backend/mlx/linear.h"
+
 #include "tensor/blocks.h"
 
 namespace silt::mlx {
@@ -13,33 +12,25 @@ Arrays shrink(const Arrays& in) { return {mx::astype(in[0] / mx::maximum(in[1], 
 Arrays restore(const Arrays& in) { return {widen(in[0]) * in[1]}; }
 Arrays restore_and_add(const Arrays& in) { return {widen(in[0]) * in[1] + in[2]}; }
 
-enum class Direction : uint8_t { forward, backward };
-
-struct Operand {
-  array rows;
-  std::optional<array> gains;
-
-  Operand(const Run& run, Value x, const std::optional<Norm>& norm)
-      : rows(norm ? mx::astype(normalize(run.stored(x), *norm), run.operand) : run.floats(x)) {
-    if (rows.dtype() == run.operand) return;
-    gains = mx::max(mx::abs(rows), 2, true);
-    rows = run.apply(shrink, {rows, *gains})[0];
-  }
-};
-
-array multiply(const Run& run, const Operand& x, const Matrix& matrix, Direction direction,
-               const std::optional<array>& addend) {
-  const bool forward = direction == Direction::forward;
+array multiply(const array& x, const Matrix& matrix, bool forward) {
   const array& elements = *matrix.elements;
-  array product = matrix.scales ? mx::quantized_matmul(x.rows, elements, *matrix.scales, matrix.biases, forward,
-                                                       matrix.group, matrix.bits)
-                                : mx::matmul(x.rows, forward ? mx::transpose(elements) : elements);
-  if (!x.gains) return addend ? product + *addend : product;
-  return (addend ? run.apply(restore_and_add, {product, *x.gains, *addend})
-                 : run.apply(restore, {product, *x.gains}))[0];
+  if (!matrix.scales) return mx::matmul(x, forward ? mx::transpose(elements) : elements);
+  return mx::quantized_matmul(x, elements, *matrix.scales, matrix.biases, forward, matrix.group, matrix.bits);
 }
 
 }  // namespace
+
+Operand::Operand(const Run& run, const array& x, const std::optional<Norm>& norm)
+    : rows(norm ? mx::astype(normalize(x, *norm), run.operand) : widen(x)) {
+  if (rows.dtype() == run.operand) return;
+  gains = mx::max(mx::abs(rows), -1, true);
+  rows = run.apply(shrink, {rows, *gains})[0];
+}
+
+array Operand::finish(const Run& run, const array& product, const std::optional<array>& addend) const {
+  if (!gains) return addend ? product + *addend : product;
+  return (addend ? run.apply(restore_and_add, {product, *gains, *addend}) : run.apply(restore, {product, *gains}))[0];
+}
 
 void run(Run& run, const Embed& op) {
   const Matrix& matrix = matrix_of(op.table);
@@ -60,13 +51,13 @@ void run(Run& run, const Embed& op) {
 }
 
 void run(Run& run, const Linear& op) {
-  const Operand x(run, op.x, op.norm);
+  const Operand x(run, run.stored(op.x), op.norm);
   Arrays outs;
   for (const Linear::Segment& segment : op.segments) {
     std::optional<array> addend;
     if (segment.bias != nullptr) addend = array_of(segment.bias);
     if (op.residual) addend = addend ? *addend + run.floats(op.residual) : run.floats(op.residual);
-    outs.push_back(multiply(run, x, matrix_of(segment.weight), Direction::forward, addend));
+    outs.push_back(x.finish(run, multiply(x.rows, matrix_of(segment.weight), /*forward=*/true), addend));
     if (!op.glu) run.set(segment.out, outs.back());
   }
   if (op.glu) run.set(op.glu, run.apply(glu, outs)[0]);
@@ -75,7 +66,8 @@ void run(Run& run, const Linear& op) {
 void run(Run& run, const LinearBackward& op) {
   std::optional<array> sum;
   for (const auto& [weight, d_out] : op.segments) {
-    sum = multiply(run, Operand(run, d_out, {}), matrix_of(weight), Direction::backward, sum);
+    const Operand gradient(run, run.stored(d_out));
+    sum = gradient.finish(run, multiply(gradient.rows, matrix_of(weight), /*forward=*/false), sum);
   }
   run.set(op.d_x, *sum);
 }

@@ -8,14 +8,12 @@
 namespace silt::mlx {
 namespace {
 
-constexpr int position_axis = 2;
 constexpr size_t least_growth = 4;  // pages
 
-int pages_for(int positions) { return (positions + page_tokens - 1) / page_tokens; }
-
-std::vector<int> slots_of(const Span& span, int length) {
-  std::vector<int> slots(pages_for(length));
-  for (int index = 0; index < std::ssize(slots); ++index) slots[index] = page_of(span, index).slot();
+std::vector<int> slots_of(const Span& span, int begin, int end) {
+  std::vector<int> slots;
+  for (int index = begin / page_tokens; index * page_tokens < end; ++index)
+    slots.push_back(page_of(span, index).slot());
   return slots;
 }
 
@@ -23,29 +21,29 @@ bool are_consecutive(const std::vector<int>& numbers) {
   return std::ranges::adjacent_find(numbers, [](int a, int b) { return b != a + 1; }) == numbers.end();
 }
 
-array view(const array& part, int first, int count) {
-  return mx::slice(part, {0, 0, first, 0}, {1, part.shape(1), first + count, part.shape(3)});
+array view(const array& plane, int first, int count) {
+  return mx::slice(plane, {0, 0, first, 0}, {1, plane.shape(1), first + count, plane.shape(3)});
 }
 
-array gather(const array& part, const std::vector<int>& slots) {
-  const int heads = part.shape(1);
+array gather(const array& plane, const std::vector<int>& slots) {
+  const int heads = plane.shape(1);
   std::vector<int> rows;
   for (int head = 0; head < heads; ++head) {
-    for (const int slot : slots) rows.push_back(head * (part.shape(position_axis) / page_tokens) + slot);
+    for (const int slot : slots) rows.push_back(head * (plane.shape(place_axis) / page_tokens) + slot);
   }
-  const array taken = mx::take(mx::reshape(part, {-1, page_tokens * part.shape(3)}),
+  const array taken = mx::take(mx::reshape(plane, {-1, page_tokens * plane.shape(3)}),
                                make_array(rows, {static_cast<int>(rows.size())}), 0);
-  return mx::reshape(taken, {1, heads, -1, part.shape(3)});
+  return mx::reshape(taken, {1, heads, -1, plane.shape(3)});
 }
 
 // MLX writes in place, provided that nothing else refers to the old array when this is evaluated.
-void put(array& part, const std::vector<int>& positions, const array& rows) {
-  const auto count = static_cast<int>(positions.size());
-  if (are_consecutive(positions)) {
-    part = mx::slice_update(part, rows, mx::Shape{0, 0, positions[0], 0},
-                            {1, part.shape(1), positions[0] + count, part.shape(3)});
+void put(array& plane, const std::vector<int>& places, const array& rows) {
+  const auto count = static_cast<int>(places.size());
+  if (are_consecutive(places)) {
+    plane = mx::slice_update(plane, rows, mx::Shape{0, 0, places[0], 0},
+                             {1, plane.shape(1), places[0] + count, plane.shape(3)});
   } else {
-    part = mx::put_along_axis(part, make_array(positions, {1, 1, count, 1}), rows, position_axis);
+    plane = mx::put_along_axis(plane, make_array(places, {1, 1, count, 1}), rows, place_axis);
   }
 }
 
@@ -58,50 +56,40 @@ Page::Page(std::shared_ptr<PagePool> pool) : pool_(std::move(pool)) {
   slots[slot_] = this;
 }
 
-void PagePool::grow(array& part) const {
-  const int missing = static_cast<int>(slots_.size()) * page_tokens - part.shape(position_axis);
-  if (missing == 0) return;
-  part = mx::concatenate({part, mx::zeros({1, part.shape(1), missing, part.shape(3)}, mx::float16)}, position_axis);
-}
-
-KeysAndValues& PagePool::layer(const Attention& op) {
-  const std::tuple key{op.page_offset, op.kv_heads, op.head_size};
-  if (!layers_.contains(key)) {
-    const mx::Shape shape{1, op.kv_heads, static_cast<int>(slots_.size()) * page_tokens, op.head_size};
-    layers_.emplace(key, KeysAndValues{mx::zeros(shape, mx::float16), mx::zeros(shape, mx::float16)});
-  }
-  KeysAndValues& found = layers_.at(key);
-  grow(found.keys);
-  grow(found.values);
-  return found;
-}
-
-KeysAndValues PagePool::write(const Attention& op, const Batch& batch, const KeysAndValues& rows) {
-  std::vector<int> positions;
+std::vector<int> places_of(const Batch& batch) {
+  std::vector<int> places;
   for (const Span& span : batch.spans) {
-    for (int at = span.position; at < span.position + span.rows; ++at) {
-      positions.push_back(page_of(span, at / page_tokens).slot() * page_tokens + at % page_tokens);
-    }
+    for (int row = 0; row < span.rows; ++row) places.push_back(place_of(span, span.position + row));
   }
-  KeysAndValues& stored = layer(op);
-  put(stored.keys, positions, rows.keys);
-  put(stored.values, positions, rows.values);
-  return stored;
+  return places;
 }
 
-KeysAndValues PagePool::read(const Attention& op, const Span& span, int length) {
-  const std::vector<int> slots = slots_of(span, length);
-  const auto part = [&](const array& all) {
-    return are_consecutive(slots) ? view(all, slots[0] * page_tokens, length) : view(gather(all, slots), 0, length);
-  };
-  const KeysAndValues& stored = layer(op);
-  return {part(stored.keys), part(stored.values)};
+array& PagePool::grown(Plane plane) {
+  const auto zeros = [&](int places) { return mx::zeros({1, plane.heads, places, plane.size}, mx::float16); };
+  const int places = static_cast<int>(slots_.size()) * page_tokens;
+  if (!planes_.contains(plane)) planes_.emplace(plane, zeros(places));
+  array& all = planes_.at(plane);
+  if (const int held = all.shape(place_axis); held < places)
+    all = mx::concatenate({all, zeros(places - held)}, place_axis);
+  return all;
+}
+
+array PagePool::write(Plane plane, const std::vector<int>& places, const array& rows) {
+  array& all = grown(plane);
+  put(all, places, mx::astype(rows, mx::float16));
+  return all;
+}
+
+array PagePool::read(Plane plane, const Span& span, int begin, int end) {
+  const std::vector<int> slots = slots_of(span, begin, end);
+  if (are_consecutive(slots)) return view(grown(plane), place_of(span, begin), end - begin);
+  return view(gather(grown(plane), slots), begin % page_tokens, end - begin);
 }
 
 void PagePool::copy(const Page& from, const Page& to) { move({from.slot()}, {to.slot()}); }
 
 void PagePool::line_up(const Span& span) {
-  std::vector<int> slots = slots_of(span, span.position + span.rows);
+  std::vector<int> slots = slots_of(span, 0, span.position + span.rows);
   if (are_consecutive(slots)) return;
   std::ranges::sort(slots);
   if (std::ranges::adjacent_find(slots) != slots.end()) return;  // a page that is listed twice
@@ -123,21 +111,17 @@ void PagePool::line_up(const Span& span) {
   move(from, to);
 }
 
-// A layer at a time, so that little memory is needed, and in two steps, so that the write is in place.
+// A plane at a time, so that little memory is needed, and in two steps, so that the write is in place.
 void PagePool::move(const std::vector<int>& from, const std::vector<int>& to) {
-  std::vector<int> positions;
+  std::vector<int> places;
   for (const int slot : to) {
-    for (int at = 0; at < page_tokens; ++at) positions.push_back(slot * page_tokens + at);
+    for (int at = 0; at < page_tokens; ++at) places.push_back(slot * page_tokens + at);
   }
-  for (auto& [key, stored] : layers_) {
-    grow(stored.keys);
-    grow(stored.values);
-    const Arrays moved{gather(stored.keys, from), gather(stored.values, from)};
+  for (const auto& entry : planes_) {
+    const array moved = gather(grown(entry.first), from);
     mx::async_eval(moved);
     mx::synchronize();
-    put(stored.keys, positions, moved[0]);
-    put(stored.values, positions, moved[1]);
-    mx::async_eval(stored.keys, stored.values);
+    mx::async_eval(write(entry.first, places, moved));
   }
 }
 

@@ -2,27 +2,34 @@
 // A span whose slots follow each other is read where it lies; any other is gathered first.
 #pragma once
 
+#include <compare>
 #include <map>
 
 #include "backend/mlx/weights.h"
 
 namespace silt::mlx {
 
-// Each is [1, kv_heads, positions, head_size].
-struct KeysAndValues {
-  array keys;
-  array values;
+// Names one array of a pool, which is F16 and [1, heads, places, size].
+struct Plane {
+  int64_t offset;  // of the layer
+  int index;       // within the layer
+  int heads;
+  int size;
+
+  auto operator<=>(const Plane&) const = default;
 };
+
+inline constexpr int place_axis = 2;
 
 class Page;
 
 class PagePool {
  public:
-  // Stores a row for each token of the batch, and returns the layer's arrays, which are still to be evaluated.
-  KeysAndValues write(const Attention& op, const Batch& batch, const KeysAndValues& rows);
+  // Stores a row at each place, and returns the plane, which is still to be evaluated.
+  array write(Plane plane, const std::vector<int>& places, const array& rows);
 
-  // The span's first `length` positions.
-  KeysAndValues read(const Attention& op, const Span& span, int length);
+  // The span's positions from `begin` to before `end`.
+  array read(Plane plane, const Span& span, int begin, int end);
 
   void copy(const Page& from, const Page& to);
 
@@ -32,12 +39,11 @@ class PagePool {
  private:
   friend Page;
 
-  KeysAndValues& layer(const Attention& op);
-  void grow(array& part) const;
+  array& grown(Plane plane);
   void move(const std::vector<int>& from, const std::vector<int>& to);
 
-  std::vector<Page*> slots_;                                       // null where free
-  std::map<std::tuple<int64_t, int, int>, KeysAndValues> layers_;  // by offset, heads and head size
+  std::vector<Page*> slots_;  // null where free
+  std::map<Plane, array> planes_;
 };
 
 class Page : public State {
@@ -58,5 +64,13 @@ class Page : public State {
 };
 
 inline Page& page_of(const Span& span, int index) { return *static_cast<Page*>(span.pages[index]); }
+inline PagePool& pool_of(const Batch& batch) { return page_of(batch.spans[0], 0).pool(); }
+
+inline int place_of(const Span& span, int position) {
+  return page_of(span, position / page_tokens).slot() * page_tokens + position % page_tokens;
+}
+
+// By row.
+std::vector<int> places_of(const Batch& batch);
 
 }  // namespace silt::mlx

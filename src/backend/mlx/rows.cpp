@@ -1,7 +1,4 @@
-// The ops that treat each row by itself, and the helpers of all.
-#include <mlx/compile.h>
-#include <mlx/transforms.h>
-
+// The ops that treat each row by itself.
 #include <limits>
 
 #include "backend/mlx/run.h"
@@ -40,29 +37,6 @@ array by_target(const Batch& batch, float Target::* field) {
 
 }  // namespace
 
-Arrays Run::apply(Formula formula, const Arrays& inputs) const {
-  return in_halves() ? mx::compile(formula, /*shapeless=*/true)(inputs) : formula(inputs);
-}
-
-array cut(const array& x, int axis, int first, int count) {
-  mx::Shape start(x.ndim(), 0);
-  mx::Shape stop = x.shape();
-  start[axis] = first;
-  stop[axis] = first + count;
-  return mx::slice(x, std::move(start), std::move(stop));
-}
-
-Arrays glu(const Arrays& in) { return {silu(widen(in[0])) * widen(in[1])}; }
-
-void differentiate(Run& run, const std::function<array(const Arrays&)>& function, std::initializer_list<Value> inputs,
-                   Value d_out, std::initializer_list<Value> gradients) {
-  Arrays primals;
-  for (const Value input : inputs) primals.push_back(run.floats(input));
-  const Arrays found =
-      mx::vjp([&](const Arrays& in) { return Arrays{function(in)}; }, primals, {run.floats(d_out)}).second;
-  for (size_t i = 0; i < found.size(); ++i) run.set(gradients.begin()[i], found[i]);
-}
-
 void run(Run& run, const RmsNorm& op) { run.set(op.out, normalize(run.stored(op.x), op.norm)); }
 
 void run(Run& run, const RmsNormBackward& op) {
@@ -90,7 +64,7 @@ void run(Run& run, const SelectBackward& op) {
 }
 
 void run(Run& run, const Pocket& op) {
-  const array normed = normalize(run.stored(op.x), op.norm);
+  const array normed = op.norm ? normalize(run.stored(op.x), *op.norm) : run.floats(op.x);
   run.set(op.out, run.join_spans(row_axis, [&](const Span& span, int first) {
     array residual = cut(run.floats(op.residual), row_axis, first, span.rows);
     const NeuronRange seen = span.pocket;

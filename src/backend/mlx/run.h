@@ -36,8 +36,9 @@ struct Run {
   mx::Dtype operand;  // of products and attention
   Constants& constants;
   std::vector<std::optional<array>> values;  // by Value::id
-  Constants turns;                           // RoPE at this batch's positions, by frequencies
-  Arrays states;                             // that this batch has changed
+  std::map<std::pair<const Weight*, int>, Arrays>
+      turns;      // RoPE at this batch's positions, by frequencies and head size
+  Arrays states;  // that this batch has changed
 
   int rows(Value value) const {
     return graph.shape(value).rows == Rows::tokens ? batch.rows() : static_cast<int>(batch.outputs.size());
@@ -62,6 +63,13 @@ struct Run {
     }
     return mx::concatenate(std::move(parts), axis);
   }
+
+  // Takes each span's part of the recurrent state, `fresh` if it has none, through advance(first row, rows, that part).
+  enum class Keep : uint8_t { nothing, states };
+  array recur(int64_t offset, const Arrays& fresh, Keep keep, const std::function<array(int, int, Arrays&)>& advance);
+
+  // Each tap's weights, of a convolution that is stored as [channels, taps].
+  const Arrays& taps_of(const Weight* convolution, int taps);
 };
 
 inline array widen(const array& x) { return mx::astype(x, mx::float32); }
@@ -69,8 +77,12 @@ inline array silu(const array& x) { return x * mx::sigmoid(x); }
 inline array normalize(const array& x, Norm norm) { return mx::fast::rms_norm(x, array_of(norm.scale), norm.epsilon); }
 array cut(const array& x, int axis, int first, int count);
 
-// Of gate and up.
+// Of a gate and what passes it.
 Arrays glu(const Arrays& in);
+Arrays sigmoid_gate(const Arrays& in);
+
+// The places of a row's `count` largest elements, from the largest down and the first among equals.
+array largest_first(const array& x, int count);
 
 // Sets the gradient by each of a function's inputs, for the gradient `d_out` by its result.
 void differentiate(Run& run, const std::function<array(const Arrays&)>& function, std::initializer_list<Value> inputs,
@@ -92,5 +104,19 @@ void run(Run& run, const GluBackward& op);
 void run(Run& run, const SelectBackward& op);
 void run(Run& run, const AttentionBackward& op);
 void run(Run& run, const DeltaNetBackward& op);
+void run(Run& run, const SelectBlocks& op);
+void run(Run& run, const Experts& op);
+void run(Run& run, const StreamNorm& op);
+void run(Run& run, const Silu& op);
+void run(Run& run, const ReadStreams& op);
+void run(Run& run, const WriteStreams& op);
+void run(Run& run, const MatchStreams& op);
+void run(Run& run, const EmbedNgrams& op);
+void run(Run& run, const DilatedConvolution& op);
+void run(Run& run, const ExpertsBackward& op);
+void run(Run& run, const StreamNormBackward& op);
+void run(Run& run, const SiluBackward& op);
+void run(Run& run, const ReadStreamsBackward& op);
+void run(Run& run, const WriteStreamsBackward& op);
 
 }  // namespace silt::mlx

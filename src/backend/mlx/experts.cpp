@@ -1,0 +1,95 @@
+// The mixture of experts, forward and backward. A pair is a row with one of its experts, and is a matrix of one row.
+#include <mlx/transforms.h>
+
+#include "backend/mlx/linear.h"
+
+namespace silt::mlx {
+namespace {
+
+constexpr int least_sorted_pairs = 64;
+
+// Few pairs are [rows, used]. Many are one list in the order of the experts, so that these can share their weights.
+class Pairs {
+ public:
+  Pairs(const Run& run, const Experts& op, const array& choices)
+      : run_(run), op_(op), choices_(choices), experts_(mx::reshape(choices, {-1, op.used})) {
+    if (experts_.size() < least_sorted_pairs) return;
+    order_ = mx::argsort(mx::flatten(experts_));
+    experts_ = mx::take(experts_, *order_);
+  }
+
+  array of_rows(const array& x) const {
+    if (!order_) return mx::reshape(x, {-1, 1, 1, x.shape(2)});
+    return mx::take(mx::reshape(x, {-1, 1, x.shape(2)}), mx::floor_divide(*order_, array(op_.used, mx::uint32)), 0);
+  }
+
+  array sum_by_row(const array& x) const {
+    const array unsorted = order_ ? mx::take(x, mx::argsort(*order_), 0) : x;
+    return mx::sum(mx::reshape(widen(unsorted), {1, -1, op_.used, x.shape(-1)}), 2);
+  }
+
+  array multiply(const Operand& x, const Weight* weight, bool forward, const std::optional<array>& addend = {}) const {
+    const Matrix& matrix = matrix_of(weight);
+    const auto stacked = [&](const std::optional<array>& part) {
+      return mx::reshape(*part, {run_.graph.width(op_.logits), -1, part->shape(1)});
+    };
+    const array elements = stacked(matrix.elements);
+    const bool sorted = order_.has_value();
+    const array product =
+        matrix.scales ? mx::gather_qmm(x.rows, elements, stacked(matrix.scales), stacked(matrix.biases), {}, experts_,
+                                       forward, matrix.group, matrix.bits, "affine", {}, sorted)
+                      : mx::gather_mm(x.rows, forward ? mx::swapaxes(elements, 1, 2) : elements, {}, experts_, sorted);
+    return x.finish(run_, product, addend);
+  }
+
+  Arrays gate_and_up() const {
+    const Operand x(run_, of_rows(run_.stored(op_.x)), op_.norm);
+    if (op_.gate == op_.up) return mx::split(multiply(x, op_.gate, true), 2, -1);
+    return {multiply(x, op_.gate, true), multiply(x, op_.up, true)};
+  }
+
+  // What the down matrix meets, with the pair's weight in it.
+  array hidden(const array& gate, const array& up, const array& logits) const {
+    const array weights = op_.normalized ? mx::softmax(mx::take_along_axis(logits, choices_, 2), 2)
+                                         : mx::take_along_axis(mx::softmax(logits, 2), choices_, 2);
+    const array by_pair =
+        order_ ? mx::reshape(mx::take(weights, *order_), {-1, 1, 1}) : mx::reshape(weights, {-1, op_.used, 1, 1});
+    return run_.apply(glu, {gate, up})[0] * by_pair;
+  }
+
+ private:
+  const Run& run_;
+  const Experts& op_;
+  array choices_;
+  array experts_;
+  std::optional<array> order_;
+};
+
+}  // namespace
+
+void run(Run& run, const Experts& op) {
+  const array logits = run.floats(op.logits);
+  run.set(op.choices, largest_first(logits, op.used));
+  const Pairs pairs(run, op, run.stored(op.choices));
+  const Arrays parts = pairs.gate_and_up();
+  const array mixed = pairs.sum_by_row(pairs.multiply({run, pairs.hidden(parts[0], parts[1], logits)}, op.down, true));
+  run.set(op.out, op.residual ? mixed + run.floats(op.residual) : mixed);
+}
+
+void run(Run& run, const ExpertsBackward& op) {
+  const Experts& forward = op.forward;
+  const Pairs pairs(run, forward, run.stored(forward.choices));
+  const Arrays parts = pairs.gate_and_up();
+  const array d_hidden = pairs.multiply({run, pairs.of_rows(run.stored(op.d_out))}, forward.down, false);
+  const Arrays slopes = mx::vjp([&](const Arrays& in) { return Arrays{pairs.hidden(in[0], in[1], in[2])}; },
+                                {widen(parts[0]), widen(parts[1]), run.floats(forward.logits)}, {d_hidden})
+                            .second;
+  const array d_pairs =
+      forward.gate == forward.up
+          ? pairs.multiply({run, mx::concatenate({slopes[0], slopes[1]}, -1)}, forward.gate, false)
+          : pairs.multiply({run, slopes[0]}, forward.gate, false, pairs.multiply({run, slopes[1]}, forward.up, false));
+  run.set(op.d_x, pairs.sum_by_row(d_pairs));
+  run.set(op.d_logits, slopes[2]);
+}
+
+}  // namespace silt::mlx

@@ -1,0 +1,20 @@
+// What the ops that read a matrix share.
+#pragma once
+
+#include "backend/mlx/run.h"
+
+namespace silt::mlx {
+
+// Rows in the type of the weights, as MLX multiplies no others. For F16, a row that no norm has bounded is divided by
+// its largest element, its gain.
+struct Operand {
+  array rows;
+  std::optional<array> gains;
+
+  Operand(const Run& run, const array& x, const std::optional<Norm>& norm = {});
+
+  // Gives a product of these rows their gains back.
+  array finish(const Run& run, const array& product, const std::optional<array>& addend = {}) const;
+};
+
+}  // namespace silt::mlx
