@@ -27,7 +27,7 @@ pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 # A file's name says where it goes: *_test.cpp and testing/ into the tests, *_fuzz.cpp into a fuzzer each,
-# cli/ and server/ into the program, and the rest into the library.
+# cli/ and server/ into the program, api/ into the public library, and the rest into the core that they share.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 set(test_pattern "(_test\\.cpp|/src/(.*/)?testing/[^/]*)$")
 set(test_sources ${sources})
@@ -35,9 +35,10 @@ list(FILTER test_sources INCLUDE REGEX "${test_pattern}")
 list(FILTER sources EXCLUDE REGEX "${test_pattern}|_fuzz\\.cpp$")
 set(cli_sources ${sources})
 list(FILTER cli_sources INCLUDE REGEX "/src/(cli|server)/[^/]*$")
-list(FILTER sources EXCLUDE REGEX "/src/(cli|server|backend/(cuda|mlx))/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/src/(api|cli|server|backend/(cuda|mlx))/[^/]*$")
 
 add_library(silt_core STATIC ${sources})
+set_target_properties(silt_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(silt_core PUBLIC src)
 target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
                       PRIVATE hwy::hwy PkgConfig::unicode Eigen3::Eigen)
@@ -54,7 +55,8 @@ target_include_directories(silt SYSTEM PRIVATE ${httplib_folder})
 foreach(ending html css js)
   silt_embed(silt src/server/page/page.${ending})
 endforeach()
-set_source_files_properties(src/cli/main.cpp PROPERTIES COMPILE_DEFINITIONS SILT_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/cli/main.cpp src/qa/receipt.cpp PROPERTIES
+                            COMPILE_DEFINITIONS SILT_VERSION="${PROJECT_VERSION}")
 target_compile_options(silt PRIVATE -O1) # no hot loops here, and it halves the compile time
 
 if(SILT_TESTS)
@@ -67,4 +69,5 @@ endif()
 include(cmake/cuda.cmake)
 include(cmake/downloads.cmake)
 include(cmake/mlx.cmake)
+include(cmake/install.cmake)
 include(cmake/tools.cmake)

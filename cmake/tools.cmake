@@ -9,6 +9,11 @@ foreach(source IN LISTS driver_sources)
   add_dependencies(silt_drivers ${name})
 endforeach()
 
+add_executable(silt_with_planted_error EXCLUDE_FROM_ALL tests/planted_error.cpp $<TARGET_OBJECTS:silt>)
+target_link_libraries(silt_with_planted_error PRIVATE $<TARGET_PROPERTY:silt,LINK_LIBRARIES>)
+add_library(failing_disk MODULE EXCLUDE_FROM_ALL tests/failing_disk.cpp)
+add_dependencies(silt_drivers silt_with_planted_error failing_disk silt_library silt_installed)
+
 option(SILT_FUZZ "Make a libFuzzer program of each *_fuzz.cpp (needs Clang)" OFF)
 
 # The fuzz targets are compiled by CI without libFuzzer, so that they stay compilable and are linted.

@@ -22,6 +22,8 @@ OPTIONS = {
     "chat": [*MODEL_OPTIONS, *REPLY_OPTIONS],
     "bench": [*MODEL_OPTIONS, "-p", "-n", "--depth", "--streams", "-r", "--json"],
     "logits": [*MODEL_OPTIONS, "--tokens", "--out", "--step"],
+    "export": [*MODEL_OPTIONS, "--force", "--no-text", "--no-check", "--shard-size", "--json"],
+    "qa": [*MODEL_OPTIONS, "--receipt", "--json"],
     "tokenize": ["--json"],
     "pull": ["--json"],
     "info": ["--json"],

@@ -1,4 +1,5 @@
-// Measures prefill and decode through the scheduler that every reply goes through, sampling included.
+#include "cli/bench.h"
+
 #include <algorithm>
 #include <chrono>
 
@@ -6,7 +7,6 @@
 #include "base/hash.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/json_output.h"
 #include "cli/load.h"
 
 namespace silt {
@@ -81,27 +81,31 @@ double median_rate(int count, int repeats, const std::function<double(int)>& sec
 
 }  // namespace
 
-void bench_command(const ModelOptions& model, const BenchOptions& options) {
-  const ModelFile file = open_model(model.name);
-  const std::unique_ptr<Engine> engine = load_engine(file, model);
-  if (const int longest = options.depth + std::max(options.prompt, options.generate + 1); longest > engine->context()) {
-    fail("this benchmark reaches {} tokens, but the context holds {}", longest, engine->context());
+BenchResult run_bench(Engine& engine, const BenchOptions& options) {
+  if (const int longest = options.depth + std::max(options.prompt, options.generate + 1); longest > engine.context()) {
+    fail("this benchmark reaches {} tokens, but the context holds {}", longest, engine.context());
   }
-  engine->reserve_outputs(options.streams);
-  if (options.streams > engine->capacity().outputs) {
-    fail("this device decodes at most {} streams together", engine->capacity().outputs);
+  engine.reserve_outputs(options.streams);
+  if (options.streams > engine.capacity().outputs) {
+    fail("this device decodes at most {} streams together", engine.capacity().outputs);
   }
 
-  Bench bench(*engine, choose_sampling({}, file, {}), options);
+  Bench bench(engine, choose_sampling({}, engine.model().file(), {}), options);
   BenchResult result;
   result.prefill_tokens_per_second =
       median_rate(options.prompt, options.repeats, [&](int tokens) { return bench.prefill_seconds(tokens); });
   const double steps_per_second =
       median_rate(options.generate, options.repeats, [&](int steps) { return bench.decode_seconds(steps); });
   result.decode_tokens_per_second = steps_per_second * options.streams;
-  result.decode_bytes_per_second = steps_per_second * static_cast<double>(engine->model().totals().bytes_per_token);
-  result.peak_bytes = engine->backend().peak_bytes();
+  result.decode_bytes_per_second = steps_per_second * static_cast<double>(engine.model().totals().bytes_per_token);
+  result.peak_bytes = engine.backend().peak_bytes();
+  return result;
+}
 
+void bench_command(const ModelOptions& model, const BenchOptions& options) {
+  const ModelFile file = open_model(model.name);
+  const std::unique_ptr<Engine> engine = load_engine(file, model);
+  const BenchResult result = run_bench(*engine, options);
   if (model.json) return print_json(result, options, engine->backend());
   print(text("device   {}\n", engine->backend().description()));
   if (options.prompt > 0) {

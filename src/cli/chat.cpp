@@ -150,6 +150,7 @@ class Chat {
 
 void chat_command(const ModelOptions& model, const ReplyOptions& options) {
   std::setlocale(LC_CTYPE, "");  // for editing lines that are not ASCII
+  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo:", 0);  // the toolchain's is not installed
   Chat chat(model, options);
   note("/help lists the commands; Ctrl-D leaves");
   while (const std::optional<std::string> line = read_message()) {

@@ -11,6 +11,8 @@ void teach_command(const ModelOptions& model, const TeachOptions& options);
 void facts_command(const ModelOptions& options, const FactsOptions& facts);
 void forget_command(const ModelOptions& model, const ForgetOptions& options);
 void serve_command(const ModelOptions& model, const ServeOptions& options);
+void export_command(const ModelOptions& model, const ExportOptions& options);
+void qa_command(ModelOptions model, const QaOptions& options);
 void bench_command(const ModelOptions& model, const BenchOptions& options);
 void logits_command(const ModelOptions& model, const LogitsOptions& options);
 void tokenize_command(const ModelOptions& model, const std::optional<std::string>& raw);

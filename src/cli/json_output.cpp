@@ -83,6 +83,13 @@ void print_json(const std::vector<Fact>& facts) {
   print_value({{"facts", list}});
 }
 
+void print_json(const ExportResult& result) {
+  Json lost = result.lost ? Json::array() : Json();
+  for (const Fact& fact : result.lost.value_or(std::vector<Fact>()))
+    lost.push_back({{"id", fact.id}, {"text", fact.text}});
+  print_value({{"path", result.path}, {"bytes", result.bytes}, {"facts", result.facts}, {"lost", lost}});
+}
+
 void print_json_forgotten(const std::vector<Fact>& facts) { print_value({{"forgotten", ids_of(facts)}}); }
 
 void print_json_tokens(std::span<const int32_t> tokens) {

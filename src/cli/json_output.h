@@ -23,6 +23,14 @@ struct MemoryNeeds {
   size_t total = 0;  // the weights, and one sequence that fills the context
 };
 
+struct ExportResult {
+  std::string path;
+  size_t bytes = 0;
+  size_t facts = 0;
+  std::optional<std::vector<Fact>> lost;  // if they were asked
+};
+
+void print_json(const ExportResult& result);
 void print_json(const Reply& reply, const Prompt& prompt, const Backend& backend);
 void print_json(const BenchResult& result, const BenchOptions& options, const Backend& backend);
 void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& memory, size_t facts);

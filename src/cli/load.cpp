@@ -39,7 +39,7 @@ Path pocket_path(const Model& model, const ModelOptions& options) {
 PocketContents load_pocket(const Model& model, const ModelOptions& options) {
   if (options.no_pocket) return {};
   if (options.pocket && !std::filesystem::exists(*options.pocket)) {
-    note(text("{} does not exist yet, so there are no facts", *options.pocket));
+    note(text("{} does not exist yet", *options.pocket));
   }
   return read_pocket(pocket_path(model, options), model);
 }
@@ -56,10 +56,13 @@ std::unique_ptr<Assistant> load_assistant(const ModelOptions& options) {
   return assistant;
 }
 
+std::optional<std::string> given_template(const ModelOptions& options) {
+  if (!options.chat_template) return std::nullopt;
+  return read_file(*options.chat_template, most_template_bytes);
+}
+
 std::unique_ptr<Assistant> load_untaught_assistant(const ModelOptions& options) {
-  std::optional<std::string> chat_template;
-  if (options.chat_template) chat_template = read_file(*options.chat_template, most_template_bytes);
-  return std::make_unique<Assistant>(open_model(options.name), options.placement, chat_template, note);
+  return std::make_unique<Assistant>(open_model(options.name), options.placement, given_template(options), note);
 }
 
 }  // namespace silt

@@ -18,6 +18,9 @@ PocketContents load_pocket(const Model& model, const ModelOptions& options);
 // With the model's facts, for commands that need no tokenizer. The file must outlive the engine.
 std::unique_ptr<Engine> load_engine(const ModelFile& file, const ModelOptions& options);
 
+// The text of --chat-template.
+std::optional<std::string> given_template(const ModelOptions& options);
+
 std::unique_ptr<Assistant> load_assistant(const ModelOptions& options);
 std::unique_ptr<Assistant> load_untaught_assistant(const ModelOptions& options);
 

@@ -10,6 +10,7 @@ namespace silt {
 namespace {
 
 constexpr int most_tokens = 100'000'000;
+constexpr const char* model_group = "MODEL OPTIONS";
 
 struct Arguments {
   ModelOptions model;
@@ -19,6 +20,8 @@ struct Arguments {
   FactsOptions facts;
   ForgetOptions forget;
   ServeOptions serve;
+  ExportOptions exporting;
+  QaOptions qa;
   BenchOptions bench;
   LogitsOptions logits;
   std::optional<std::string> text;
@@ -33,30 +36,36 @@ CLI::Validator between(double low, double high) {
           ""};
 }
 
+CLI::Validator is_device() { return CLI::IsMember({"auto", "cpu", "cuda", "metal", "mlx", "reference"}); }
+
 void add_json(CLI::App& command, ModelOptions& model) {
   command.add_flag("--json", model.json, "Print one JSON value and nothing else");
+}
+
+// All but --device.
+void add_model_options(CLI::App& command, ModelOptions& model) {
+  command.add_option("--threads", model.placement.threads, "CPU threads (one for each core)")
+      ->check(between(1, 1024))
+      ->group(model_group);
+  command.add_option("--context", model.placement.context, "The most tokens in a conversation (the model's limit)")
+      ->check(between(1, most_tokens))
+      ->group(model_group);
+  command.add_option("--chat-template", model.chat_template, "A Jinja template to use in place of the model's")
+      ->type_name("FILE")
+      ->group(model_group);
+  auto* pocket = command.add_option("--pocket", model.pocket, "The file of taught facts (the model's, in SILT_HOME)");
+  pocket->type_name("FILE")->group(model_group);
+  command.add_flag("--no-pocket", model.no_pocket, "Leave the taught facts out")->excludes(pocket)->group(model_group);
 }
 
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary, ModelOptions& model) {
   CLI::App& command = *app.add_subcommand(name, summary);
   command.add_option("MODEL", model.name, "A GGUF file, a Hugging Face folder, or a hub name: org/name[:Q4_K_M]")
       ->required();
-  const std::string group = "MODEL OPTIONS";
   command.add_option("--device", model.placement.device, "auto takes the GPU if it works, else the CPU")
-      ->check(CLI::IsMember({"auto", "cpu", "cuda", "metal", "mlx", "reference"}))
-      ->group(group);
-  command.add_option("--threads", model.placement.threads, "CPU threads (one for each core)")
-      ->check(between(1, 1024))
-      ->group(group);
-  command.add_option("--context", model.placement.context, "The most tokens in a conversation (the model's limit)")
-      ->check(between(1, most_tokens))
-      ->group(group);
-  command.add_option("--chat-template", model.chat_template, "A Jinja template to use in place of the model's")
-      ->type_name("FILE")
-      ->group(group);
-  auto* pocket = command.add_option("--pocket", model.pocket, "The file of taught facts (the model's, in SILT_HOME)");
-  pocket->type_name("FILE")->group(group);
-  command.add_flag("--no-pocket", model.no_pocket, "Leave the taught facts out")->excludes(pocket)->group(group);
+      ->check(is_device())
+      ->group(model_group);
+  add_model_options(command, model);
   return command;
 }
 
@@ -159,6 +168,35 @@ void define_serving(CLI::App& app, Arguments& given) {
   });
 }
 
+void define_export(CLI::App& app, Arguments& given) {
+  ExportOptions& options = given.exporting;
+  CLI::App& command = add_command(app, "export", "Write a model with its facts in it, for any engine", given.model);
+  command.add_option("OUT", options.out, "A GGUF file or a folder, as MODEL is")->required();
+  command.add_flag("--force", options.force, "Replace OUT if it exists");
+  command.add_flag("--no-text", options.no_text, "Leave the facts' text out; silt can then not list or forget them");
+  command.add_flag("--no-check", options.no_check, "Do not load the result to ask it the facts");
+  command.add_option("--shard-size", options.shard_megabytes, "The size of a folder's files of weights")
+      ->type_name("MB")
+      ->check(between(1, 1e6))
+      ->capture_default_str();
+  add_json(command, given.model);
+  command.callback([&] { export_command(given.model, options); });
+}
+
+void define_qa(CLI::App& app, Arguments& given) {
+  CLI::App& qa = *app.add_subcommand("qa", "Check models on this machine, and write a receipt");
+  qa.add_option("MODEL", given.qa.models, "GGUF files, Hugging Face folders or hub names")->required();
+  qa.add_option("--receipt", given.qa.receipt, "The JSON file to write")->type_name("FILE")->capture_default_str();
+  qa.add_option("--device", given.qa.devices, "The devices to check, as in cpu,cuda")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(is_device())
+      ->group(model_group);
+  add_model_options(qa, given.model);
+  add_json(qa, given.model);
+  qa.callback([&] { qa_command(given.model, given.qa); });
+}
+
 void define_measuring(CLI::App& app, Arguments& given) {
   CLI::App& bench = add_command(app, "bench", "Measure prefill and decode speed", given.model);
   const auto count = [&](const char* flag, int& value, const char* help, int low, int high) {
@@ -208,6 +246,8 @@ int run_program(int count, char** words) {
   define_talking(app, given);
   define_teaching(app, given);
   define_serving(app, given);
+  define_export(app, given);
+  define_qa(app, given);
   define_measuring(app, given);
   define_files(app, given);
   try {

@@ -63,6 +63,20 @@ struct ServeOptions {
   bool slide = false;
 };
 
+struct ExportOptions {
+  std::string out;
+  bool force = false;
+  bool no_text = false;
+  bool no_check = false;
+  int shard_megabytes = 5000;
+};
+
+struct QaOptions {
+  std::vector<std::string> models;
+  std::vector<std::string> devices{"auto"};
+  std::string receipt = "silt-qa.json";
+};
+
 struct BenchOptions {
   int prompt = 512;
   int generate = 128;

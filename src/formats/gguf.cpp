@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "formats/appendix.h"
 
 namespace silt {
 namespace {
@@ -20,7 +21,7 @@ constexpr uint32_t most_dimensions = 4;
 constexpr int64_t default_alignment = 32;
 constexpr int64_t largest_alignment = 1 << 24;
 
-enum class Kind : uint32_t { u8, i8, u16, i16, u32, i32, f32, flag, string, list, u64, i64, f64 };
+using Kind = GgufKind;
 
 std::string unreadable_type_name(uint32_t number) {
   static const std::map<uint32_t, std::string_view> names{
@@ -46,8 +47,7 @@ class Parser {
     std::vector<std::pair<HostTensor*, uint64_t>> offsets;
     for (uint64_t index = 0; index < tensors; ++index) {
       HostTensor* tensor = read_tensor();
-      const auto offset = read<uint64_t>();
-      if (tensor != nullptr) offsets.emplace_back(tensor, offset);
+      offsets.emplace_back(tensor, read<uint64_t>());
     }
     place_tensors(offsets);
     return std::move(file_);
@@ -144,13 +144,15 @@ class Parser {
   }
 
   void read_setting() {
-    const std::string key = read_string();
+    const std::string_view stored_key = take(read<uint64_t>());
+    const std::string key(stored_key);
+    const size_t start = at_;
     if (!file_.metadata.entries.emplace(key, read_value(key)).second) {
       damaged(text("the setting {} occurs twice", printable(key)));
     }
+    file_.stored_settings.emplace_back(stored_key, std::string_view(stored_key.data() + key.size(), at_ - start));
   }
 
-  // Returns null for a tensor of an unreadable type.
   HostTensor* read_tensor() {
     const std::string name = read_string();
     if (file_.has(name)) damaged(text("the tensor {} occurs twice", printable(name)));
@@ -163,26 +165,18 @@ class Parser {
       if (static_cast<uint32_t>(known.type) != number || known.type == Type::affine8) continue;
       return &(file_.tensors[name] = {.name = name, .type = known.type, .shape = std::move(shape)});
     }
-    file_.unreadable[name] = unreadable_type_name(number);
-    return nullptr;
-  }
-
-  uint64_t alignment() const {
-    const Metadata& metadata = file_.metadata;
-    const int64_t value = metadata.has("general.alignment") ? metadata.integer("general.alignment") : default_alignment;
-    if (value <= 0 || value > largest_alignment || !std::has_single_bit(static_cast<uint64_t>(value))) {
-      damaged(text("general.alignment is {}, not a power of two up to {}", value, largest_alignment));
-    }
-    return static_cast<uint64_t>(value);
+    return &(file_.unreadable[name] = {unreadable_type_name(number), number, {.name = name, .shape = shape}}).stored;
   }
 
   void place_tensors(std::vector<std::pair<HostTensor*, uint64_t>>& offsets) const {
-    const uint64_t step = alignment();
+    const uint64_t step = gguf_alignment(file_.metadata);
     const auto data = bytes_.subspan(std::min((at_ + step - 1) / step * step, bytes_.size()));
     std::ranges::stable_sort(offsets, {}, [](const auto& entry) { return entry.second; });
     uint64_t end = 0;
-    for (const auto& [tensor, offset] : offsets) {
-      const size_t size = checked_byte_count(*tensor, source());
+    for (size_t index = 0; index < offsets.size(); ++index) {
+      const auto [tensor, offset] = offsets[index];
+      const uint64_t next = index + 1 < offsets.size() ? offsets[index + 1].second : data.size();
+      const size_t size = file_.tensors.contains(tensor->name) ? checked_byte_count(*tensor, source()) : next - offset;
       if (offset % step != 0 || offset < end) {
         damaged(text("the tensor {} is misaligned or overlaps another, at offset {}", printable(tensor->name), offset));
       }
@@ -203,8 +197,10 @@ class Parser {
 
 ModelFile open_part(const Path& path) {
   const auto mapping = std::make_shared<const MappedFile>(path);
-  ModelFile file = parse_gguf(mapping->bytes(), path.string());
+  ModelFile file = parse_gguf(without_appendix(mapping->bytes()), path.string());
+  file.mapping = mapping;
   for (auto& [name, tensor] : file.tensors) tensor.file = mapping;
+  for (auto& [name, tensor] : file.unreadable) tensor.stored.file = mapping;
   return file;
 }
 
@@ -232,6 +228,15 @@ void add_later_parts(ModelFile& file) {
 }
 
 }  // namespace
+
+size_t gguf_alignment(const Metadata& metadata) {
+  const int64_t value = metadata.has("general.alignment") ? metadata.integer("general.alignment") : default_alignment;
+  if (value <= 0 || value > largest_alignment || !std::has_single_bit(static_cast<uint64_t>(value))) {
+    fail("{} is damaged: general.alignment is {}, not a power of two up to {}", metadata.source, value,
+         largest_alignment);
+  }
+  return static_cast<size_t>(value);
+}
 
 ModelFile parse_gguf(std::span<const std::byte> bytes, const std::string& source) {
   return Parser(bytes, source).parse();

@@ -27,7 +27,7 @@ struct Sample {
   std::string last_key = "rate";
   uint64_t columns = 32;
   uint64_t rows = 2;
-  uint64_t offset = 64;
+  uint64_t offset = 128;
 
   std::string content() const {
     std::string file = "GGUF" + u32(version) + u64(tensors) + u64(6);
@@ -38,10 +38,10 @@ struct Sample {
     file += counted("layers") + u32(9) + u32(7) + u64(2) + '\1' + '\0';
     file += counted(last_key) + u32(6) + raw(0.5F);
     file += counted("norm") + u32(1) + u64(2) + u32(0) + u64(0);
-    file += counted("exotic") + u32(1) + u64(256) + u32(19) + u64(0);
+    file += counted("exotic") + u32(1) + u64(256) + u32(19) + u64(64);
     file += counted("matrix") + u32(2) + u64(columns) + u64(rows) + u32(8) + u64(offset);
     file.resize((file.size() + 63) / 64 * 64);
-    return file + raw(1.5F) + raw(-3.0F) + std::string(56, '\0') + std::string(68, '\1');
+    return file + raw(1.5F) + raw(-3.0F) + std::string(56 + 64, '\0') + std::string(68, '\1');
   }
 };
 

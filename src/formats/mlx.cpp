@@ -76,6 +76,15 @@ std::vector<int64_t> MlxMatrix::shape() const {
   return shape;
 }
 
+std::vector<uint8_t> MlxMatrix::row_codes(int64_t row) const {
+  std::vector<uint8_t> all;
+  for (size_t at = 0; at < codes.row_bytes(); at += block_elements * bits / 8) {
+    const BlockCodes block = read_codes(codes.row(row) + at, bits);
+    all.insert(all.end(), block.begin(), block.end());
+  }
+  return all;
+}
+
 HostTensor MlxMatrix::to_blocks() const {
   const int64_t rows = codes.rows();
   const size_t row_bytes = byte_count(type(), shape().back());

@@ -19,6 +19,9 @@ struct MlxMatrix {
   // With any dimensions of experts.
   std::vector<int64_t> shape() const;
 
+  // One byte for each column.
+  std::vector<uint8_t> row_codes(int64_t row) const;
+
   // A copy in type(). Scales and biases become F16, which keeps every BF16 value from 8e-6 to 65,000.
   HostTensor to_blocks() const;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/appendix.h"
 #include "formats/gguf.h"
 #include "formats/safetensors.h"
 
@@ -17,11 +18,11 @@ const HostTensor& ModelFile::tensor(std::string_view name) const {
     if (container == Container::safetensors ? is_packed(known.type) : known.type == Type::affine8) continue;
     supported += text("{}{}", supported.empty() ? "" : ", ", known.name);
   }
-  fail("{}: the tensor {} has the unsupported type {}; use a file with only {}", path.string(), name, other->second,
-       supported);
+  fail("{}: the tensor {} has the unsupported type {}; use a file with only {}", path.string(), name,
+       other->second.type_name, supported);
 }
 
-void ModelFile::adopt(TensorMap shard_tensors, StringMap shard_unreadable) {
+void ModelFile::adopt(TensorMap shard_tensors, OpaqueMap shard_unreadable) {
   const auto reject_repeats = [this](const auto& shard) {
     for (const auto& [name, unused] : shard) {
       if (has(name)) fail("{} is damaged: the tensor {} is in two of its files", path.string(), printable(name));
@@ -56,6 +57,12 @@ void reject_lfs_pointer(std::span<const std::byte> bytes, std::string_view sourc
 }
 
 ModelFile open_model_file(const Path& path) {
+  ModelFile file = open_as_stored(path);
+  split_off_appendix(file);
+  return file;
+}
+
+ModelFile open_as_stored(const Path& path) {
   std::error_code unreadable;  // opening the path reports it
   if (std::filesystem::is_directory(path, unreadable)) return open_safetensors_folder(path);
   if (path.extension() == ".safetensors") fail("{} holds only weights: name its folder instead", path.string());

@@ -14,6 +14,20 @@ namespace silt {
 using TensorMap = std::map<std::string, HostTensor, std::less<>>;
 using StringMap = std::map<std::string, std::string, std::less<>>;
 
+// A tensor of a type that silt cannot read. An export carries it over.
+struct OpaqueTensor {
+  std::string type_name;
+  uint32_t type_number = 0;  // in a GGUF
+  HostTensor stored;         // its `type` means nothing; in a GGUF its bytes reach to the next tensor
+};
+
+using OpaqueMap = std::map<std::string, OpaqueTensor, std::less<>>;
+
+// A GGUF's keys in order, each with the bytes of its kind and value.
+using StoredSettings = std::vector<std::pair<std::string_view, std::string_view>>;
+
+struct Appendix;
+
 enum class Container : uint8_t { gguf, safetensors };
 
 struct ModelFile {
@@ -23,8 +37,11 @@ struct ModelFile {
   // A folder's short I64 tensors are here too, under their own names.
   Metadata metadata;
   TensorMap tensors;     // checked to lie within their files
-  StringMap unreadable;  // tensors of other types, with the type's name
+  OpaqueMap unreadable;  // tensors of other types
   TensorMap words;       // those of them in U32, with F32 for a type: the codes of formats/mlx.h
+  StoredSettings stored_settings;
+  std::shared_ptr<const MappedFile> mapping;  // of the first GGUF part
+  std::shared_ptr<const Appendix> appendix;   // if it is an export, whose added neurons are then left out above
 
   bool has(std::string_view name) const { return tensors.contains(name) || unreadable.contains(name); }
 
@@ -32,7 +49,7 @@ struct ModelFile {
   const HostTensor& tensor(std::string_view name) const;
 
   // Takes over the tensors of a shard. Fails if a name occurs twice.
-  void adopt(TensorMap shard_tensors, StringMap shard_unreadable);
+  void adopt(TensorMap shard_tensors, OpaqueMap shard_unreadable);
 };
 
 // The size of a tensor whose type and shape come from the file `source`. Fails if they are impossible.
@@ -43,5 +60,8 @@ void reject_lfs_pointer(std::span<const std::byte> bytes, std::string_view sourc
 
 // Opens a GGUF file, the first of its parts, or a Hugging Face folder. Reads only the headers.
 ModelFile open_model_file(const Path& path);
+
+// The same, but an export stays as other engines see it.
+ModelFile open_as_stored(const Path& path);
 
 }  // namespace silt

@@ -69,13 +69,13 @@ std::span<const std::byte> add_tensor(const std::string& name, const Json& entry
   const auto dtype = entry["dtype"].get<std::string>();
   const auto* known = std::ranges::find(all_types, dtype, &TypeInfo::name);
   const bool readable = known != all_types.end() && !is_packed(known->type);
-  if (!readable) file.unreadable[name] = printable(dtype);
   if (dtype == "I64" && !bytes.empty() && bytes.size() <= most_integers * sizeof(int64_t)) {
     const std::span integers(file.integers[name] = std::vector<int64_t>(bytes.size() / sizeof(int64_t)));
     std::ranges::copy(bytes.first(integers.size_bytes()), std::as_writable_bytes(integers).begin());
   }
-  if (!readable && dtype != "U32") return bytes;
   HostTensor tensor{.name = name, .type = readable ? known->type : Type::f32, .shape = entry["shape"], .bytes = bytes};
+  if (!readable) file.unreadable[name] = {.type_name = printable(dtype), .stored = tensor};
+  if (!readable && dtype != "U32") return bytes;
   if (checked_byte_count(tensor, source) != bytes.size()) damaged(source, name, "has a size that its shape denies");
   (readable ? file.tensors : file.words)[name] = std::move(tensor);
   return bytes;
@@ -107,28 +107,34 @@ Safetensors read_safetensors(const Path& path) {
   Safetensors file = parse_safetensors(mapping->bytes(), path.string());
   for (auto& [name, tensor] : file.tensors) tensor.file = mapping;
   for (auto& [name, tensor] : file.words) tensor.file = mapping;
+  for (auto& [name, tensor] : file.unreadable) tensor.stored.file = mapping;
   return file;
 }
 
-std::string serialize_safetensors(std::span<const HostTensor> tensors, const StringMap& metadata) {
+std::string safetensors_header(std::span<const OutputTensor> tensors, const StringMap& metadata) {
   Json entries = Json::object();
   for (const auto& [key, value] : metadata) entries[metadata_key][key] = value;
   size_t offset = 0;
-  for (const HostTensor& tensor : tensors) {
-    if (is_packed(tensor.type)) fail("safetensors cannot hold {}, which is {}", tensor.name, info(tensor.type).name);
+  for (const OutputTensor& tensor : tensors) {
     if (entries.contains(tensor.name)) fail("safetensors cannot hold two entries named {}", tensor.name);
-    entries[tensor.name] = {{"dtype", info(tensor.type).name},
-                            {"shape", tensor.shape},
-                            {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
+    entries[tensor.name] = {
+        {"dtype", tensor.type_name}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.size}}};
+    offset += tensor.size;
   }
   std::string header = entries.dump();
   const uint64_t size = (header.size() + header_alignment - 1) / header_alignment * header_alignment;
   if (size > largest_header) fail("a safetensors header cannot exceed {}", human_bytes(largest_header));
   header.resize(size, ' ');
-  std::string content(reinterpret_cast<const char*>(&size), sizeof size);
-  content.reserve(sizeof size + size + offset);
-  content += header;
+  return stored_bytes(size) + header;
+}
+
+std::string serialize_safetensors(std::span<const HostTensor> tensors, const StringMap& metadata) {
+  std::vector<OutputTensor> described;
+  for (const HostTensor& tensor : tensors) {
+    if (is_packed(tensor.type)) fail("safetensors cannot hold {}, which is {}", tensor.name, info(tensor.type).name);
+    described.push_back(copy_of(tensor));
+  }
+  std::string content = safetensors_header(described, metadata);
   for (const HostTensor& tensor : tensors) {
     content += std::string_view(reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size());
   }
@@ -154,6 +160,12 @@ ModelFile open_safetensors_folder(const Path& folder) {
   const Path config = folder / "config.json";
   if (!std::filesystem::exists(config)) {
     fail("{} has no config.json: name a Hugging Face model's folder, or a GGUF file itself", folder.string());
+  }
+  if (const Path marker = folder / ".tensorfold-save-pending"; std::filesystem::exists(marker)) {
+    fail(
+        "{} shows that a save by TensorFold did not finish, so the weights may be half written; let TensorFold finish "
+        "it",
+        marker.string());
   }
   ModelFile file{.container = Container::safetensors, .path = folder, .metadata = {.source = config.string()}};
   read_json_settings(config, "", file.metadata);

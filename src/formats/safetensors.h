@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "formats/model_file.h"
+#include "formats/output_tensor.h"
 
 namespace silt {
 
 struct Safetensors {
   StringMap metadata;    // the header's __metadata__
   TensorMap tensors;     // those in F32, F16 or BF16
-  StringMap unreadable;  // the others, with their dtype
+  OpaqueMap unreadable;  // the others
   TensorMap words;       // as in ModelFile
 
   std::map<std::string, std::vector<int64_t>> integers;  // the short lists of I64
@@ -24,7 +24,10 @@ Safetensors parse_safetensors(std::span<const std::byte> bytes, const std::strin
 // The tensors keep the file mapped.
 Safetensors read_safetensors(const Path& path);
 
-// A file's content, for replace_file(). The tensors are F32, F16 or BF16, and `metadata` is UTF-8.
+// What comes before the bytes of these tensors, which then follow in this order. `metadata` is UTF-8.
+std::string safetensors_header(std::span<const OutputTensor> tensors, const StringMap& metadata);
+
+// A file's content, for replace_file(). The tensors are F32, F16 or BF16.
 std::string serialize_safetensors(std::span<const HostTensor> tensors, const StringMap& metadata);
 
 inline constexpr const char* safetensors_index_name = "model.safetensors.index.json";

@@ -36,7 +36,7 @@ TEST(Safetensors, ReadsWhatItWrites) {
 
 TEST(Safetensors, KeepsOtherTypesAside) {
   const std::string content = with_header(R"({"steps": )" + entry("I64", "[]", "[0, 8]") + "}");
-  EXPECT_THAT(parse_safetensors(bytes_of(content), "sample").unreadable, ElementsAre(Pair("steps", "I64")));
+  EXPECT_EQ(parse_safetensors(bytes_of(content), "sample").unreadable.at("steps").type_name, "I64");
 }
 
 TEST(Safetensors, NamesTheDamage) {

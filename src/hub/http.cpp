@@ -33,8 +33,13 @@ struct Receiver {
   }
 };
 
-// libcurl reads the proxy variables itself, but leaves these to the program.
+// libcurl reads the proxy variables itself, but leaves these to the program. Its own bundle is in the toolchain,
+// which an installed silt does not have.
 void set_certificates(CURL* curl) {
+  for (const char* bundle :
+       {"/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt"}) {
+    if (std::filesystem::exists(bundle)) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
+  }
   for (const char* name : {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
     if (const auto bundle = environment(name)) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
   }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "formats/appendix.h"
 #include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
@@ -21,7 +22,8 @@ using Names = std::vector<std::string>;
 
 const Names required_files{"config.json", "tokenizer.json"};
 const Names optional_files{"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-                           "chat_template.jinja",    "chat_template.json",    safetensors_index_name};
+                           "chat_template.jinja",    "chat_template.json",    safetensors_index_name,
+                           appendix_file_name};
 
 bool offline() {
   const std::string value = environment("HF_HUB_OFFLINE").value_or("");
@@ -114,7 +116,7 @@ class Pull {
   const HubName& name_;
   const DownloadProgress& progress_;
   RepositoryCache cache_;
-  Revision revision_;
+  HubRevision revision_;
   Names listed_;
 };
 

@@ -88,7 +88,7 @@ Page fetch_page(const std::string& url, const std::string& repository) {
   return {Json::parse(body), result.next_page};
 }
 
-void add_listed_file(const Json& entry, Revision& revision) {
+void add_listed_file(const Json& entry, HubRevision& revision) {
   if (entry.at("type") != "file") return;
   const auto name = entry.at("path").get<std::string>();
   if (!stays_inside(name)) fail("the hub lists the unsafe file name {} in {}", printable(name), revision.repository);
@@ -121,7 +121,7 @@ std::string checksum_of(const Path& path, const RemoteFile& file) {
 
 uint64_t size_on_disk(const Path& partial) { return fs::exists(partial) ? fs::file_size(partial) : 0; }
 
-HttpResult append_rest(const Revision& revision, const std::string& name, const Path& partial,
+HttpResult append_rest(const HubRevision& revision, const std::string& name, const Path& partial,
                        const DownloadProgress& progress) {
   const uint64_t total = revision.files.at(name).size;
   uint64_t done = size_on_disk(partial);
@@ -144,10 +144,13 @@ HttpResult append_rest(const Revision& revision, const std::string& name, const 
 
 }  // namespace
 
-Revision fetch_main_revision(const std::string& repository) {
+std::optional<std::string> sha256_of(const Path& path) { return checksum_of(path, {}); }
+
+HubRevision fetch_main_revision(const std::string& repository) {
   const std::string api = text("{}/api/models/{}", endpoint(), repository);
   try {
-    Revision revision{repository, fetch_page(api + "/revision/main", repository).content.at("sha").get<std::string>()};
+    HubRevision revision{repository,
+                         fetch_page(api + "/revision/main", repository).content.at("sha").get<std::string>()};
     if (!is_digest(revision.commit, sha1_digits)) {
       fail("the hub gives {} the invalid commit {}", repository, printable(revision.commit));
     }
@@ -164,7 +167,7 @@ Revision fetch_main_revision(const std::string& repository) {
   }
 }
 
-void fetch_file(const Revision& revision, const std::string& name, const Path& partial,
+void fetch_file(const HubRevision& revision, const std::string& name, const Path& partial,
                 const DownloadProgress& progress) {
   const RemoteFile& file = revision.files.at(name);
   const std::string what = text("{} of {}", printable(name), revision.repository);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "base/file.h"
@@ -16,16 +17,19 @@ struct RemoteFile {
 };
 
 // Nothing in it can lead outside the cache.
-struct Revision {
+struct HubRevision {
   std::string repository;
   std::string commit;
   std::map<std::string, RemoteFile> files;
 };
 
-Revision fetch_main_revision(const std::string& repository);
+// In hexadecimal. A build without downloads has no OpenSSL, and gives none.
+std::optional<std::string> sha256_of(const Path& path);
+
+HubRevision fetch_main_revision(const std::string& repository);
 
 // Continues `partial`, which need not exist, until it is the whole file with the right checksum.
-void fetch_file(const Revision& revision, const std::string& name, const Path& partial,
+void fetch_file(const HubRevision& revision, const std::string& name, const Path& partial,
                 const DownloadProgress& progress);
 
 }  // namespace silt

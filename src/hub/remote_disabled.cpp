@@ -4,12 +4,14 @@
 
 namespace silt {
 
-Revision fetch_main_revision(const std::string& repository) {
+std::optional<std::string> sha256_of(const Path& /*path*/) { return std::nullopt; }
+
+HubRevision fetch_main_revision(const std::string& repository) {
   fail("cannot download {}: this build has no downloads; fetch it with another program, or build with SILT_DOWNLOADS",
        repository);
 }
 
-void fetch_file(const Revision& revision, const std::string& /*name*/, const Path& /*partial*/,
+void fetch_file(const HubRevision& revision, const std::string& /*name*/, const Path& /*partial*/,
                 const DownloadProgress& /*progress*/) {
   fetch_main_revision(revision.repository);
 }

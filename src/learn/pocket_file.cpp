@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "formats/appendix.h"
 #include "formats/json.h"
-#include "formats/safetensors.h"
 #include "learn/words.h"
 
 namespace silt {
@@ -81,6 +81,25 @@ void read_contents(const Safetensors& file, const Model& model, PocketContents& 
   scatter(file, "down", &Subject::down, neurons_per_subject, pocket);
 }
 
+void decode(Safetensors file, const std::string& source, const Model& model, PocketContents& pocket) {
+  if (file.metadata["format"] != format_name) fail("{} is not a pocket file", source);
+  if (file.metadata["version"] != std::to_string(pocket_format_version)) {
+    fail("{} is a pocket file of version {}, and this silt reads version {}; update silt", source,
+         printable(file.metadata["version"]), pocket_format_version);
+  }
+  if (file.metadata["fingerprint"] != hexadecimal(pocket.fingerprint)) {
+    fail("{} was made for other weights: its fingerprint is {}, and this model's is {}", source,
+         printable(file.metadata["fingerprint"]), hexadecimal(pocket.fingerprint));
+  }
+  try {
+    read_contents(file, model, pocket);
+  } catch (const Error& error) {
+    fail("the pocket file {} is damaged: {}", source, error.what());
+  } catch (const Json::exception& error) {
+    fail("the pocket file {} is damaged: {}", source, printable(error.what()));
+  }
+}
+
 }  // namespace
 
 std::vector<Fact> PocketContents::facts() const {
@@ -101,39 +120,32 @@ Path default_pocket_path(const Model& model) {
 
 PocketContents read_pocket(const Path& path, const Model& model) {
   PocketContents pocket{model.totals().fingerprint, pocket_layer(model), model.width()};
-  if (!std::filesystem::exists(path)) return pocket;
-  Safetensors file = read_safetensors(path);
-  if (file.metadata["format"] != format_name) fail("{} is not a pocket file", path.string());
-  if (file.metadata["version"] != std::to_string(pocket_format_version)) {
-    fail("{} is a pocket file of version {}, and this silt reads version {}; update silt", path.string(),
-         printable(file.metadata["version"]), pocket_format_version);
-  }
-  if (file.metadata["fingerprint"] != hexadecimal(pocket.fingerprint)) {
-    fail("{} was made for other weights: its fingerprint is {}, and this model's is {}", path.string(),
-         printable(file.metadata["fingerprint"]), hexadecimal(pocket.fingerprint));
-  }
-  try {
-    read_contents(file, model, pocket);
-  } catch (const Error& error) {
-    fail("the pocket file {} is damaged: {}", path.string(), error.what());
-  } catch (const Json::exception& error) {
-    fail("the pocket file {} is damaged: {}", path.string(), printable(error.what()));
+  if (std::filesystem::exists(path)) {
+    decode(read_safetensors(path), path.string(), model, pocket);
+  } else if (const auto& appendix = model.file().appendix) {
+    decode({appendix->pocket_metadata, appendix->pocket_tensors}, appendix->source, model, pocket);
   }
   return pocket;
 }
 
-void write_pocket(const Path& path, const PocketContents& pocket) {
+Safetensors pocket_entries(const PocketContents& pocket) {
   Json subjects = Json::object();
   for (const auto& [identity, subject] : pocket.subjects) {
     subjects[identity] = {{"facts", subject.facts}, {"rivals", subject.rivals}};
   }
   const auto [gate, up, down] = neuron_tensors(pocket);
-  const std::array tensors{gate, up, down, gather(pocket, "key", &Subject::key, 1)};
   const StringMap metadata{{"format", format_name},
                            {"version", std::to_string(pocket_format_version)},
                            {"fingerprint", hexadecimal(pocket.fingerprint)},
                            {"contents", Json{{"layer", pocket.layer}, {"subjects", subjects}}.dump()}};
-  const std::string bytes = serialize_safetensors(tensors, metadata);
+  return {metadata, {{"gate", gate}, {"up", up}, {"down", down}, {"key", gather(pocket, "key", &Subject::key, 1)}}};
+}
+
+void write_pocket(const Path& path, const PocketContents& pocket) {
+  const Safetensors entries = pocket_entries(pocket);
+  std::vector<HostTensor> tensors;
+  for (const auto& [name, tensor] : entries.tensors) tensors.push_back(tensor);
+  const std::string bytes = serialize_safetensors(tensors, entries.metadata);
   parse_safetensors(std::as_bytes(std::span(bytes)), path.string());  // never write what is too large to read
   const Path target = std::filesystem::weakly_canonical(path);
   remove_unfinished_copies(target);  // one left by a kill could hold a fact that is now forgotten

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "engine/engine.h"
+#include "formats/safetensors.h"
 #include "learn/fact.h"
 
 namespace silt {
@@ -28,8 +29,12 @@ std::array<HostTensor, 3> neuron_tensors(const PocketContents& pocket);
 // Under the data folder, named by the model's fingerprint.
 Path default_pocket_path(const Model& model);
 
-// A missing file is an empty pocket. A damaged one, a later version and one for other weights are refused by name.
+// A missing file stands for the facts that an export came with, or for none. A damaged file, a later version and one
+// for other weights are refused by name.
 PocketContents read_pocket(const Path& path, const Model& model);
+
+// What the file holds.
+Safetensors pocket_entries(const PocketContents& pocket);
 
 // Atomic. The caller holds the lock from before it read the old contents.
 void write_pocket(const Path& path, const PocketContents& pocket);

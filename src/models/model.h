@@ -14,6 +14,7 @@ class Model {
   // makes a shorter model of those layers. The file and the backend must outlive the model.
   Model(const ModelFile& file, Backend* backend, std::span<const int> only_layers = {});
 
+  const ModelFile& file() const { return weights_.file(); }
   const std::string& architecture() const { return architecture_; }
   int width() const { return embedding_->columns; }
   int streams() const { return last_connection_.streams; }  // a row of the residual holds this many widths

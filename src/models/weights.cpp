@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "formats/appendix.h"
 #include "formats/mlx.h"
 
 namespace silt {
@@ -12,11 +13,23 @@ namespace {
 constexpr int64_t largest_side = int64_t{1} << 24;
 constexpr size_t sample_bytes = 1024;
 
+std::string sample(const HostTensor& tensor, size_t start, size_t count) {
+  const size_t row_bytes = tensor.row_bytes();
+  std::string bytes;
+  while (bytes.size() < count) {
+    const size_t at = start + bytes.size();
+    const auto* row = reinterpret_cast<const char*>(tensor.row(static_cast<int64_t>(at / row_bytes)));
+    bytes.append(row + at % row_bytes, std::min(count - bytes.size(), row_bytes - at % row_bytes));
+  }
+  return bytes;
+}
+
 uint64_t fingerprint(const HostTensor& tensor, uint64_t seed) {
-  const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size());
-  const size_t last = bytes.size() - std::min(bytes.size(), sample_bytes);
+  const size_t size = tensor.rows() * tensor.row_bytes();
+  const size_t count = std::min(size, sample_bytes);
+  const size_t last = size - count;
   seed = hash(text("{} {} {}", info(tensor.type).name, tensor.rows(), tensor.columns()), seed);
-  for (const size_t start : {size_t{0}, last / 2, last}) seed = hash(bytes.substr(start, sample_bytes), seed);
+  for (const size_t start : {size_t{0}, last / 2, last}) seed = hash(sample(tensor, start, count), seed);
   return seed;
 }
 
@@ -61,7 +74,7 @@ HostTensor Weights::outline(Names names) const {
 }
 
 HostTensor Weights::filled(const HostTensor& outline) const {
-  return file_.words.contains(outline.name) ? read_mlx_matrix(file_, outline.name).to_blocks() : outline;
+  return file_.words.contains(outline.name) ? read_mlx_matrix(file_, outline.name).to_blocks() : outline.without_gaps();
 }
 
 void Weights::expect_matrix(const HostTensor& tensor, size_t dimensions) const {
@@ -89,6 +102,7 @@ const Weight* Weights::rows(Names names, int first, int count) {
   part.name += text(" from row {}", first);
   expect_matrix(part, 2);
   this->count(part);
+  totals_.names.back() = full_name(names);
   return keep(part, Use::product);
 }
 
@@ -125,7 +139,7 @@ const NgramTable* Weights::ngram_table(NgramTable table) {
   for (const HostTensor& shard : table.shards) {
     totals_.parameters += shard.elements();
     totals_.bytes_by_type[shard.type] += shard.bytes.size();
-    totals_.fingerprint = fingerprint(shard, totals_.fingerprint);
+    add_to_fingerprint(shard);
   }
   return tables_.emplace_back(std::make_unique<NgramTable>(std::move(table))).get();
 }
@@ -156,13 +170,19 @@ void Weights::count(const HostTensor& tensor, double read_per_token) {
   if (tensor.elements() == 0 || std::max(tensor.rows(), tensor.columns()) > largest_side) {
     fail("{}: {} has the impossible shape {} by {}", file_.path.string(), tensor.name, tensor.rows(), tensor.columns());
   }
+  totals_.names.push_back(tensor.name);
   totals_.parameters += tensor.elements();
   const size_t bytes = byte_count(tensor.type, tensor.elements());
   totals_.bytes_by_type[tensor.type] += bytes;
   totals_.bytes += bytes;
   totals_.bytes_per_token += static_cast<size_t>(read_per_token * static_cast<double>(bytes));
   const auto words = file_.words.find(tensor.name);
-  totals_.fingerprint = fingerprint(words == file_.words.end() ? tensor : words->second, totals_.fingerprint);
+  add_to_fingerprint(words == file_.words.end() ? tensor : words->second);
+}
+
+void Weights::add_to_fingerprint(const HostTensor& tensor) {
+  base_fingerprint_ = fingerprint(tensor, base_fingerprint_);
+  totals_.fingerprint = base_fingerprint_ ^ (file_.appendix ? file_.appendix->salt : 0);
 }
 
 const Weight* Weights::keep(const HostTensor& tensor, Use use) {

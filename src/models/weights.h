@@ -15,9 +15,9 @@ struct WeightTotals {
   int64_t parameters = 0;
   std::map<Type, size_t> bytes_by_type;
   size_t bytes = 0;
-  size_t bytes_per_token =
-      0;                     // what decoding one token reads: not a table that is only gathered from, nor idle experts
-  uint64_t fingerprint = 0;  // of every tensor's shape, type, and its first, middle and last bytes
+  size_t bytes_per_token = 0;      // what a decode step reads: no table that is only gathered from, no idle experts
+  std::vector<std::string> names;  // of the file's tensors that are run
+  uint64_t fingerprint = 0;        // of every tensor's shape, type, and its first, middle and last bytes
 };
 
 class Weights {
@@ -56,6 +56,7 @@ class Weights {
   const Weight* parameters(Names names, const std::function<float(float)>& change = {});
   const Weight* derived(std::string name, std::span<const float> values);
 
+  const ModelFile& file() const { return file_; }
   const WeightTotals& totals() const { return totals_; }
   std::string full_name(Names names) const;
 
@@ -66,6 +67,7 @@ class Weights {
 
   void expect_matrix(const HostTensor& tensor, size_t dimensions) const;
   void count(const HostTensor& tensor, double read_per_token = 1);
+  void add_to_fingerprint(const HostTensor& tensor);
   const Weight* keep(const HostTensor& tensor, Use use);
 
   const ModelFile& file_;
@@ -75,6 +77,7 @@ class Weights {
   std::string scope_;
   int layer_ = -1;
   WeightTotals totals_;
+  uint64_t base_fingerprint_ = 0;
   std::vector<std::unique_ptr<Weight>> weights_;
   std::vector<std::unique_ptr<NgramTable>> tables_;
 };

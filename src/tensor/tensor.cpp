@@ -14,8 +14,17 @@ int64_t HostTensor::elements() const {
 
 std::vector<float> HostTensor::to_floats() const {
   std::vector<float> values(static_cast<size_t>(elements()));
-  dequantize(type, bytes.data(), values);
+  dequantize(type, without_gaps().bytes.data(), values);
   return values;
+}
+
+HostTensor HostTensor::without_gaps() const {
+  if (row_gap == 0) return *this;
+  std::vector<std::byte> joined;
+  joined.reserve(rows() * row_bytes());
+  for (int64_t index = 0; index < rows(); ++index) joined.insert(joined.end(), row(index), row(index) + row_bytes());
+  evict(bytes);
+  return make_tensor(name, type, shape, std::move(joined));
 }
 
 HostTensor make_tensor(std::string name, Type type, std::vector<int64_t> shape, std::vector<std::byte> bytes) {

@@ -18,14 +18,18 @@ struct HostTensor {
   std::span<const std::byte> bytes;        // with no promise of alignment
   std::shared_ptr<const MappedFile> file;  // keeps `bytes` alive when they lie in a file
   std::shared_ptr<const void> memory;      // or when they do not
+  size_t row_gap = 0;  // bytes after each row that are no part of it. A backend is never given such a tensor.
 
   int64_t elements() const;
   int64_t columns() const { return shape.empty() ? 1 : shape.back(); }
   int64_t rows() const { return columns() == 0 ? 0 : elements() / columns(); }
   size_t row_bytes() const { return byte_count(type, columns()); }
-  const std::byte* row(int64_t index) const { return bytes.data() + static_cast<size_t>(index) * row_bytes(); }
+  const std::byte* row(int64_t index) const {
+    return bytes.data() + static_cast<size_t>(index) * (row_bytes() + row_gap);
+  }
 
   std::vector<float> to_floats() const;
+  HostTensor without_gaps() const;  // a copy if it has any
 
   // A backend that has copied a part of the bytes calls this, so that they are not resident twice.
   void evict(std::span<const std::byte> part) const {

@@ -1,0 +1,179 @@
+// The public library: include/silt.h over the assistant and the learner. No exception leaves it.
+#include <cmath>
+#include <mutex>
+
+#include "base/error.h"
+#include "hub/hub.h"
+#include "learn/learner.h"
+#include "silt.h"
+
+namespace silt {
+namespace {
+
+thread_local std::string last_error;
+
+template <class Body>
+auto guarded(std::invoke_result_t<Body> failure, Body body) {
+  try {
+    return body();
+  } catch (const std::exception& error) {
+    last_error = error.what();
+    return failure;
+  }
+}
+
+struct Loaded {
+  Loaded(const char* name, const silt_options& options)
+      : assistant(open_model_file(locate_model(name, {})),
+                  {options.device != nullptr ? options.device : "auto", options.threads, options.context}, std::nullopt,
+                  [](const std::string&) {}),
+        device(assistant.engine().backend().name()),
+        learner{assistant, options.pocket != nullptr ? options.pocket : default_pocket_path(assistant.engine().model()),
+                options.threads} {
+    publish_pocket(assistant.engine(), pocket());
+  }
+
+  PocketContents pocket() { return read_pocket(learner.pocket_path, assistant.engine().model()); }
+
+  std::mutex turn;
+  Assistant assistant;
+  std::string device;
+  Learner learner;
+};
+
+Request make_request(const Assistant& assistant, const Prompt& prompt, const silt_settings& settings) {
+  if (settings.max_tokens == 0) fail("max_tokens must be at least 1");
+  if (!std::isfinite(settings.temperature)) fail("the temperature must be a number");
+  SamplingChoices choices;
+  if (settings.temperature >= 0) choices.temperature = settings.temperature;
+  if (settings.seed >= 0) choices.seed = settings.seed;
+  Request request = assistant.request(prompt, choices);
+  if (settings.max_tokens > 0) request.max_tokens = settings.max_tokens;
+  return request;
+}
+
+class Stream {
+ public:
+  Stream(Assistant& assistant, const Prompt& prompt, const silt_settings& settings)
+      : parser_(prompt.start), scheduler_(assistant.engine()) {
+    Request request = make_request(assistant, prompt, settings);
+    request.on_token = [this, &assistant](const Sampled& sampled) {
+      text_ = parser_.feed(assistant.tokenizer().bytes(sampled.token));
+      return true;
+    };
+    request.on_finish = [this](Finish finish) { finish_ = finish; };
+    scheduler_.add(std::move(request));
+  }
+
+  bool next(silt_piece& piece) {
+    if (finish_) return false;
+    text_ = {};
+    while (!finish_ && text_.answer.empty() && text_.reasoning.empty() && scheduler_.step()) {
+    }
+    if (finish_ == Finish::failed) fail("the model gives logits that are not numbers; its weights are damaged");
+    if (finish_) {
+      const ReplyText rest = parser_.finish();
+      text_.reasoning += rest.reasoning;
+      text_.answer += rest.answer;
+    }
+    const char* reason = finish_ == Finish::stop ? "stop" : "length";
+    piece = {text_.answer.c_str(), text_.reasoning.c_str(), finish_ ? reason : nullptr};
+    return true;
+  }
+
+ private:
+  ReplyParser parser_;
+  Scheduler scheduler_;
+  ReplyText text_;
+  std::optional<Finish> finish_;
+};
+
+void tell(silt_on_fact on_fact, void* user, const Fact& fact, const char* reason = nullptr) {
+  const silt_fact told{fact.id.c_str(), fact.text.c_str(), reason};
+  if (on_fact != nullptr) on_fact(&told, user);
+}
+
+template <class Body>
+int in_turn(Loaded& loaded, Body body) {
+  return guarded(-1, [&] {
+    const std::scoped_lock turn(loaded.turn);
+    return body();
+  });
+}
+
+}  // namespace
+}  // namespace silt
+
+struct silt_model {  // NOLINT(readability-identifier-naming)
+  std::shared_ptr<silt::Loaded> loaded;
+};
+
+struct silt_reply {  // NOLINT(readability-identifier-naming)
+  std::shared_ptr<silt::Loaded> loaded;
+  std::unique_ptr<silt::Stream> stream;
+};
+
+const char* silt_error() { return silt::last_error.c_str(); }
+
+silt_model* silt_load(const char* name, const silt_options* options) {
+  return silt::guarded(nullptr, [&] {
+    const silt_options given = options != nullptr ? *options : silt_options{};
+    if (given.threads < 0 || given.threads > 1024 || given.context < 0) {
+      silt::fail("threads must be from 0 to 1024, and the context cannot be negative");
+    }
+    return new silt_model{std::make_shared<silt::Loaded>(name, given)};
+  });
+}
+
+void silt_close(silt_model* model) { delete model; }
+
+const char* silt_device(const silt_model* model) { return model->loaded->device.c_str(); }
+
+silt_reply* silt_start(silt_model* model, const silt_message* messages, size_t count, const silt_settings* settings) {
+  return silt::guarded(nullptr, [&] {
+    const std::scoped_lock turn(model->loaded->turn);
+    const silt_settings given = settings != nullptr ? *settings : silt_settings{-1, -1, -1, -1};
+    std::vector<silt::Message> conversation;
+    for (const auto& [role, content] : std::span(messages, count)) conversation.push_back({role, content});
+    silt::ChatOptions options;
+    if (given.thinking >= 0) options.thinking = given.thinking != 0;
+    silt::Assistant& assistant = model->loaded->assistant;
+    const silt::Prompt prompt = assistant.chat_prompt(conversation, options);
+    return new silt_reply{model->loaded, std::make_unique<silt::Stream>(assistant, prompt, given)};
+  });
+}
+
+int silt_next(silt_reply* reply, silt_piece* piece) {
+  return silt::in_turn(*reply->loaded, [&] { return reply->stream->next(*piece) ? 1 : 0; });
+}
+
+void silt_end(silt_reply* reply) {
+  if (reply == nullptr) return;
+  const std::shared_ptr<silt::Loaded> loaded = reply->loaded;
+  const std::scoped_lock turn(loaded->turn);  // its state goes back to the backend
+  delete reply;
+}
+
+int silt_teach(silt_model* model, const char* text, silt_on_fact on_fact, void* user) {
+  return silt::in_turn(*model->loaded, [&] {
+    for (const silt::Verdict& verdict : model->loaded->learner.teach(silt::parse_teaching_file("text.txt", text))) {
+      silt::tell(on_fact, user, verdict.fact, verdict.learned ? nullptr : verdict.reason.c_str());
+    }
+    return 0;
+  });
+}
+
+int silt_facts(silt_model* model, silt_on_fact on_fact, void* user) {
+  return silt::in_turn(*model->loaded, [&] {
+    for (const silt::Fact& fact : model->loaded->pocket().facts()) silt::tell(on_fact, user, fact);
+    return 0;
+  });
+}
+
+int silt_forget(silt_model* model, const char* const* ids, size_t count, silt_on_fact on_fact, void* user) {
+  return silt::in_turn(*model->loaded, [&] {
+    const std::vector<std::string> named(ids, ids + count);
+    for (const silt::Fact& fact : model->loaded->learner.forget(named)) silt::tell(on_fact, user, fact);
+    return 0;
+  });
+}

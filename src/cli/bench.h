@@ -1,0 +1,10 @@
+// Measures prefill and decode through the scheduler that every reply goes through, sampling included.
+#pragma once
+
+#include "cli/json_output.h"
+
+namespace silt {
+
+BenchResult run_bench(Engine& engine, const BenchOptions& options);
+
+}  // namespace silt

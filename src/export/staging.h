@@ -1,0 +1,37 @@
+// Makes a model's file or folder appear whole or not at all. It is written beside its place, in NAME.silt-partial.
+#pragma once
+
+#include <optional>
+
+#include "formats/model_file.h"
+
+namespace silt {
+
+class Staging {
+ public:
+  // Fails if `target` would touch one of the `sources`, or if it exists and is not a model that may be replaced.
+  // Clears what a killed export left.
+  Staging(const Path& target, Container container, bool replace, std::span<const Path> sources);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
+  // Where to write the file, or the folder, which is there already.
+  Path path() const { return folder_ / "model"; }
+
+  void require_room(size_t bytes) const;
+
+  // The files have been finished.
+  void publish();
+
+ private:
+  void check_target() const;
+
+  Path target_;
+  Path folder_;
+  bool is_folder_;
+  bool replace_;
+  std::optional<FileLock> lock_;
+};
+
+}  // namespace silt

@@ -1,0 +1,40 @@
+#include "formats/gguf_writer.h"
+
+#include "formats/gguf.h"
+
+namespace silt {
+namespace {
+
+std::string counted(std::string_view string) { return stored_bytes<uint64_t>(string.size()).append(string); }
+
+}  // namespace
+
+std::string gguf_value(uint32_t number) { return stored_bytes(GgufKind::u32) + stored_bytes(number); }
+std::string gguf_value(uint64_t number) { return stored_bytes(GgufKind::u64) + stored_bytes(number); }
+std::string gguf_value(std::string_view string) { return stored_bytes(GgufKind::string) + counted(string); }
+
+void write_gguf(OutputFile& out, const StoredSettings& settings, std::span<const OutputTensor> tensors,
+                size_t alignment) {
+  const auto padding = [&](size_t size) { return (alignment - size % alignment) % alignment; };
+  const size_t start = out.size();
+  out.write("GGUF" + stored_bytes<uint32_t>(3) + stored_bytes<uint64_t>(tensors.size()) +
+            stored_bytes<uint64_t>(settings.size()));
+  for (const auto& [key, value] : settings) {
+    out.write(counted(key));
+    out.write(value);
+  }
+  uint64_t offset = 0;
+  for (const OutputTensor& tensor : tensors) {
+    out.write(counted(tensor.name) + stored_bytes<uint32_t>(tensor.shape.size()));
+    for (size_t axis = tensor.shape.size(); axis-- > 0;) out.write(stored_bytes(tensor.shape[axis]));
+    out.write(stored_bytes(tensor.type_number) + stored_bytes(offset));
+    offset += tensor.size + padding(tensor.size);
+  }
+  out.write_zeros(padding(out.size() - start));
+  for (const OutputTensor& tensor : tensors) {
+    tensor.write(out);
+    out.write_zeros(padding(tensor.size));
+  }
+}
+
+}  // namespace silt

@@ -1,0 +1,17 @@
+// Writes GGUF, version 3.
+#pragma once
+
+#include "formats/output_tensor.h"
+
+namespace silt {
+
+// Values of settings, as ModelFile::stored_settings holds them.
+std::string gguf_value(uint32_t number);
+std::string gguf_value(uint64_t number);
+std::string gguf_value(std::string_view string);
+
+// `alignment` is that of the settings.
+void write_gguf(OutputFile& out, const StoredSettings& settings, std::span<const OutputTensor> tensors,
+                size_t alignment = 32);
+
+}  // namespace silt
