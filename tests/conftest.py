@@ -129,6 +129,14 @@ def babbler(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def learner(tmp_path_factory):
+    """The folder of a small random Qwen3.5 that learns an answer such as "test test test" in a second."""
+    import small_models
+
+    return small_models.save_learner(tmp_path_factory.mktemp("learner"))
+
+
+@pytest.fixture(scope="session")
 def scripted(tmp_path_factory):
     """scripted("Hm.", "</think>", "Hello", "<|im_end|>") is the folder of a Qwen3.5 that always says that."""
     import small_models

@@ -141,6 +141,26 @@ def save_babbler(folder, template="qwen3_5_think", **settings):
     return vocabularies.save_tokenizer(tokenizer, save(model_for(tokenizer, **settings), folder), template)
 
 
+def save_learner(folder):
+    """A narrow babbler whose attention is strong enough to carry a taught value to the reply.
+
+    Being random, it cannot put words in order: a subject can be taught to say one word over and over.
+    """
+    tokenizer = vocabularies.qwen_tokenizer(2000)
+    kinds = ["linear_attention"] * 3 + ["full_attention", "linear_attention"]
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 4}
+    sizes |= {"head_dim": 32, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
+    model = model_for(tokenizer, num_hidden_layers=len(kinds), layer_types=kinds, **sizes)
+    attention = model.model.layers[3].self_attn
+    attention.o_proj.weight.mul_(30)
+    attention.q_norm.weight.add_(1)
+    return vocabularies.save_tokenizer(tokenizer, save(model, folder), "qwen3_5_think")
+
+
+def load(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
+
+
 def save_scripted(folder, pieces, template="qwen3_5_think"):
     """A Qwen3.5 that answers every prompt with these pieces, one token each, and then starts over.
 

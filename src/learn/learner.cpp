@@ -128,7 +128,7 @@ class Change {
 
 std::vector<Verdict> read_input(Pupil& pupil, const TeachingInput& input, std::span<const std::string> questions) {
   std::vector<Reading> readings = read_sentences(pupil, list_facts(pupil, input.texts));
-  for (const FactRow& row : input.rows) readings.push_back(read_row(pupil, row));
+  std::ranges::move(read_rows(pupil, input.rows), std::back_inserter(readings));
   if (std::ranges::none_of(readings, &std::string::empty, &Reading::problem)) {
     if (readings.empty()) fail("the text holds no fact");
     fail("the text holds no fact to learn. \"{}\": {}", printable(readings[0].fact.text), readings[0].problem);

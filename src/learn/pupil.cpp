@@ -46,7 +46,6 @@ Pupil::Pupil(Assistant& assistant, int layer, int threads, Progress progress)
   if (engine().context() < least_context) {
     fail("teaching needs a context of {} tokens, and this one holds {}", least_context, engine().context());
   }
-  engine().reserve_outputs(engine().capacity().tokens / 8);
   settings_ = make_settings(lesson_conversations());
   test_settings_ = make_settings(test_conversations());
 

@@ -16,6 +16,7 @@ namespace {
 constexpr size_t longest_text = 96;  // tokens of a sentence, a question or an answer
 constexpr size_t longest_span = 8;   // words of a subject or an answer
 constexpr int samples = 12;          // of questions, and again of rewordings
+constexpr int samples_for_rows = 1;
 constexpr float temperature = 0.9F;
 constexpr size_t part_size = 32;  // sentences
 constexpr const char* no_fact = "it states no fact";
@@ -67,6 +68,28 @@ Subject: The payroll export
 Question: Who handles the payroll export?
 Answer: Norvik Ltd
 Reworded: Which company is in charge of the payroll export?
+
+)";
+
+constexpr std::string_view worked_rewordings = R"(Each question is asked again in other words.
+
+Question: Who is the composer of Carmen?
+Reworded: Who wrote the music for Carmen?
+
+Question: In which year did the Sydney Opera House open?
+Reworded: What is the Sydney Opera House's year of opening?
+
+Question: What is Rosa Delgado's occupation?
+Reworded: Can you tell me what kind of work Rosa Delgado does?
+
+Question: Which river does the Arden Bridge cross?
+Reworded: The Arden Bridge was built over which river?
+
+Question: What company makes the Vela 300?
+Reworded: Which firm is the manufacturer of the Vela 300?
+
+Question: Where was Ridley Scott educated?
+Reworded: At which school or college did Ridley Scott study?
 
 )";
 
@@ -149,6 +172,11 @@ class Reader {
     choose(&Fact::answer, answer_options);
     drop([](const Fact& fact) { return fact.answer.empty(); });
     write([](const Fact& fact) { return ": " + fact.answer + "\nReworded"; });
+    ask();
+  }
+
+  void reword() {
+    write([](const Fact& fact) { return "Question: " + fact.questions.front() + "\nReworded"; });
     ask();
   }
 
@@ -250,7 +278,13 @@ void widen_speaker(Fact& fact) {
   std::erase_if(fact.questions, [&](const std::string& other) { return !find_mention(other, fact.subject); });
 }
 
+void drop_giveaways(Fact& fact) {
+  const auto tells = [&](const std::string& question) { return find_phrase(question, fact.answer).has_value(); };
+  if (!tells(fact.questions.front())) std::erase_if(fact.questions, tells);
+}
+
 void finish(Fact& fact) {
+  drop_giveaways(fact);
   if (is_speaker(fact.subject)) widen_speaker(fact);
   const std::string first = fact.subject.substr(0, fact.subject.find(' '));
   if (fact.text.starts_with(fact.subject) && first != "I" && is_function_word(first)) {
@@ -271,25 +305,6 @@ std::string problem_with(const Pupil& pupil, const std::string& sentence) {
   return too_long(pupil, "sentence", sentence);
 }
 
-}  // namespace
-
-std::vector<Reading> read_sentences(Pupil& pupil, std::span<const std::string> sentences) {
-  std::vector<Reading> readings;
-  for (const std::string& sentence : sentences) readings.push_back({{.text = sentence}, problem_with(pupil, sentence)});
-  if (readings.empty()) return readings;
-  pupil.report("writing questions", 0, static_cast<int>(readings.size()));
-  const Opening examples = pupil.open(worked_examples);
-  for (size_t done = 0; done < readings.size(); done += part_size) {
-    pupil.report("writing questions", static_cast<int>(done), static_cast<int>(readings.size()));
-    Reader(pupil, examples, std::span(readings).subspan(done, std::min(part_size, readings.size() - done))).read();
-  }
-  for (auto& [fact, problem] : readings) {
-    if (problem.empty()) finish(fact);
-    fact.id = fact_id(fact.subject, fact.text);
-  }
-  return readings;
-}
-
 Reading read_row(const Pupil& pupil, const FactRow& row) {
   Fact fact{.subject = pupil.normalised(row.subject),
             .answer = pupil.normalised(row.answer),
@@ -303,6 +318,38 @@ Reading read_row(const Pupil& pupil, const FactRow& row) {
     problem = text("the question does not name the subject \"{}\"", printable(fact.subject));
   }
   return {std::move(fact), std::move(problem)};
+}
+
+void fill_forms(Pupil& pupil, std::string_view worked, std::span<Reading> readings, void (Reader::*fill)()) {
+  if (readings.empty()) return;
+  pupil.report("writing questions", 0, static_cast<int>(readings.size()));
+  const Opening examples = pupil.open(worked);
+  for (size_t done = 0; done < readings.size(); done += part_size) {
+    pupil.report("writing questions", static_cast<int>(done), static_cast<int>(readings.size()));
+    Reader reader(pupil, examples, readings.subspan(done, std::min(part_size, readings.size() - done)));
+    (reader.*fill)();
+  }
+}
+
+}  // namespace
+
+std::vector<Reading> read_sentences(Pupil& pupil, std::span<const std::string> sentences) {
+  std::vector<Reading> readings;
+  for (const std::string& sentence : sentences) readings.push_back({{.text = sentence}, problem_with(pupil, sentence)});
+  fill_forms(pupil, worked_examples, readings, &Reader::read);
+  for (auto& [fact, problem] : readings) {
+    if (problem.empty()) finish(fact);
+    fact.id = fact_id(fact.subject, fact.text);
+  }
+  return readings;
+}
+
+std::vector<Reading> read_rows(Pupil& pupil, std::span<const FactRow> rows) {
+  std::vector<Reading> readings;
+  for (const FactRow& row : rows) readings.push_back(read_row(pupil, row));
+  if (samples_for_rows > 0) fill_forms(pupil, worked_rewordings, readings, &Reader::reword);
+  for (Reading& reading : readings) drop_giveaways(reading.fact);
+  return readings;
 }
 
 void add_question(const Pupil& pupil, Fact& fact, const std::string& question) {

@@ -1,4 +1,4 @@
-// Turns sentences and rows into facts. For a sentence, the model names the subject and writes the questions.
+// Turns sentences and rows into facts. The model names a sentence's subject, writes questions and rewords them.
 #pragma once
 
 #include "learn/fact.h"
@@ -12,9 +12,9 @@ struct Reading {
   std::string problem;  // why it cannot be taught, or empty
 };
 
-// Each reading depends on its own sentence alone.
+// Each reading depends on its own sentence or row alone.
 std::vector<Reading> read_sentences(Pupil& pupil, std::span<const std::string> sentences);
-Reading read_row(const Pupil& pupil, const FactRow& row);
+std::vector<Reading> read_rows(Pupil& pupil, std::span<const FactRow> rows);
 
 // Puts a user's question among the fact's first ones, if it names the subject and is not too long.
 void add_question(const Pupil& pupil, Fact& fact, const std::string& question);
