@@ -186,10 +186,11 @@ class Reader {
     Opening so_far;
   };
 
+  // Something must be said after the subject.
   static std::vector<std::string> subject_options(const Fact& fact) {
     std::vector<std::string> options{"none"};
     for (const Place span : spans_of(fact.text)) {
-      if (leaves_something_out(span.in(fact.text), fact.text)) options.emplace_back(span.in(fact.text));
+      if (!content_words(fact.text.substr(span.end)).empty()) options.emplace_back(span.in(fact.text));
     }
     return options;
   }
