@@ -2,8 +2,8 @@
 channels:
   - conda-forge
 dependencies:
-  - gxx=14
-  - sysroot_linux-64=2.28
+  - gxx=14 # [linux]
+  - sysroot_linux-64=2.28 # [linux]
   - cmake
   - ninja
   - pkg-config

@@ -5,4 +5,5 @@ dependencies:
   - python=3.12
   - pip
   - pip:
-      - mlx-cpu==0.32.4
+      - mlx-cpu==0.32.4 # [linux]
+      - mlx-metal==0.32.4 # [macos]

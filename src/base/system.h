@@ -1,4 +1,4 @@
-// What the operating system says about this machine and process. Every Linux-only call is behind this header.
+// What the operating system says about this machine and process. Every call of one system alone is behind this header.
 #pragma once
 
 #include <cstddef>
@@ -22,9 +22,15 @@ size_t peak_resident_memory();
 
 std::string processor_name();
 
-bool has_nvidia_driver();
+// The device that this machine has a driver for: "cuda" or "metal".
+std::optional<std::string_view> gpu_device();
 
 Path executable_path();
+
+void prefer_huge_pages(void* start, size_t bytes);
+
+// In one step. Sets errno if it fails.
+bool exchange_paths(const Path& a, const Path& b);
 
 // Under SILT_HOME if it is set, else under the XDG folders. Neither is made here.
 Path data_folder();

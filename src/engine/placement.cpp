@@ -19,7 +19,7 @@ std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, 
          human_bytes(static_cast<double>(needed)), device, human_bytes(static_cast<double>(free)));
   }
   auto engine = std::make_unique<Engine>(file, std::move(backend), placement.context);
-  if (device == "cuda") {
+  if (device == "cuda" || device == "metal") {
     if (const auto fault = probe_once(*engine, file, threads)) {
       fail("{} failed the probe: {}; use --device cpu", engine->backend().description(), *fault);
     }
@@ -39,9 +39,9 @@ std::unique_ptr<Engine> load_engine(const ModelFile& file, const Placement& plac
   std::unique_ptr<Engine> engine;
   std::string passed_over;
   try {
-    engine = load_on("cuda", file, outline, placement);
+    engine = load_on(gpu_device().value_or("cuda"), file, outline, placement);
   } catch (const Error& error) {
-    if (has_nvidia_driver()) passed_over = text("; not the GPU, because {}", error.what());
+    if (gpu_device()) passed_over = text("; not the GPU, because {}", error.what());
     engine = load_on("cpu", file, outline, placement);
   }
   note(text("device {}: {}{}", engine->backend().name(), engine->backend().description(), passed_over));

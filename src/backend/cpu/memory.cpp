@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/system.h"
 
 namespace silt::cpu {
 namespace {
@@ -22,9 +23,7 @@ Memory allocate_memory(size_t bytes, std::string_view purpose) {
     fail("not enough memory: {} more is needed for {}", human_bytes(static_cast<double>(bytes)), purpose);
   }
   std::byte* aligned = static_cast<std::byte*>(start) + -reinterpret_cast<uintptr_t>(start) % alignment;
-#ifdef MADV_HUGEPAGE
-  if (alignment == huge_page) madvise(aligned, bytes, MADV_HUGEPAGE);
-#endif
+  if (alignment == huge_page) prefer_huge_pages(aligned, bytes);
   return {aligned, [=](std::byte* /*aligned*/) { munmap(start, mapped); }};
 }
 
