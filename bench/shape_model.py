@@ -23,6 +23,9 @@ DEVIATION = 0.02
 POOL_BLOCKS = 65521  # matrices repeat this many blocks: a prime, so that their rows do not repeat with them
 KEY_HEADS = 16
 STATE_SIZE = 128
+STREAMS = 4
+INDEX_HEADS = 4
+INDEX_SIZE = 128
 NORM = (0.8, 1.2)
 CONTROL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHAT_TEMPLATE = r"""
@@ -48,10 +51,17 @@ class Shape:
     head_size: int = 256
     vocabulary: int = 248320
     context: int = 262144
+    experts: int = 0  # of the width `hidden`, as is the shared one
+    used_experts: int = 8
+    low_rank: int = 0  # of the hyper-connections, which make it a Qwen4
 
     @property
     def hybrid(self) -> bool:
         return self.value_heads > 0
+
+    @property
+    def architecture(self) -> str:
+        return "qwen4exp" if self.low_rank else "qwen35moe" if self.experts else "qwen35" if self.hybrid else "llama"
 
 
 SHAPES = {
@@ -60,6 +70,8 @@ SHAPES = {
     "4B": Shape(2560, 32, 9216, 16, 4, 32),
     "9B": Shape(4096, 32, 12288, 16, 4, 32, tied=False),
     "27B": Shape(5120, 64, 17408, 24, 4, 48, tied=False),
+    "35B-A3B": Shape(2048, 40, 512, 16, 2, 32, tied=False, experts=256),
+    "Qwen4-27B": Shape(5120, 64, 14336, 24, 4, 48, tied=False, low_rank=640),
     "SmolLM2-360M": Shape(960, 32, 2560, 15, 5, head_size=64, vocabulary=49152, context=8192),
 }
 
@@ -70,6 +82,7 @@ class Tensor:
     shape: tuple[int, ...]
     uniform: tuple[float, float] | None = None  # the range of a small F32 tensor; matrices have none
     rich: bool = False  # the mix stores it as Q6_K
+    router: bool = False  # always F32
 
 
 def attention_tensors(shape: Shape, rich: bool) -> Iterator[Tensor]:
@@ -80,6 +93,10 @@ def attention_tensors(shape: Shape, rich: bool) -> Iterator[Tensor]:
     yield Tensor("attn_output.weight", (shape.width, queries))
     if shape.hybrid:
         yield from (Tensor(f"attn_{part}_norm.weight", (shape.head_size,), NORM) for part in "qk")
+    if shape.low_rank:
+        yield Tensor("indexer.q_proj.weight", (INDEX_HEADS * INDEX_SIZE, shape.width))
+        yield Tensor("indexer.k_proj.weight", (INDEX_SIZE, shape.width))
+        yield from (Tensor(f"indexer.{part}_norm.weight", (INDEX_SIZE,), NORM) for part in "qk")
 
 
 def delta_net_tensors(shape: Shape, rich: bool) -> Iterator[Tensor]:
@@ -95,19 +112,38 @@ def delta_net_tensors(shape: Shape, rich: bool) -> Iterator[Tensor]:
     yield Tensor("ssm_out.weight", (shape.width, values))
 
 
+def connection_tensors(shape: Shape, norm: str, hyper: str) -> Iterator[Tensor]:
+    if not shape.low_rank:
+        yield Tensor(f"{norm}.weight", (shape.width,), NORM)
+        return
+    yield Tensor(f"{hyper}_norm.weight", (STREAMS * shape.width,), NORM)
+    yield Tensor(f"{hyper}_down.weight", (shape.low_rank, STREAMS * shape.width))
+    yield Tensor(f"{hyper}_up.weight", (STREAMS * shape.width, shape.low_rank))
+    if hyper != "output_hc":
+        yield Tensor(f"{hyper}_inject.weight", (STREAMS, STREAMS * shape.width))
+
+
+def mlp_tensors(shape: Shape, rich: bool, suffix: str = "", stack: tuple[int, ...] = ()) -> Iterator[Tensor]:
+    yield from (Tensor(f"ffn_{part}{suffix}.weight", (*stack, shape.hidden, shape.width)) for part in ("gate", "up"))
+    yield Tensor(f"ffn_down{suffix}.weight", (*stack, shape.width, shape.hidden), rich=rich)
+
+
 def layer_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
     eighth = shape.layers // 8
     rich = not eighth <= layer < 7 * shape.layers // 8 or (layer - eighth) % 3 == 2  # as llama.cpp quantises
-    yield Tensor("attn_norm.weight", (shape.width,), NORM)
+    yield from connection_tensors(shape, "attn_norm", "hc_attn")
     yield from (delta_net_tensors if shape.hybrid and layer % 4 != 3 else attention_tensors)(shape, rich)
-    yield Tensor("post_attention_norm.weight" if shape.hybrid else "ffn_norm.weight", (shape.width,), NORM)
-    yield from (Tensor(f"ffn_{part}.weight", (shape.hidden, shape.width)) for part in ("gate", "up"))
-    yield Tensor("ffn_down.weight", (shape.width, shape.hidden), rich=rich)
+    yield from connection_tensors(shape, "post_attention_norm" if shape.hybrid else "ffn_norm", "hc_ffn")
+    yield from mlp_tensors(shape, rich, "_shexp" if shape.experts else "")
+    if shape.experts:
+        yield from mlp_tensors(shape, rich, "_exps", (shape.experts,))
+        yield Tensor("ffn_gate_inp.weight", (shape.experts, shape.width), router=True)
+        yield Tensor("ffn_gate_inp_shexp.weight", (shape.width,), router=True)
 
 
 def model_tensors(shape: Shape) -> dict[str, Tensor]:
     table = (shape.vocabulary, shape.width)
-    ends = [Tensor("token_embd.weight", table, rich=shape.tied), Tensor("output_norm.weight", (shape.width,), NORM)]
+    ends = [Tensor("token_embd.weight", table, rich=shape.tied), *connection_tensors(shape, "output_norm", "output_hc")]
     if not shape.tied:
         ends.append(Tensor("output.weight", table, rich=True))
     return {tensor.name: tensor for tensor in ends} | {
@@ -135,6 +171,18 @@ def add_settings(writer: gguf.GGUFWriter, shape: Shape) -> None:
         writer.add_ssm_group_count(KEY_HEADS)
         writer.add_ssm_time_step_rank(shape.value_heads)
         writer.add_ssm_inner_size(shape.value_heads * STATE_SIZE)
+    if shape.experts:
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(shape.used_experts)
+        writer.add_expert_feed_forward_length(shape.hidden)
+        writer.add_expert_shared_feed_forward_length(shape.hidden)
+    if shape.low_rank:
+        indexer = {"head_count": INDEX_HEADS, "key_length": INDEX_SIZE, "top_k": 2048}
+        for key, value in indexer.items():
+            writer.add_uint32(f"qwen4exp.attention.indexer.{key}", value)
+        writer.add_array("qwen4exp.attention.compress_ratios", [4 * (layer % 4 == 3) for layer in range(shape.layers)])
+        writer.add_uint32("qwen4exp.hyper_connection.count", STREAMS)
+        writer.add_uint32("qwen4exp.hyper_connection.low_rank", shape.low_rank)
 
 
 def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: int) -> None:
@@ -155,8 +203,10 @@ def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: int) -> None:
 
 
 def stored_type(tensor: Tensor, types: str) -> Type:
-    if tensor.uniform:
+    if tensor.uniform or tensor.router:
         return Type.F32
+    if types == MIX and tensor.shape[-1] % 256:  # as llama.cpp falls back
+        return Type.Q8_0 if tensor.rich else Type.Q5_0
     kind = Type[types] if types != MIX else Type.Q6_K if tensor.rich else Type.Q4_K
     if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0]:
         raise ValueError(f"rows of {tensor.shape[-1]} are not whole blocks of {kind.name}; choose another --type")
@@ -175,7 +225,7 @@ def write_model(path: Path, shape: Shape, types: str = MIX) -> None:
     def blocks(name: str) -> int:
         return int(math.prod(tensors[name].shape) // gguf.GGML_QUANT_SIZES[kinds[name]][0])
 
-    writer = gguf.GGUFWriter(path, "qwen35" if shape.hybrid else "llama")
+    writer = gguf.GGUFWriter(path, shape.architecture)
     writer.add_name("random weights")
     add_settings(writer, shape)
     add_tokenizer(writer, shape.vocabulary)
@@ -197,7 +247,7 @@ def write_model(path: Path, shape: Shape, types: str = MIX) -> None:
 def main() -> None:
     types = [MIX, *(kind.name for kind in [*FLOAT_TYPES, *SCALE_OFFSETS])]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=SHAPES, help="a size of Qwen3.5, or a Llama")
+    parser.add_argument("shape", choices=SHAPES, help="a size of Qwen3.5, a dense Qwen4, or a Llama")
     parser.add_argument("output", type=Path)
     parser.add_argument("--type", choices=types, default=MIX, help=f"of the matrices; {MIX} mixes Q4_K and Q6_K")
     options = parser.parse_args()

@@ -18,6 +18,7 @@ SMALL = {"width": 256, "layers": 4, "hidden": 256, "heads": 2, "kv_heads": 1, "v
         ("4B", 4_205_751_296),
         ("9B", 8_953_803_264),
         ("27B", 26_895_998_464),
+        ("35B-A3B", 34_660_610_688),
         ("SmolLM2-360M", 361_821_120),
     ],
 )
@@ -25,10 +26,13 @@ def test_a_shape_has_as_many_parameters_as_the_real_model(name, parameters):
     assert sum(math.prod(tensor.shape) for tensor in model_tensors(SHAPES[name]).values()) == parameters
 
 
-@pytest.mark.parametrize(("value_heads", "types"), [(16, MIX), (16, "BF16"), (0, "IQ4_XS")])
-def test_a_model_gives_finite_logits_and_takes_a_chat(silt, tmp_path, value_heads, types):
+@pytest.mark.parametrize(
+    ("value_heads", "types", "more"),
+    [(16, MIX, {}), (16, "BF16", {}), (0, "IQ4_XS", {}), (16, MIX, {"experts": 12}), (16, MIX, {"low_rank": 96})],
+)
+def test_a_model_gives_finite_logits_and_takes_a_chat(silt, tmp_path, value_heads, types, more):
     path = tmp_path / "model.gguf"
-    write_model(path, Shape(**SMALL, value_heads=value_heads, tied=False), types)
+    write_model(path, Shape(**SMALL, value_heads=value_heads, tied=False, **more), types)
     logits = silt.logits(path, [1, 2, 3], "cpu")
     assert np.isfinite(logits).all() and logits.std() > 0.1
     silt.run("run", path, "Hello", "--max-tokens", "2", "--device", "cpu")

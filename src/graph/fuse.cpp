@@ -1,5 +1,6 @@
 #include "graph/fuse.h"
 
+#include <tuple>
 #include <utility>
 
 namespace silt {
@@ -47,6 +48,38 @@ class Fuser {
     }
   }
 
+  void fold_norm(Experts& experts, int index) {
+    const Value normed = experts.x;
+    const auto* norm = source<RmsNorm>(normed);
+    if (norm == nullptr) return;
+    std::vector<Linear*> products;
+    for (int at = writer_[normed.id]; at < index; ++at) {
+      if (auto* linear = std::get_if<Linear>(&ops_[at]); linear != nullptr && linear->x == normed)
+        products.push_back(linear);
+    }
+    if (std::ssize(products) + 1 != readers_[normed.id]) return;
+    folded_[writer_[normed.id]] = true;
+    std::tie(experts.x, experts.norm) = std::tie(norm->x, norm->norm);
+    for (Linear* linear : products) std::tie(linear->x, linear->norm) = std::tie(norm->x, norm->norm);
+  }
+
+  void fold_norm(const StreamNorm& norm, int index) {
+    auto* write = source<WriteStreams>(norm.x);
+    if (write == nullptr || write->norm || write->streams != norm.streams) return;
+    write->norm = norm;
+    absorb(index, norm.out, norm.x);
+  }
+
+  void fold_gates(ReadStreams& read) {
+    const auto* linear = sole_source<Linear>(read.gates);
+    if (linear == nullptr || linear->segments.size() != 1 || linear->segments[0].bias != nullptr) return;
+    const auto* silu = sole_source<Silu>(linear->x);
+    if (silu == nullptr || linear->norm || linear->residual) return;
+    read.silu = *silu;
+    read.gate_weight = linear->segments[0].weight;
+    folded_[writer_[read.gates.id]] = folded_[writer_[linear->x.id]] = true;
+  }
+
   void drop_folded() {
     std::vector<Op> kept;
     for (size_t index = 0; index < ops_.size(); ++index) {
@@ -56,11 +89,17 @@ class Fuser {
   }
 
  private:
-  // The op that writes a value with one reader, if it is of this kind.
+  // The op that writes a value, if it is of this kind.
+  template <class Kind>
+  Kind* source(Value value) {
+    const int index = writer_[value.id];
+    return index >= 0 ? std::get_if<Kind>(&ops_[index]) : nullptr;
+  }
+
+  // The same for a value with one reader.
   template <class Kind>
   Kind* sole_source(Value value) {
-    const int index = writer_[value.id];
-    return index >= 0 && readers_[value.id] == 1 ? std::get_if<Kind>(&ops_[index]) : nullptr;
+    return readers_[value.id] == 1 ? source<Kind>(value) : nullptr;
   }
 
   void absorb(int index, Value out, Value former) {
@@ -83,6 +122,11 @@ Graph fuse(Graph graph, Fusions fusions) {
     if (auto* linear = std::get_if<Linear>(&op); linear != nullptr && fusions.norm) fuser.fold_norm(*linear);
     if (const auto* glu = std::get_if<Glu>(&op); glu != nullptr && fusions.glu) fuser.fold_glu(*glu, index);
     if (const auto* add = std::get_if<Add>(&op); add != nullptr && fusions.residual) fuser.fold_residual(*add, index);
+    if (auto* experts = std::get_if<Experts>(&op); experts != nullptr && fusions.experts)
+      fuser.fold_norm(*experts, index);
+    if (const auto* norm = std::get_if<StreamNorm>(&op); norm != nullptr && fusions.streams)
+      fuser.fold_norm(*norm, index);
+    if (auto* read = std::get_if<ReadStreams>(&op); read != nullptr && fusions.streams) fuser.fold_gates(*read);
   }
   fuser.drop_folded();
   return graph;

@@ -329,6 +329,7 @@ void enqueue_padded(const Heads& op, Run& run) {
 }  // namespace
 
 void enqueue(const Attention& op, Run& run) {
+  if (try_sparse_attention(describe_heads(op, run), run)) return;
   const auto padded = op.head_size <= 64    ? enqueue_padded<64>
                       : op.head_size <= 128 ? enqueue_padded<128>
                                             : enqueue_padded<256>;

@@ -5,6 +5,7 @@
 
 #include "backend/cuda/math.cuh"
 #include "backend/cuda/run.h"
+#include "graph/selection.h"
 
 namespace silt::cuda {
 
@@ -20,6 +21,9 @@ struct Heads {
   const float* k;
   const float* v;
   float* out;
+  const float* blocks;
+  int budget;  // 0 without a selection
+  int block_tokens;
   HeadNorm q_norm;
   HeadNorm k_norm;
   const float* frequencies;
@@ -33,6 +37,11 @@ struct Heads {
 
   __host__ __device__ int group() const { return heads / kv_heads; }
   __device__ float score_scale() const { return rsqrtf(static_cast<float>(size)); }
+
+  __device__ Selection<float> selection(int64_t row, int position) const {
+    return budget == 0 ? Selection<float>(position)
+                       : Selection<float>(position, blocks + row * budget, budget, block_tokens);
+  }
 
   // Where a head starts in q (its gate follows it), in k or v, and in out.
   __device__ int64_t query_at(int64_t row, int head) const { return out_at(row, head) * (gated ? 2 : 1); }
@@ -90,6 +99,9 @@ struct Heads {
   }
 };
 
+// Does the whole op, unless every row of the batch sees all before it.
+bool try_sparse_attention(const Heads& op, Run& run);
+
 inline Heads describe_heads(const Attention& op, const Run& run) {
   const auto norm = [](const std::optional<Norm>& of) {
     return of ? HeadNorm{floats_of(of->scale), of->epsilon} : HeadNorm{};
@@ -98,6 +110,9 @@ inline Heads describe_heads(const Attention& op, const Run& run) {
           .k = run.at(op.k),
           .v = run.at(op.v),
           .out = run.at(op.out),
+          .blocks = run.at(op.blocks),
+          .budget = op.blocks ? run.width(op.blocks) : 0,
+          .block_tokens = op.block_tokens,
           .q_norm = norm(op.q_norm),
           .k_norm = norm(op.k_norm),
           .frequencies = floats_of(op.frequencies),

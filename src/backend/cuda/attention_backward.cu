@@ -135,7 +135,7 @@ __global__ void __launch_bounds__(threads) differentiate_queries(Heads op, Batch
   const int end = first.position + tile.rows;
   const auto slot = [&](int i) { return (tile.first_row + min(own_row(i), tile.rows - 1)) * op.heads + head; };
   const float means[2] = {with.means[slot(0)], with.means[slot(1)]};
-  float largest[2] = {-INFINITY, -INFINITY};
+  float largest[2] = {-1e30F, -1e30F};  // finite, since a row may see none of the first keys
   float totals[2] = {};
   Sums d_queries;
   for (int position = 0; position < end; position += side_rows) {
@@ -147,9 +147,11 @@ __global__ void __launch_bounds__(threads) differentiate_queries(Heads op, Batch
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       float most = largest[i];
+      const int query = min(own_row(i), tile.rows - 1);
+      const Selection<float> seen = op.selection(tile.first_row + query, first.position + query);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        if (position + other_row(j) > first.position + own_row(i)) square.scores[i][j] = -INFINITY;
+        if (!seen.contains(position + other_row(j))) square.scores[i][j] = -INFINITY;
         most = fmaxf(most, square.scores[i][j]);
       }
       most = warp_reduce<team>(most, Largest{});
@@ -202,7 +204,9 @@ __global__ void __launch_bounds__(threads) differentiate_keys(Heads op, BatchVie
         const int slot = min(query, end - 1) * op.heads + head;
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
-          const bool seen = query < end && query >= tile.first_row + own_row(i);
+          const bool seen =
+              query < end &&
+              op.selection(query, first.position + query - tile.first_row).contains(first.position + own_row(i));
           square.scores[i][j] = seen ? __expf(square.scores[i][j] - with.log_totals[slot]) : 0;
           square.d_weights[i][j] = square.scores[i][j] * (square.d_weights[i][j] - with.means[slot]);
         }

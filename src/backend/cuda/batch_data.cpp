@@ -55,7 +55,9 @@ std::vector<SpanData> describe_spans(const Batch& batch) {
   std::vector<SpanData> spans;
   int row = 0;
   for (const Span& span : batch.spans) {
-    spans.push_back({memory_of<float>(span.state_in), memory_of<float>(span.state_out), row, span.rows});
+    spans.push_back({memory_of<float>(span.state_in), memory_of<float>(span.state_out),
+                     memory_of<float>(span.state_midway), row, span.rows,
+                     span.state_midway == nullptr ? 0 : span.midway_rows});
     row += span.rows;
   }
   return spans;
@@ -149,6 +151,7 @@ BatchView pack(const Batch& batch, Packer& packer) {
     view.row_tile_count = static_cast<int>(row_tiles.size());
     view.row_tiles = packer.append<RowTile>(row_tiles);
     for (const PocketTile& tile : pocket_tiles) view.most_neurons = std::max(view.most_neurons, tile.neurons);
+    for (const Span& span : batch.spans) view.longest = std::max(view.longest, span.position + span.rows);
   }
   view.span_count = static_cast<int>(spans.size());
   view.spans = packer.append<SpanData>(spans);

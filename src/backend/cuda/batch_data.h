@@ -33,8 +33,10 @@ struct RowData {
 struct SpanData {
   const float* state_in;
   float* state_out;
+  float* state_midway;
   int first_row;
   int rows;
+  int midway_rows;
 };
 
 // Rows of one span.
@@ -97,6 +99,7 @@ struct BatchView {
   int row_tile_count = 0;
   int pocket_tile_count = 0;
   int most_neurons = 0;  // that a span may see
+  int longest = 0;       // the most positions that a sequence has; in prefill only
   const RowData* rows = nullptr;
   const int32_t* outputs = nullptr;
   const SpanData* spans = nullptr;

@@ -163,7 +163,7 @@ __device__ void gate_outs(const Recurrence& op, int count) {
   const float4 o = lane_vector(out, op.value_size);
   const float4 z = lane_vector(op.z + index * op.value_size, op.value_size);
   const float factor = inverse_rms(warp_sum(dot(o, o)), op.value_size, op.epsilon);
-  set_lane_vector(out, op.value_size, o * scale * each(z, silu) * factor);
+  set_lane_vector(out, op.value_size, o * scale * op.out_gate(z) * factor);
 }
 
 // A thread takes four channels of a span.

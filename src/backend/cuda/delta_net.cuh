@@ -28,6 +28,12 @@ struct Recurrence {
   int key_size;
   int value_size;
   bool tiled;
+  bool sigmoid_gate;
+
+  __device__ float4 out_gate(float4 z) const { return sigmoid_gate ? each(z, sigmoid) : each(z, silu); }
+  __device__ float4 out_gate_slope(float4 z) const {
+    return sigmoid_gate ? each(z, sigmoid) * each(z * -1, sigmoid) : each(z, silu_slope);
+  }
 
   __host__ __device__ int vectors() const { return 2 * key_heads + value_heads; }
   __host__ __device__ int channels() const { return value_channel(value_heads); }
@@ -78,7 +84,8 @@ inline Recurrence describe_recurrence(const DeltaNet& op, const Run& run) {
           .value_heads = op.value_heads,
           .key_size = op.key_size,
           .value_size = op.value_size,
-          .tiled = op.order == HeadOrder::tiled};
+          .tiled = op.order == HeadOrder::tiled,
+          .sigmoid_gate = op.sigmoid_gate};
 }
 
 inline constexpr int convolving_threads = 256;

@@ -53,9 +53,9 @@ __device__ void undo_gated_norm(const Recurrence& op, const Gradients& with, con
   const float4 z = lane_vector(op.z + step.out_at, size);
   const float factor = inverse_rms(warp_sum(dot(o, o)), size, op.epsilon);
   const float4 d_scaled = lane_vector(with.d_out + step.out_at, size) * lane_vector(op.norm_scale, size) * factor;
-  const float4 d_normed = d_scaled * each(z, silu);
+  const float4 d_normed = d_scaled * op.out_gate(z);
   const float along = warp_sum(dot(d_normed, o)) * factor * factor;
-  set_lane_vector(with.d_z + step.out_at, size, d_scaled * o * each(z, silu_slope));
+  set_lane_vector(with.d_z + step.out_at, size, d_scaled * o * op.out_gate_slope(z));
   set_lane_vector(with.d_o + step.out_at, size, add_scaled(d_normed, o, -along / static_cast<float>(size)));
   if (lane_index() == 0) with.d_a[step.gate_at] = along * op.epsilon;
 }

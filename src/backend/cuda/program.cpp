@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backend/cuda/run.h"
+#include "backend/ngrams.h"
 #include "base/error.h"
 #include "graph/fuse.h"
 
@@ -27,7 +28,7 @@ void enqueue_all(Run& run) {
 class CudaProgram final : public Program {
  public:
   CudaProgram(Device& device, Blas& blas, const Graph& graph, Capacity capacity)
-      : graph_(fuse(graph, {.norm = true, .glu = true, .residual = true})),
+      : graph_(fuse(graph, {.norm = true, .glu = true, .residual = true, .experts = true, .streams = true})),
         plan_(plan_memory(graph_, capacity)),
         capacity_(capacity),
         uploader_(device),
@@ -53,6 +54,9 @@ class CudaProgram final : public Program {
            most_rows, capacity_.outputs);
     }
     start_.batch = uploader_.upload(batch);
+    for (const Op& op : graph_.ops) {
+      if (const auto* ngrams = std::get_if<EmbedNgrams>(&op)) write(ngrams->out, embed_ngrams(*ngrams->table, batch));
+    }
     if (batch.role == Role::decode) {
       check(cudaGraphLaunch(captured(), device().stream()), "start a graph");
     } else {

@@ -86,11 +86,20 @@ void enqueue(const GluBackward& op, Run& run);
 void enqueue(const SelectBackward& op, Run& run);
 void enqueue(const AttentionBackward& op, Run& run);
 void enqueue(const DeltaNetBackward& op, Run& run);
-
-template <class Kind>
-void enqueue(const Kind& op, Run& /*run*/) {
-  refuse("cuda", op);
-}
+void enqueue(const SelectBlocks& op, Run& run);
+void enqueue(const Experts& op, Run& run);
+void enqueue(const StreamNorm& op, Run& run);
+void enqueue(const Silu& op, Run& run);
+void enqueue(const ReadStreams& op, Run& run);
+void enqueue(const WriteStreams& op, Run& run);
+void enqueue(const MatchStreams& op, Run& run);
+void enqueue(const EmbedNgrams& op, Run& run);
+void enqueue(const DilatedConvolution& op, Run& run);
+void enqueue(const ExpertsBackward& op, Run& run);
+void enqueue(const StreamNormBackward& op, Run& run);
+void enqueue(const SiluBackward& op, Run& run);
+void enqueue(const ReadStreamsBackward& op, Run& run);
+void enqueue(const WriteStreamsBackward& op, Run& run);
 
 void enqueue_norm(Value x, const Norm& norm, float* out, Run& run);
 
