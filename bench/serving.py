@@ -119,7 +119,7 @@ def main() -> None:
     options, others = parser.parse_known_args()
     options.model_options = others
     with tempfile.TemporaryDirectory() as folder:
-        serving = ["--slide", "--pocket", Path(folder) / "pocket", *options.model_options]
+        serving = ["--draft", 0, "--slide", "--pocket", Path(folder) / "pocket", *options.model_options]
         with Served(options.silt, options.model, *serving, key=os.urandom(8).hex()) as server:
             for name in options.parts:
                 parts[name](server, options)

@@ -8,7 +8,7 @@ import argparse
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
@@ -54,6 +54,7 @@ class Shape:
     experts: int = 0  # of the width `hidden`, as is the shared one
     used_experts: int = 8
     low_rank: int = 0  # of the hyper-connections, which make it a Qwen4
+    draft_head: bool = False
 
     @property
     def hybrid(self) -> bool:
@@ -141,18 +142,29 @@ def layer_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
         yield Tensor("ffn_gate_inp_shexp.weight", (shape.width,), router=True)
 
 
+def draft_head_tensors(shape: Shape) -> Iterator[Tensor]:
+    yield from layer_tensors(shape, shape.layers - 1)
+    yield Tensor("nextn.eh_proj.weight", (shape.width, 2 * shape.width))
+    for part in "enorm", "hnorm", "shared_head_norm":
+        yield Tensor(f"nextn.{part}.weight", (shape.width,), NORM)
+
+
 def model_tensors(shape: Shape) -> dict[str, Tensor]:
     table = (shape.vocabulary, shape.width)
     ends = [Tensor("token_embd.weight", table, rich=shape.tied), *connection_tensors(shape, "output_norm", "output_hc")]
     if not shape.tied:
         ends.append(Tensor("output.weight", table, rich=True))
+    blocks = [layer_tensors(shape, layer) for layer in range(shape.layers)]
+    blocks += [draft_head_tensors(shape)] if shape.draft_head else []
     return {tensor.name: tensor for tensor in ends} | {
-        f"blk.{layer}.{tensor.name}": tensor for layer in range(shape.layers) for tensor in layer_tensors(shape, layer)
+        f"blk.{index}.{tensor.name}": tensor for index, block in enumerate(blocks) for tensor in block
     }
 
 
 def add_settings(writer: gguf.GGUFWriter, shape: Shape) -> None:
-    writer.add_block_count(shape.layers)
+    writer.add_block_count(shape.layers + shape.draft_head)
+    if shape.draft_head:
+        writer.add_nextn_predict_layers(1)
     writer.add_context_length(shape.context)
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.hidden)
@@ -250,9 +262,10 @@ def main() -> None:
     parser.add_argument("shape", choices=SHAPES, help="a size of Qwen3.5, a dense Qwen4, or a Llama")
     parser.add_argument("output", type=Path)
     parser.add_argument("--type", choices=types, default=MIX, help=f"of the matrices; {MIX} mixes Q4_K and Q6_K")
+    parser.add_argument("--draft-head", action="store_true", help="add Qwen3.5's MTP head")
     options = parser.parse_args()
     try:
-        write_model(options.output, SHAPES[options.shape], options.type)
+        write_model(options.output, replace(SHAPES[options.shape], draft_head=options.draft_head), options.type)
     except (ValueError, OSError) as error:
         parser.exit(1, f"{error}\n")
 

@@ -1,6 +1,7 @@
 """The generator of random models for the benchmarks."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,6 +25,13 @@ SMALL = {"width": 256, "layers": 4, "hidden": 256, "heads": 2, "kv_heads": 1, "v
 )
 def test_a_shape_has_as_many_parameters_as_the_real_model(name, parameters):
     assert sum(math.prod(tensor.shape) for tensor in model_tensors(SHAPES[name]).values()) == parameters
+
+
+def test_a_draft_head_has_the_real_size_and_runs(silt, tmp_path):
+    tensors = model_tensors(replace(SHAPES["27B"], draft_head=True))
+    assert sum(math.prod(tensor.shape) for name, tensor in tensors.items() if "blk.64." in name) == 424_699_392
+    write_model(tmp_path / "model.gguf", Shape(**SMALL, value_heads=16, draft_head=True))
+    assert silt.json("bench", tmp_path / "model.gguf", "-p", 0, "-n", 2, "--draft", 3)["cycle_cost"] > 0
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,10 @@ Reply generate_reply(Assistant& assistant, Request request, ReplyParser::Start s
     reply.tokens.push_back(sampled.token);
     return pass_on(parser.feed(assistant.tokenizer().bytes(sampled.token)));
   };
+  request.on_checked = [&](int drafted, int accepted) {
+    reply.drafted += drafted;
+    reply.accepted += accepted;
+  };
   request.on_finish = [&](Finish finish) { reply.finish = finish; };
 
   Scheduler scheduler(assistant.engine());

@@ -8,6 +8,8 @@ namespace silt {
 struct Reply {
   ReplyText text;
   std::vector<int32_t> tokens;  // without the stop token
+  int drafted = 0;
+  int accepted = 0;  // of those
   Finish finish = Finish::stop;
   bool still_thinking = false;  // it ended before its answer began
 };

@@ -12,9 +12,9 @@
 namespace silt {
 namespace {
 
-double seconds_to_run(Scheduler& scheduler) {
+double seconds_to_run(Scheduler& scheduler, int most_steps = INT32_MAX) {
   const auto start = std::chrono::steady_clock::now();
-  scheduler.run();
+  for (int step = 0; step < most_steps && scheduler.step();) ++step;
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -42,11 +42,11 @@ class Bench {
     return seconds_to_run(scheduler);
   }
 
-  double decode_seconds(int steps) {
-    Scheduler scheduler(engine_, Scheduler::Prompts::packed);
-    for (int stream = 0; stream < std::ssize(pasts_); ++stream) scheduler.add(request(stream, 1, steps + 1));
+  double decode_seconds(int steps, Drafting drafting) {
+    Scheduler scheduler(engine_, drafting, Scheduler::Prompts::packed);
+    for (int stream = 0; stream < std::ssize(pasts_); ++stream) scheduler.add(request(stream, 1, INT32_MAX));
     scheduler.step();
-    return seconds_to_run(scheduler);
+    return seconds_to_run(scheduler, steps);
   }
 
  private:
@@ -81,8 +81,11 @@ double median_rate(int count, int repeats, const std::function<double(int)>& sec
 
 }  // namespace
 
-BenchResult run_bench(Engine& engine, const BenchOptions& options) {
-  if (const int longest = options.depth + std::max(options.prompt, options.generate + 1); longest > engine.context()) {
+BenchResult run_bench(Engine& engine, const BenchOptions& options, int drafts) {
+  if (drafts > engine.most_drafts()) fail("this model cannot draft on the {} device", engine.backend().name());
+  const int64_t longest =
+      options.depth + std::max<int64_t>(options.prompt, int64_t{options.generate} * (1 + drafts) + 1);
+  if (longest > engine.context()) {
     fail("this benchmark reaches {} tokens, but the context holds {}", longest, engine.context());
   }
   engine.reserve_outputs(options.streams);
@@ -90,12 +93,23 @@ BenchResult run_bench(Engine& engine, const BenchOptions& options) {
     fail("this device decodes at most {} streams together", engine.capacity().outputs);
   }
 
+  if (const int rows = engine.backend().batch_sizes().decode; drafts > 0 && options.streams * (1 + drafts) > rows) {
+    fail("this device checks at most {} tokens in a step; lower --streams or --draft", rows);
+  }
+
   Bench bench(engine, choose_sampling({}, engine.model().file(), {}), options);
   BenchResult result;
   result.prefill_tokens_per_second =
       median_rate(options.prompt, options.repeats, [&](int tokens) { return bench.prefill_seconds(tokens); });
-  const double steps_per_second =
-      median_rate(options.generate, options.repeats, [&](int steps) { return bench.decode_seconds(steps); });
+  const auto step_rate = [&](Drafting drafting) {
+    return median_rate(options.generate, options.repeats,
+                       [&](int steps) { return bench.decode_seconds(steps, drafting); });
+  };
+  const double steps_per_second = step_rate({});
+  if (drafts > 0 && options.generate > 0) {
+    result.check_cost = steps_per_second / step_rate({.most = drafts, .uses_head = false, .always_most = true});
+    if (engine.draft_head()) result.cycle_cost = steps_per_second / step_rate({.most = drafts, .always_most = true});
+  }
   result.decode_tokens_per_second = steps_per_second * options.streams;
   result.decode_bytes_per_second = steps_per_second * static_cast<double>(engine.model().totals().bytes_per_token);
   result.peak_bytes = engine.backend().peak_bytes();
@@ -105,7 +119,7 @@ BenchResult run_bench(Engine& engine, const BenchOptions& options) {
 void bench_command(const ModelOptions& model, const BenchOptions& options) {
   const ModelFile file = open_model(model.name);
   const std::unique_ptr<Engine> engine = load_engine(file, model);
-  const BenchResult result = run_bench(*engine, options);
+  const BenchResult result = run_bench(*engine, options, model.placement.drafts);
   if (model.json) return print_json(result, options, engine->backend());
   print(text("device   {}\n", engine->backend().description()));
   if (options.prompt > 0) {
@@ -117,6 +131,8 @@ void bench_command(const ModelOptions& model, const BenchOptions& options) {
                result.decode_tokens_per_second, result.decode_bytes_per_second / 1e9, options.streams, options.generate,
                options.depth));
   }
+  if (result.check_cost > 0) print(text("check    {:.3f} plain steps for {} drafts\n", result.check_cost, drafts));
+  if (result.cycle_cost > 0) print(text("cycle    {:.3f} with the draft head making them\n", result.cycle_cost));
   print(text("memory   {} at the peak\n", human_bytes(static_cast<double>(result.peak_bytes))));
 }
 

@@ -5,6 +5,6 @@
 
 namespace silt {
 
-BenchResult run_bench(Engine& engine, const BenchOptions& options);
+BenchResult run_bench(Engine& engine, const BenchOptions& options, int drafts = 0);
 
 }  // namespace silt

@@ -32,6 +32,8 @@ void print_json(const Reply& reply, const Prompt& prompt, const Backend& backend
                {"tokens", reply.tokens},
                {"prompt_tokens", prompt.tokens.size()},
                {"finish_reason", reply.finish == Finish::stop ? "stop" : "length"},
+               {"drafted_tokens", reply.drafted},
+               {"accepted_tokens", reply.accepted},
                {"still_thinking", reply.still_thinking},
                {"device", backend.name()}});
 }
@@ -40,6 +42,8 @@ void print_json(const BenchResult& result, const BenchOptions& options, const Ba
   print_value({{"prefill_tok_s", result.prefill_tokens_per_second},
                {"decode_tok_s", result.decode_tokens_per_second},
                {"decode_gb_s", result.decode_bytes_per_second / 1e9},
+               {"check_cost", result.check_cost},
+               {"cycle_cost", result.cycle_cost},
                {"peak_bytes", result.peak_bytes},
                {"prompt_tokens", options.prompt},
                {"new_tokens", options.generate},

@@ -12,6 +12,8 @@ struct BenchResult {
   double prefill_tokens_per_second = 0;
   double decode_tokens_per_second = 0;
   double decode_bytes_per_second = 0;
+  double check_cost = 0;  // of a step that checks drafts, in plain steps
+  double cycle_cost = 0;  // the same, with the draft head making them
   size_t peak_bytes = 0;
 };
 

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int most_tokens = 100'000'000;
 constexpr const char* model_group = "MODEL OPTIONS";
+constexpr int most_drafts = 15;
 
 struct Arguments {
   ModelOptions model;
@@ -69,6 +70,12 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   return command;
 }
 
+void add_drafting(CLI::App& command, ModelOptions& model) {
+  command.preparse_callback([&](size_t) { model.placement.drafts = most_drafts; });
+  command.add_option("--draft", model.placement.drafts, "The most tokens to guess ahead (15); changes only the speed")
+      ->check(between(0, most_drafts));
+}
+
 void add_reply_options(CLI::App& command, ReplyOptions& reply) {
   command.add_option("--system", reply.system, "The system prompt");
   command.add_option("-n,--max-tokens", reply.max_tokens, "The most tokens in a reply, reasoning included")
@@ -98,6 +105,7 @@ void define_talking(CLI::App& app, Arguments& given) {
   CLI::App& run = add_command(app, "run", "Stream one reply", given.model);
   run.add_option("PROMPT", given.run.prompt, "Standard input is read without it");
   add_reply_options(run, given.reply);
+  add_drafting(run, given.model);
   run.add_flag("--raw", given.run.raw, "Continue the prompt as it is, with no chat template")
       ->excludes("--system", "--think", "--no-think");
   add_json(run, given.model);
@@ -105,6 +113,7 @@ void define_talking(CLI::App& app, Arguments& given) {
 
   CLI::App& chat = add_command(app, "chat", "Hold a conversation", given.model);
   add_reply_options(chat, given.reply);
+  add_drafting(chat, given.model);
   chat.callback([&] { chat_command(given.model, given.reply); });
 }
 
@@ -160,6 +169,7 @@ void define_serving(CLI::App& app, Arguments& given) {
       ->check(between(0, most_tokens));
   serve.add_flag("--break-loops", options.break_loops, "End reasoning that repeats itself, and go on to the answer");
   serve.add_flag("--slide", options.slide, "Let clients teach and forget facts; needs a key")->excludes("--no-pocket");
+  add_drafting(serve, given.model);
   serve.callback([&] {
     if (options.slide && options.keys.empty() && !options.key_file) {
       throw CLI::RequiresError("--slide", "--api-key or --api-key-file");
@@ -207,6 +217,7 @@ void define_measuring(CLI::App& app, Arguments& given) {
   count("--depth", given.bench.depth, "Tokens that are in the context beforehand", 0, most_tokens);
   count("--streams", given.bench.streams, "Replies to decode side by side", 1, 4096);
   count("-r,--repeats", given.bench.repeats, "Runs to take the median of", 1, 1000);
+  count("--draft", given.model.placement.drafts, "Also time steps with this many drafts", 0, most_drafts);
   add_json(bench, given.model);
   bench.callback([&] { bench_command(given.model, given.bench); });
 

@@ -13,6 +13,17 @@ Engine::Engine(const ModelFile& file, std::unique_ptr<Backend> backend, int cont
       vocabulary_(model_.vocabulary()),
       capacity_{backend_->batch_sizes().prefill, backend_->batch_sizes().decode} {}
 
+void Engine::allow_drafts(int most) {
+  most_drafts_ = model_.state().recurrent == 0 || backend_->saves_midway_states() ? most : 0;
+}
+
+void Engine::load_draft_head(const ModelFile& file) {
+  const size_t needed = DraftHead(file, nullptr, model_).bytes();
+  if (needed > backend_->free_bytes() / 2) fail("its {} would leave too little memory", human_bytes(needed));
+  draft_head_ = std::make_unique<DraftHead>(file, backend_.get(), model_);
+  program_.reset();
+}
+
 void Engine::limit_vocabulary(int tokens) {
   if (tokens >= vocabulary_) return;
   vocabulary_ = tokens;
@@ -47,7 +58,30 @@ void Engine::compile() {
   }
   logits_ = graph.result(model_.head(graph, x));
   graph.sample(logits_, vocabulary_);
+  if (draft_head_) {
+    final_states_ = graph.result(graph.rms_norm(x, model_.final_norm()));
+    graph.state = state();
+    compile_draft_head();
+  }
   program_ = backend_->compile(graph, capacity_);
+}
+
+void Engine::compile_draft_head() {
+  Graph graph;
+  head_input_ = graph.input(model_.width());
+  head_values_ = draft_head_->forward(graph, head_input_);
+  graph.result(head_values_.state);
+  graph.sample(graph.result(head_values_.logits), vocabulary_);
+  head_program_.reset();  // so that the two are never in memory together
+  head_program_ = backend_->compile(graph, capacity_);
+}
+
+Engine::Guesses Engine::run_draft_head(const Batch& batch, std::span<const float> states) {
+  head_program_->write(head_input_, states);
+  head_program_->submit(batch);
+  if (batch.sampling.empty()) return {};
+  const std::span<const Sampled> tokens = head_program_->sampled();
+  return {{tokens.begin(), tokens.end()}, head_program_->read(head_values_.state)};
 }
 
 std::span<const Sampled> Engine::run(const Batch& batch) {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "engine/sequence.h"
-#include "models/model.h"
+#include "models/draft_head.h"
 
 namespace silt {
 
@@ -26,7 +26,16 @@ class Engine {
   Backend& backend() { return *backend_; }
   const Model& model() const { return model_; }
   int context() const { return context_; }
-  Sequence new_sequence() { return {*backend_, model_.state()}; }
+  const StateShape& state() const { return draft_head_ ? draft_head_->state() : model_.state(); }
+  Sequence new_sequence() { return {*backend_, state()}; }
+
+  // The most drafts in a step of a reply. It stays 0 on a backend that could not take them back.
+  int most_drafts() const { return most_drafts_; }
+  void allow_drafts(int most);
+
+  // Before any sequence is made. Fails, and changes nothing, if the head cannot be used.
+  void load_draft_head(const ModelFile& file);
+  const DraftHead* draft_head() const { return draft_head_.get(); }
 
   int vocabulary() const { return vocabulary_; }  // the tokens that may be sampled
   Capacity capacity() const { return capacity_; }
@@ -46,11 +55,21 @@ class Engine {
   // Of the last batch's outputs.
   std::span<const float> logits() { return program_->read(logits_); }
 
+  // These need a draft head. final_states() is what it reads of each row of the last batch.
+  struct Guesses {
+    std::vector<Sampled> tokens;  // both by output
+    std::span<const float> states;
+  };
+  std::span<const float> final_states() { return program_->read(final_states_); }
+  Guesses run_draft_head(const Batch& batch, std::span<const float> states);
+  std::span<const float> draft_logits() { return head_program_->read(head_values_.logits); }
+
   // Fails, naming the cause, unless there are tokens, the model has them all, and they fit the context.
   void check_tokens(std::span<const int32_t> tokens) const;
 
  private:
   void compile();
+  void compile_draft_head();
 
   std::unique_ptr<Backend> backend_;
   Model model_;
@@ -62,6 +81,13 @@ class Engine {
   PocketView pocket_;
   Value logits_;
   std::unique_ptr<Program> program_;  // compiled on first use
+
+  int most_drafts_ = 0;
+  std::unique_ptr<DraftHead> draft_head_;
+  Value final_states_;
+  Value head_input_;
+  DraftHead::Values head_values_;
+  std::unique_ptr<Program> head_program_;
 };
 
 }  // namespace silt

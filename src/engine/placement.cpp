@@ -9,7 +9,7 @@ namespace silt {
 namespace {
 
 std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, const Model& outline,
-                                const Placement& placement) {
+                                const Placement& placement, const Note& note) {
   const int threads = placement.threads > 0 ? placement.threads : usable_cores();
   std::unique_ptr<Backend> backend = open_backend(device, threads);
   const size_t needed = outline.totals().bytes + backend->state_bytes(StateKind::page, outline.state()) +
@@ -24,6 +24,12 @@ std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, 
       fail("{} failed the probe: {}; use --device cpu", engine->backend().description(), *fault);
     }
   }
+  engine->allow_drafts(placement.drafts);
+  try {
+    if (engine->most_drafts() > 0 && DraftHead::is_in(file, outline)) engine->load_draft_head(file);
+  } catch (const Error& error) {
+    note(text("the model's draft head is left out: {}", error.what()));
+  }
   return engine;
 }
 
@@ -34,15 +40,15 @@ std::unique_ptr<Engine> load_engine(const ModelFile& file, const Placement& plac
   if (placement.context > outline.context()) {
     fail("--context {} is more than the {} tokens that this model was made for", placement.context, outline.context());
   }
-  if (placement.device != "auto") return load_on(placement.device, file, outline, placement);
+  if (placement.device != "auto") return load_on(placement.device, file, outline, placement, note);
 
   std::unique_ptr<Engine> engine;
   std::string passed_over;
   try {
-    engine = load_on(gpu_device().value_or("cuda"), file, outline, placement);
+    engine = load_on(gpu_device().value_or("cuda"), file, outline, placement, note);
   } catch (const Error& error) {
     if (gpu_device()) passed_over = text("; not the GPU, because {}", error.what());
-    engine = load_on("cpu", file, outline, placement);
+    engine = load_on("cpu", file, outline, placement, note);
   }
   note(text("device {}: {}{}", engine->backend().name(), engine->backend().description(), passed_over));
   return engine;

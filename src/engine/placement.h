@@ -14,6 +14,7 @@ struct Placement {
   std::string device = "auto";
   int threads = 0;  // 0 is one for each core
   int context = 0;  // 0 is the model's own
+  int drafts = 0;   // the most in a step
 };
 
 // Only "auto" ever passes over a device, and it says why through `note`. The file must outlive the engine.

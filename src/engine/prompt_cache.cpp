@@ -18,9 +18,9 @@ constexpr int unsettled_end = 4;      // text that is continued may be tokenized
 PromptCache::PromptCache(Engine& engine, size_t budget)
     : engine_(engine),
       budget_(budget),
-      recurrent_(engine.model().state().recurrent > 0),
-      page_bytes_(engine.backend().state_bytes(StateKind::page, engine.model().state())),
-      recurrent_bytes_(engine.backend().state_bytes(StateKind::recurrent, engine.model().state())) {}
+      recurrent_(engine.state().recurrent > 0),
+      page_bytes_(engine.backend().state_bytes(StateKind::page, engine.state())),
+      recurrent_bytes_(engine.backend().state_bytes(StateKind::recurrent, engine.state())) {}
 
 void PromptCache::compare(std::span<const int32_t> tokens, const PocketView& pocket) {
   for (Entry& entry : entries_) {

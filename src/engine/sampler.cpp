@@ -1,5 +1,6 @@
 #include "engine/sampler.h"
 
+#include <algorithm>
 #include <random>
 
 #include "base/error.h"
@@ -64,16 +65,28 @@ Sampling choose_sampling(const SamplingChoices& choices, const ModelFile& file, 
   return sampling;
 }
 
-Sampling Sampler::next() const {
+bool Sampler::has_penalties() const {
+  return settings_.repeat_penalty != 1 || settings_.presence_penalty != 0 || settings_.frequency_penalty != 0;
+}
+
+Sampling Sampler::next(std::span<const int32_t> drafts) {
   Sampling sampling = settings_;
-  sampling.seed = mix(mix(settings_.seed, 0), drawn_);
+  sampling.seed = mix(mix(settings_.seed, 0), drawn_ + drafts.size());
   sampling.seen = seen_;
+  if (drafts.empty() || !has_penalties()) return sampling;
+  std::vector<TokenCount>& seen = seen_with_drafts_.emplace_back(seen_);
+  for (const int32_t token : drafts) {
+    const auto place = std::ranges::find(seen, token, &TokenCount::token);
+    ++(place == seen.end() ? seen.emplace_back(TokenCount{token, 0}) : *place).count;
+  }
+  sampling.seen = seen;
   return sampling;
 }
 
 void Sampler::accept(int32_t token) {
   ++drawn_;
-  if (settings_.repeat_penalty == 1 && settings_.presence_penalty == 0 && settings_.frequency_penalty == 0) return;
+  seen_with_drafts_.clear();
+  if (!has_penalties()) return;
   const auto [place, is_new] = places_.try_emplace(token, seen_.size());
   if (is_new) seen_.push_back({token, 0});
   ++seen_[place->second].count;

@@ -1,6 +1,7 @@
 // How a reply's tokens are drawn.
 #pragma once
 
+#include <list>
 #include <optional>
 #include <unordered_map>
 
@@ -36,15 +37,18 @@ class Sampler {
  public:
   explicit Sampler(const Sampling& settings) : settings_(settings) {}
 
-  // Valid until accept().
-  Sampling next() const;
+  // The next draw, or the one that would follow these drafts. Valid until accept().
+  Sampling next(std::span<const int32_t> drafts = {});
   void accept(int32_t token);
 
  private:
+  bool has_penalties() const;
+
   Sampling settings_;
   uint64_t drawn_ = 0;
   std::vector<TokenCount> seen_;
   std::unordered_map<int32_t, size_t> places_;  // in seen_
+  std::list<std::vector<TokenCount>> seen_with_drafts_;
 };
 
 }  // namespace silt

@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace silt {
 
@@ -14,7 +15,8 @@ void Scheduler::admit() {
     Request& request = waiting_.front();
     Sequence sequence = request.resume ? std::move(*request.resume) : engine_.new_sequence();
     const Sampler sampler(request.sampling);
-    jobs_.push_back({std::move(request), std::move(sequence), sampler});
+    std::vector<int32_t> tokens = std::exchange(request.prompt, {});
+    jobs_.push_back({std::move(tokens), std::move(request), std::move(sequence), sampler});
     waiting_.pop_front();
   }
 }
@@ -39,13 +41,18 @@ bool Scheduler::step() {
   const int room = std::min(engine_.capacity().tokens, reading < std::ssize(jobs_) ? most_between_tokens_ : INT32_MAX);
   read_now ? schedule_prompts(room) : schedule_tokens();
 
-  const std::span<const Sampled> tokens = engine_.run(batch_);
+  std::span<const Sampled> draws = engine_.run(batch_);
+  for (Job* job : sampled_) {
+    const size_t count = 1 + job->drafts.tokens.size();
+    settle(*job, draws.first(count));
+    draws = draws.subspan(count);
+  }
+  if (drafter_.is_on()) draft();
   for (Job* job : scheduled_) {
     if (read_now && std::ranges::binary_search(job->request.checkpoints, job->sequence.length())) {
       job->request.on_checkpoint(job->sequence.fork());
     }
   }
-  for (size_t output = 0; output < tokens.size(); ++output) accept(*sampled_[output], tokens[output]);
   retire();
   return true;
 }
@@ -70,45 +77,107 @@ void Scheduler::schedule_prompts(int room) {
 
 void Scheduler::schedule_chunk(Job& job, int room) {
   const int done = job.sequence.length();
-  const int total = static_cast<int>(job.request.prompt.size());
+  const int total = static_cast<int>(job.tokens.size());
   const auto checkpoint = std::ranges::upper_bound(job.request.checkpoints, done);
   const int end = std::min({total, done + room, checkpoint == job.request.checkpoints.end() ? total : *checkpoint});
-  append(job, std::span(job.request.prompt).subspan(done, end - done), end == total);
+  append(job, end - done, end == total);
+}
+
+int Scheduler::most_decode_rows() {
+  return std::min(engine_.capacity().outputs, engine_.backend().batch_sizes().decode);
 }
 
 void Scheduler::schedule_tokens() {
+  int spare = most_decode_rows();
+  for (const Job& job : jobs_) spare -= job.is_reading() ? 0 : job.behind();
   for (Job& job : jobs_) {
-    if (!job.is_reading()) append(job, {&job.last_token, 1}, true);
+    if (job.is_reading()) continue;
+    std::vector<int32_t>& drafts = job.drafts.tokens;
+    drafts.resize(std::clamp(spare, 0, static_cast<int>(drafts.size())));
+    if (job.request.amend_drafts) job.request.amend_drafts(drafts);
+    append(job, job.behind(), true);
+    spare -= static_cast<int>(drafts.size());
   }
 }
 
-void Scheduler::append(Job& job, std::span<const int32_t> tokens, bool sample) {
-  batch_.spans.emplace_back(job.sequence.extend(static_cast<int>(tokens.size()))).pocket = job.request.pocket.range();
-  batch_.tokens.insert(batch_.tokens.end(), tokens.begin(), tokens.end());
+// The job's next `count` tokens, and its drafts.
+void Scheduler::append(Job& job, int count, bool sample) {
+  if (sample) plan_draws(job);
+  const std::vector<int32_t>& drafts = job.drafts.tokens;
+  const auto first = job.tokens.begin() + job.sequence.length();
+  batch_.tokens.insert(batch_.tokens.end(), first, first + count);
+  batch_.tokens.insert(batch_.tokens.end(), drafts.begin(), drafts.end());
+  const auto drafted = static_cast<int>(drafts.size());
+  batch_.spans.emplace_back(job.sequence.extend(count + drafted, drafted)).pocket = job.request.pocket.range();
   scheduled_.push_back(&job);
   if (!sample) return;
-  batch_.outputs.push_back(static_cast<int32_t>(batch_.tokens.size()) - 1);
-  batch_.sampling.push_back(job.sampler.next());
-  if (job.request.allowed) batch_.sampling.back().allowed = job.request.allowed();
+  const auto end = static_cast<int32_t>(batch_.tokens.size());
+  for (int32_t row = end - drafted - 1; row < end; ++row) batch_.outputs.push_back(row);
   sampled_.push_back(&job);
+}
+
+// The drafts end before one that could not be drawn or would end the reply.
+void Scheduler::plan_draws(Job& job) {
+  std::vector<int32_t>& drafts = job.drafts.tokens;
+  for (size_t count = 0;; ++count) {
+    const std::span<const int32_t> before = std::span(drafts).first(count);
+    const auto mask = job.request.allowed ? job.request.allowed(before) : std::span<const uint32_t>();
+    if (count > 0 && job.request.allowed && mask.empty()) return drafts.resize(count - 1);
+    batch_.sampling.emplace_back(job.sampler.next(before)).allowed = mask;
+    if (count == drafts.size()) return;
+    const auto token = static_cast<uint32_t>(drafts[count]);
+    const bool is_masked = !mask.empty() && (token / 32 >= mask.size() || (mask[token / 32] >> token % 32 & 1U) == 0);
+    if (is_masked || std::ranges::count(job.request.stop_tokens, drafts[count]) > 0) return drafts.resize(count);
+  }
+}
+
+void Scheduler::settle(Job& job, std::span<const Sampled> draws) {
+  const std::vector<int32_t> drafts = std::exchange(job.drafts.tokens, {});
+  const auto drafted = static_cast<int>(drafts.size());
+  int kept = 0;
+  for (;; ++kept) {
+    accept(job, draws[kept]);
+    if (job.finish || kept == drafted) break;
+    const bool was_right = job.tokens.back() == drafts[kept];
+    if (job.drafts.are_from_head) revise_chance(job.drafts.head_chance, was_right);
+    if (!was_right) break;
+  }
+  job.sequence.take_back(drafted, kept);
+  if (drafted > 0 && job.request.on_checked) job.request.on_checked(drafted, kept);
 }
 
 void Scheduler::accept(Job& job, Sampled sampled) {
   const Request& request = job.request;
-  if (sampled.token >= 0 && request.amend) request.amend(sampled);
   if (sampled.token < 0) {
     job.finish = Finish::failed;
-  } else if (std::ranges::count(request.stop_tokens, sampled.token) > 0) {
+    return;
+  }
+  if (request.amend) request.amend(sampled);
+  job.tokens.push_back(sampled.token);
+  job.sampler.accept(sampled.token);
+  if (drafter_.is_on()) job.drafts.repetition.advance(job.tokens);
+  if (std::ranges::count(request.stop_tokens, sampled.token) > 0) {
     job.finish = Finish::stop;
   } else if (request.on_token && !request.on_token(sampled)) {
     job.finish = Finish::cancelled;
   } else if (++job.generated >= request.max_tokens) {
     job.finish = Finish::length;
-  } else if (job.sequence.length() >= engine_.context()) {
+  } else if (std::ssize(job.tokens) > engine_.context()) {
     job.finish = Finish::context;
   }
-  job.last_token = sampled.token;
-  job.sampler.accept(sampled.token);
+}
+
+void Scheduler::draft() {
+  const auto decoding = std::ranges::count_if(jobs_, [](const Job& job) { return !job.finish && !job.is_reading(); });
+  const int load = std::max(1, static_cast<int>(decoding));
+  std::vector<Drafter::Reply> replies;
+  for (Job* job : scheduled_) {
+    const int room = std::min({most_decode_rows() / load - 1, job->request.max_tokens - job->generated - 1,
+                               engine_.context() - static_cast<int>(job->tokens.size())});
+    const bool may_draft = !job->finish && !job->is_reading() && room > 0;
+    replies.push_back({job->sequence, job->tokens, job->sampler, job->drafts, may_draft ? room : 0});
+  }
+  drafter_.draft(batch_, replies, load);
 }
 
 }  // namespace silt

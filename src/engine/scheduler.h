@@ -1,4 +1,5 @@
 // Generates replies side by side: prompts are read in chunks, between steps that decode a token for each reply.
+// A step also draws after each of a reply's drafts, just as a later step would, and keeps what follows right ones.
 #pragma once
 
 #include <deque>
@@ -7,8 +8,7 @@
 #include <list>
 #include <optional>
 
-#include "engine/engine.h"
-#include "engine/sampler.h"
+#include "engine/drafter.h"
 
 namespace silt {
 
@@ -31,11 +31,14 @@ struct Request {
   std::vector<int> checkpoints;    // ascending lengths of the prompt at which to hand out a snapshot
 
   std::function<void(Sequence)> on_checkpoint;
-  std::function<bool()> is_wanted;                     // asked before every batch
-  std::function<std::span<const uint32_t>()> allowed;  // the mask of the next draw, valid until the token is known
-  std::function<void(Sampled&)> amend;                 // may put another token in the place of a drawn one
-  std::function<bool(const Sampled&)> on_token;        // returns whether to go on
-  std::function<void(Sequence)> on_last_state;         // unless it failed; the reply's last token may not be in it
+  std::function<bool()> is_wanted;  // asked before every batch
+  // The mask of the draw that would follow these drafts, valid until a token is known. An empty one ends the drafts.
+  std::function<std::span<const uint32_t>(std::span<const int32_t>)> allowed;
+  std::function<void(std::vector<int32_t>&)> amend_drafts;  // may change them, but not add to them
+  std::function<void(int drafted, int accepted)> on_checked;
+  std::function<void(Sampled&)> amend;           // may put another token in the place of a drawn one
+  std::function<bool(const Sampled&)> on_token;  // returns whether to go on
+  std::function<void(Sequence)> on_last_state;   // unless it failed; the reply's last token may not be in it
   std::function<void(Finish)> on_finish;
 };
 
@@ -44,7 +47,11 @@ class Scheduler {
   // Prompts in one batch are read faster, but on a GPU their rounding then depends on each other.
   enum class Prompts : uint8_t { alone, packed };
 
-  explicit Scheduler(Engine& engine, Prompts prompts = Prompts::alone) : engine_(engine), prompts_(prompts) {}
+  // Drafts as the engine allows, except with packed prompts, whose replies fill a step as they are.
+  explicit Scheduler(Engine& engine, Prompts prompts = Prompts::alone)
+      : Scheduler(engine, Drafting{prompts == Prompts::alone ? engine.most_drafts() : 0}, prompts) {}
+  Scheduler(Engine& engine, Drafting drafting, Prompts prompts = Prompts::alone)
+      : engine_(engine), prompts_(prompts), drafter_(engine, drafting) {}
 
   // Fails if the prompt cannot be run.
   void add(Request request);
@@ -62,17 +69,17 @@ class Scheduler {
 
  private:
   struct Job {
+    std::vector<int32_t> tokens;  // the prompt, taken from the request, and then the reply
     Request request;
     Sequence sequence;
     Sampler sampler;
+    Drafts drafts;
     int generated = 0;
-    int32_t last_token = 0;
     std::optional<Finish> finish;
 
     bool is_reading() const { return generated == 0; }
-    int unread() const {
-      return is_reading() ? static_cast<int>(request.prompt.size()) - sequence.length() : INT32_MAX;
-    }
+    int behind() const { return static_cast<int>(tokens.size()) - sequence.length(); }
+    int unread() const { return is_reading() ? behind() : INT32_MAX; }
   };
 
   void admit();
@@ -80,17 +87,22 @@ class Scheduler {
   void schedule_prompts(int room);
   void schedule_chunk(Job& job, int room);
   void schedule_tokens();
-  void append(Job& job, std::span<const int32_t> tokens, bool sample);
+  void append(Job& job, int count, bool sample);
+  void plan_draws(Job& job);
+  void settle(Job& job, std::span<const Sampled> draws);
   void accept(Job& job, Sampled sampled);
+  void draft();
+  int most_decode_rows();
 
   Engine& engine_;
   Prompts prompts_;
+  Drafter drafter_;
   int most_between_tokens_ = INT32_MAX;
   std::deque<Request> waiting_;
   std::list<Job> jobs_;
   Batch batch_;
   std::vector<Job*> scheduled_;  // by span
-  std::vector<Job*> sampled_;    // by output
+  std::vector<Job*> sampled_;    // those that draw
 };
 
 }  // namespace silt

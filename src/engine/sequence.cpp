@@ -13,6 +13,7 @@ Sequence Sequence::fork(int length) const {
   twin.pages_.resize(used);
   twin.page_table_.resize(used);
   twin.previous_.reset();
+  twin.midway_.reset();
   return twin;
 }
 
@@ -31,15 +32,26 @@ Span Sequence::peek(int rows) {
   return {.rows = rows, .position = length_, .pages = page_table_, .state_in = recurrent_.get()};
 }
 
-Span Sequence::extend(int rows) {
+Span Sequence::extend(int rows, int drafts) {
   Span span = peek(rows);
   previous_.reset();
   if (shape_.recurrent > 0 && recurrent_.use_count() != 1) {
     previous_ = std::exchange(recurrent_, backend_->allocate(StateKind::recurrent, shape_));
   }
   span.state_out = recurrent_.get();
+  if (shape_.recurrent > 0 && drafts > 0) {
+    if (!midway_) midway_ = backend_->allocate(StateKind::recurrent, shape_);
+    span.state_midway = midway_.get();
+    span.midway_rows = rows - drafts;
+  }
   length_ += rows;
   return span;
+}
+
+void Sequence::take_back(int drafts, int kept) {
+  if (kept == drafts) return;
+  length_ -= recurrent_ ? drafts : drafts - kept;
+  std::swap(recurrent_, midway_);
 }
 
 }  // namespace silt

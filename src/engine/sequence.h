@@ -28,9 +28,14 @@ class Sequence {
   const State* recurrent() const { return recurrent_.get(); }
 
   // The span of the next `rows` tokens. It must be submitted before this sequence is used again.
-  Span extend(int rows);
+  // The last `drafts` of them may be taken back.
+  Span extend(int rows, int drafts = 0);
 
-  // The same, but the sequence stays where it is, so other tokens can be tried from there.
+  // Takes back the last span's drafts after the first `kept`. A recurrent state goes back to before all of them, so the
+  // kept ones must be run again: that costs a few rows, where a state for each draft would cost its memory traffic.
+  void take_back(int drafts, int kept);
+
+  // As extend(), but the sequence stays where it is, so other tokens can be tried from there.
   Span peek(int rows);
 
  private:
@@ -44,6 +49,7 @@ class Sequence {
   std::vector<State*> page_table_;
   std::shared_ptr<State> recurrent_;
   std::shared_ptr<State> previous_;  // what the last span reads; held so that no fork writes it in the same batch
+  std::shared_ptr<State> midway_;    // the recurrent state before the drafts; never shared
 };
 
 }  // namespace silt

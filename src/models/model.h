@@ -32,6 +32,8 @@ class Model {
 
   // The logits of the batch's output rows.
   Value head(Graph& graph, Value x) const;
+  const Norm& final_norm() const { return last_connection_.norm; }
+  const Weight* head_matrix() const { return head_; }
 
  private:
   void load_embedding_and_head(const Settings& settings, const ModelFile& file);

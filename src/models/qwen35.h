@@ -12,10 +12,9 @@ class Qwen35 : public Architecture {
 
   Connection load_last_connection() override;
   Layer load_layer() override;
-
- protected:
   Norm load_norm(Names names, float factor = 1);
 
+ protected:
   // All of a layer but its connections.
   Layer load_blocks();
 

@@ -50,6 +50,8 @@ void Weights::enter_layer(int layer) {
   scope_ = layer < 0 ? root_ : text("{}{}.{}.", root_, file_.container == Container::gguf ? "blk" : "layers", layer);
 }
 
+void Weights::enter_scope(Names prefix) { scope_ = file_.container == Container::gguf ? prefix.gguf : prefix.hub; }
+
 std::string Weights::full_name(Names names) const {
   const std::string name(file_.container == Container::gguf ? names.gguf : names.hub);
   return name.starts_with("lm_head.") ? head_root_ + name : scope_ + name;
@@ -104,6 +106,25 @@ const Weight* Weights::rows(Names names, int first, int count) {
   this->count(part);
   totals_.names.back() = full_name(names);
   return keep(part, Use::product);
+}
+
+std::pair<const Weight*, const Weight*> Weights::halves(Names names) {
+  const HostTensor whole = tensor(names);
+  expect_matrix(whole, 2);
+  if (whole.columns() % (2 * std::max(32, info(whole.type).block_elements)) != 0) {
+    fail("{}: the rows of {} cannot be cut in two between blocks", file_.path.string(), whole.name);
+  }
+  count(whole);
+  const size_t size = whole.row_bytes() / 2;
+  const auto half = [&](size_t start) {
+    std::vector<std::byte> bytes;
+    for (int64_t row = 0; backend_ != nullptr && row < whole.rows(); ++row) {
+      bytes.insert(bytes.end(), whole.row(row) + start, whole.row(row) + start + size);
+    }
+    const std::vector<int64_t> shape{whole.rows(), whole.columns() / 2};
+    return keep(make_tensor("half of " + whole.name, whole.type, shape, std::move(bytes)), Use::product);
+  };
+  return {half(0), half(size)};
 }
 
 const Weight* Weights::stack(Names names, double used) {

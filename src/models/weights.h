@@ -27,6 +27,7 @@ class Weights {
 
   // Names that follow lie within this layer; -1 is the model itself.
   void enter_layer(int layer);
+  void enter_scope(Names prefix);  // or they start with this
   int layer() const { return layer_; }
 
   bool has(Names names) const { return file_.has(full_name(names)); }
@@ -40,6 +41,9 @@ class Weights {
 
   // Some rows of a matrix, or a vector as one row.
   const Weight* rows(Names names, int first, int count);
+
+  // The left and the right half of a matrix.
+  std::pair<const Weight*, const Weight*> halves(Names names);
 
   // The experts' matrices as one, of which a token reads the part `used`. They are one tensor, or in a folder one each,
   // named with the expert's number between two halves.

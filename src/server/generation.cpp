@@ -26,9 +26,13 @@ Request Generation::request() {
   if (options_.alternatives) request.sampling.alternatives = std::max(1, *options_.alternatives);
   if (!options_.use_pocket) request.pocket = {};
   request.is_wanted = [this] { return is_wanted(); };
-  if (filter_) request.allowed = [this] { return allowed(); };
+  if (filter_) request.allowed = [this](std::span<const int32_t> drafts) { return allowed(drafts); };
   request.amend = [this](Sampled& sampled) { sampled.token = guard_.amend(sampled.token, reader_); };
   request.on_token = [this](const Sampled& sampled) { return accept(sampled); };
+  request.on_checked = [this](int drafted, int accepted) {
+    metrics_.drafted_tokens += drafted;
+    metrics_.accepted_tokens += accepted;
+  };
   request.on_finish = [this](Finish reason) { finish(reason); };
   return request;
 }
@@ -41,12 +45,12 @@ void Generation::begin(int cached_tokens) {
 }
 
 // A grammar that grows past its limits must fail this reply alone, and not the batch.
-std::span<const uint32_t> Generation::allowed() {
+std::span<const uint32_t> Generation::allowed(std::span<const int32_t> drafts) {
   try {
-    if (unfiltered_) filter_->accept(*std::exchange(unfiltered_, {}));
-    return filter_->allowed();
+    for (const int32_t token : std::exchange(unfiltered_, {})) filter_->accept(token);
+    return filter_->allowed(drafts);
   } catch (const Error& error) {
-    error_ = error.what();
+    if (drafts.empty()) error_ = error.what();
     return {};
   }
 }
@@ -62,7 +66,7 @@ void Generation::count_token() {
 bool Generation::accept(const Sampled& sampled) {
   if (error_) return false;
   count_token();
-  unfiltered_ = sampled.token;
+  if (filter_) unfiltered_.push_back(sampled.token);
   const bool was_thinking = reader_.is_thinking();
   Update update{usage_, reader_.feed(assistant_.tokenizer().bytes(sampled.token))};
   if (options_.alternatives && !was_thinking && !reader_.is_thinking()) {

@@ -64,7 +64,7 @@ class Generation {
   bool met_bad_numbers() const { return bad_numbers_; }
 
  private:
-  std::span<const uint32_t> allowed();
+  std::span<const uint32_t> allowed(std::span<const int32_t> drafts);
   bool accept(const Sampled& sampled);
   void finish(Finish finish);
   void count_token();
@@ -81,7 +81,7 @@ class Generation {
   Metrics& metrics_;
   std::chrono::steady_clock::time_point queued_ = std::chrono::steady_clock::now();
   Usage usage_;
-  std::optional<int32_t> unfiltered_;  // the last token, until the filter has seen it
+  std::vector<int32_t> unfiltered_;  // the last tokens, until the filter has seen them
   std::optional<std::string> error_;
   bool ended_ = false;
   bool bad_numbers_ = false;

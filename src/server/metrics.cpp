@@ -28,6 +28,8 @@ std::string Metrics::report() const {
   add("prompt_tokens_total", prompt_tokens, "Tokens of prompts, reused ones included.");
   add("cached_tokens_total", cached_tokens, "Tokens of prompts that were reused.");
   add("generated_tokens_total", generated_tokens, "Tokens of replies.");
+  add("drafted_tokens_total", drafted_tokens, "Drafts that were checked.");
+  add("accepted_tokens_total", accepted_tokens, "Drafts that were right.");
   add("replies_running", running, "Replies that have a slot.");
   add("replies_waiting", waiting, "Replies that wait for one.");
   add("prompt_cache_bytes", cache_bytes, "Memory of the saved states.");

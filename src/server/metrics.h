@@ -14,6 +14,8 @@ class Metrics {
   std::atomic<int64_t> prompt_tokens = 0;
   std::atomic<int64_t> cached_tokens = 0;
   std::atomic<int64_t> generated_tokens = 0;
+  std::atomic<int64_t> drafted_tokens = 0;
+  std::atomic<int64_t> accepted_tokens = 0;
   std::atomic<int64_t> running = 0;
   std::atomic<int64_t> waiting = 0;
   std::atomic<int64_t> cache_bytes = 0;

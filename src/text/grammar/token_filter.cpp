@@ -47,12 +47,18 @@ std::vector<uint32_t> TokenTree::allowed(Grammar& grammar, Expr state) const {
   return mask;
 }
 
-std::span<const uint32_t> TokenFilter::allowed() {
-  constexpr size_t most_masks = 256;
-  if (masks_.size() == most_masks) masks_.clear();
-  std::vector<uint32_t>& mask = masks_[state_];
-  if (mask.empty()) mask = tree_.allowed(*grammar_, state_);
+std::span<const uint32_t> TokenFilter::allowed(std::span<const int32_t> drafts) {
+  Expr state = state_;
+  for (const int32_t token : drafts) state = grammar_->after(state, tree_.tokenizer().bytes(token));
+  std::vector<uint32_t>& mask = masks_[state];
+  if (mask.empty()) mask = tree_.allowed(*grammar_, state);
   return mask;
+}
+
+void TokenFilter::accept(int32_t token) {
+  constexpr size_t most_masks = 256;
+  if (masks_.size() >= most_masks) masks_.clear();
+  state_ = grammar_->after(state_, tree_.tokenizer().bytes(token));
 }
 
 }  // namespace silt

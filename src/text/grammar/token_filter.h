@@ -37,9 +37,9 @@ class TokenFilter {
   TokenFilter(const TokenTree& tree, std::unique_ptr<Grammar> grammar, Expr start)
       : tree_(tree), grammar_(std::move(grammar)), state_(start) {}
 
-  // Valid until the next call.
-  std::span<const uint32_t> allowed();
-  void accept(int32_t token) { state_ = grammar_->after(state_, tree_.tokenizer().bytes(token)); }
+  // After the accepted tokens and then these. Valid until accept().
+  std::span<const uint32_t> allowed(std::span<const int32_t> drafts);
+  void accept(int32_t token);
 
  private:
   const TokenTree& tree_;

@@ -1,0 +1,125 @@
+#include "engine/drafter.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace silt {
+namespace {
+
+// What a further row adds to a step. A processor's arithmetic is nearly as scarce as its bandwidth, the more so the
+// fewer bits a weight has. These are not timed at run time, so that a request always leaves the same state behind.
+float row_cost(Engine& engine) {
+  const WeightTotals& totals = engine.model().totals();
+  const float weights_per_byte = static_cast<float>(totals.parameters) / static_cast<float>(totals.bytes);
+  const float experts = engine.model().layers().back().mixture ? 0.3F : 0;  // each row reads its own
+  return experts + (engine.backend().name() == "cuda" ? 0.05F : 0.08F + 0.12F * weights_per_byte);
+}
+
+struct Plan {
+  int depth = 0;
+  float tokens = 1;  // that are expected of the step
+  float time;        // the reply's share of it
+};
+
+// Adds drafts for as long as each raises the tokens per time.
+template <class Chance>
+Plan deepen(Plan plan, int most, float cost, const Chance& chance) {
+  for (float reached = 1; plan.depth < most; ++plan.depth) {
+    reached *= chance(plan.depth);
+    if (reached * plan.time <= cost * plan.tokens) break;
+    plan.tokens += reached;
+    plan.time += cost;
+  }
+  return plan;
+}
+
+}  // namespace
+
+Drafter::Drafter(Engine& engine, Drafting drafting)
+    : engine_(engine), drafting_(drafting), row_cost_(row_cost(engine)) {
+  constexpr float round_trip = 0.03F;
+  if (!drafting.uses_head || engine.draft_head() == nullptr) return;
+  head_cost_ = round_trip + static_cast<float>(engine.draft_head()->bytes_per_token()) /
+                                static_cast<float>(engine.model().totals().bytes_per_token);
+}
+
+void Drafter::draft(const Batch& ran, std::span<const Reply> replies, int load) {
+  std::vector<int> depths;
+  for (const Reply& reply : replies) depths.push_back(plan(reply, load));
+  if (head_cost_ > 0) run_head(ran, replies, depths);
+}
+
+// Takes the drafts of a repetition, or returns how many the head should make.
+int Drafter::plan(const Reply& reply, int load) const {
+  Drafts& drafts = reply.drafts;
+  const int most = std::min(drafting_.most, reply.room);
+  if (drafting_.always_most) {
+    drafts.are_from_head = head_cost_ > 0;
+    drafts.tokens.assign(drafts.are_from_head ? 0 : most, 0);
+    return drafts.are_from_head ? most : 0;
+  }
+  const float share = 1 / static_cast<float>(load);
+  const Plan plain{.time = row_cost_ + (1 - row_cost_) * share};
+  const Plan repeated = deepen(plain, most, row_cost_, [&](int ahead) { return drafts.repetition.chance(ahead); });
+  const Plan headed = deepen(plain, head_cost_ > 0 ? most : 0, row_cost_ + head_cost_ * plain.time,
+                             [&](int /*ahead*/) { return drafts.head_chance; });
+  drafts.tokens.clear();
+  drafts.are_from_head = headed.tokens / headed.time > repeated.tokens / repeated.time;
+  if (drafts.are_from_head) return headed.depth;
+  for (int ahead = 0; ahead < repeated.depth; ++ahead) {
+    drafts.tokens.push_back(drafts.repetition.guess(reply.tokens, ahead));
+  }
+  if (drafts.head_chance < Drafts::usual_head_chance) drafts.head_chance += 0.002F;  // so that it is tried again
+  return 0;
+}
+
+// The head's row at a position joins the model's state there with the next token. The first pass has a row for each
+// that the model has just settled, and each later pass goes on from the head's own last state and draft. It draws with
+// the noise that the model will draw with, so it is right as often above temperature 0 as the two agree.
+void Drafter::run_head(const Batch& ran, std::span<const Reply> replies, std::span<const int> depths) {
+  const auto width = static_cast<size_t>(engine_.model().width());
+  Batch batch{ran.role};
+  std::vector<float> states;
+  std::vector<size_t> askers;  // by output
+  const auto append = [&](size_t index, int position, std::span<const int32_t> tokens, std::span<const float> rows) {
+    const Reply& reply = replies[index];
+    const int count = static_cast<int>(tokens.size());
+    const bool is_new = position + count > reply.sequence.length();
+    const std::span<State* const> pages =
+        is_new ? reply.sequence.peek(position + count - reply.sequence.length()).pages : reply.sequence.pages();
+    batch.spans.push_back({.rows = count, .position = position, .pages = pages});
+    batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
+    states.insert(states.end(), rows.begin(), rows.begin() + count * width);
+    if (std::ssize(reply.drafts.tokens) >= depths[index]) return;
+    batch.outputs.push_back(static_cast<int32_t>(batch.tokens.size()) - 1);
+    batch.sampling.push_back(reply.sampler.next(reply.drafts.tokens));
+    batch.sampling.back().alternatives = 0;
+    askers.push_back(index);
+  };
+
+  std::span<const float> rows = engine_.final_states();
+  for (size_t index = 0; index < replies.size(); ++index) {
+    const Span& span = ran.spans[index];
+    const std::span<const int32_t> following = replies[index].tokens.subspan(span.position + 1);
+    const size_t settled = std::min(following.size(), static_cast<size_t>(span.rows));
+    if (settled > 0) append(index, span.position, following.first(settled), rows);
+    rows = rows.subspan(span.rows * width);
+  }
+  while (!batch.spans.empty()) {
+    const Engine::Guesses guesses = engine_.run_draft_head(batch, states);
+    const std::vector<size_t> asked = std::exchange(askers, {});
+    batch = {Role::decode};
+    states.clear();
+    for (size_t output = 0; output < asked.size(); ++output) {
+      const Reply& reply = replies[asked[output]];
+      const int32_t token = guesses.tokens[output].token;
+      if (token < 0) continue;
+      reply.drafts.tokens.push_back(token);
+      if (std::ssize(reply.drafts.tokens) == depths[asked[output]]) continue;
+      const auto position = static_cast<int>(reply.tokens.size() + reply.drafts.tokens.size()) - 2;
+      append(asked[output], position, {&token, 1}, guesses.states.subspan(output * width));
+    }
+  }
+}
+
+}  // namespace silt
