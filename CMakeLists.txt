@@ -15,6 +15,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+add_compile_definitions(SILT_VERSION="${PROJECT_VERSION}")
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -37,7 +38,10 @@ set(cli_sources ${sources})
 list(FILTER cli_sources INCLUDE REGEX "/src/(cli|server)/[^/]*$")
 list(FILTER sources EXCLUDE REGEX "/src/(api|cli|server|backend/(cuda|mlx))/[^/]*$")
 
+include(cmake/units.cmake)
+
 add_library(silt_core STATIC ${sources})
+silt_compile_in_units(silt_core)
 set_target_properties(silt_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(silt_core PUBLIC src)
 target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
@@ -50,18 +54,18 @@ include(cmake/embed.cmake)
 silt_embed(silt_core src/learn/background.jsonl)
 
 add_executable(silt ${cli_sources})
+silt_compile_in_units(silt)
 target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)
 target_include_directories(silt SYSTEM PRIVATE ${httplib_folder})
 foreach(ending html css js)
   silt_embed(silt src/server/page/page.${ending})
 endforeach()
-set_source_files_properties(src/cli/main.cpp src/qa/receipt.cpp PROPERTIES
-                            COMPILE_DEFINITIONS SILT_VERSION="${PROJECT_VERSION}")
 target_compile_options(silt PRIVATE -O1) # no hot loops here, and it halves the compile time
 
 if(SILT_TESTS)
   find_package(GTest REQUIRED)
   add_executable(silt_tests EXCLUDE_FROM_ALL ${test_sources})
+  silt_compile_in_units(silt_tests "[^/]*")
   target_link_libraries(silt_tests PRIVATE silt_core GTest::gmock GTest::gtest_main hwy::hwy)
   target_compile_options(silt_tests PRIVATE -O0)
 endif()

@@ -10,10 +10,15 @@ set(mlx_root ${PROJECT_SOURCE_DIR}/build/mlx/lib/python3.12/site-packages/mlx)
 
 file(GLOB mlx_sources CONFIGURE_DEPENDS src/backend/mlx/*.cpp)
 list(FILTER mlx_sources EXCLUDE REGEX "${test_pattern}")
-target_sources(silt_core PRIVATE ${mlx_sources})
-set_property(SOURCE ${mlx_sources} APPEND PROPERTY COMPILE_OPTIONS -isystem${mlx_root}/include)
-list(FILTER mlx_sources EXCLUDE REGEX "weights.cpp$")
-set_property(SOURCE ${mlx_sources} APPEND PROPERTY COMPILE_OPTIONS -Og) # these only describe work to MLX
+add_library(silt_mlx OBJECT ${mlx_sources})
+silt_compile_in_units(silt_mlx)
+set_target_properties(silt_mlx PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_include_directories(silt_mlx PRIVATE src)
+target_include_directories(silt_mlx SYSTEM PRIVATE ${mlx_root}/include)
+target_compile_options(silt_mlx PRIVATE -Og) # all but weights.cpp only describe work to MLX
+set_source_files_properties(src/backend/mlx/weights.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+target_sources(silt_core PRIVATE $<TARGET_OBJECTS:silt_mlx>)
 target_link_libraries(silt_core PRIVATE ${mlx_root}/lib/libmlx${CMAKE_SHARED_LIBRARY_SUFFIX})
 set_property(SOURCE src/backend/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS SILT_WITH_MLX)
 if(NOT APPLE)

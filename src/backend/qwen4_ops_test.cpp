@@ -26,7 +26,7 @@ void run_counts(Rig& rig, std::initializer_list<std::pair<Role, int>> batches) {
 }
 
 // Prefills two sequences in parts, and then decodes them, with several rows in some spans.
-void run_sequences(Rig& rig, int length, int vocabulary = 0) {
+void run_long_sequences(Rig& rig, int length, int vocabulary = 0) {
   rig.compile({length + 10, 1});
   auto& a = rig.sequence();
   auto& b = rig.sequence();
@@ -79,7 +79,7 @@ TEST_P(Ops, EmbedsMatchesAndConvolvesNgrams) {
     graph.result(graph.match_streams(graph.input(2 * 288), graph.input(2 * 288), 2));
     const Value embedded = graph.result(graph.embed_ngrams(&table, table.width()));
     graph.result(graph.dilated_convolution({embedded, rig.parameters({32, 4}, -1, 1), 4, 3}));
-    run_sequences(rig, 70, 8);
+    run_long_sequences(rig, 70, 8);
   });
 }
 
@@ -94,7 +94,7 @@ TEST_P(Ops, GatesTheDeltaRuleWithASigmoid) {
         return run_counts(rig, {{Role::prefill, 20}});
       }
       rig.graph.result(out);
-      run_sequences(rig, 20);
+      run_long_sequences(rig, 20);
     });
   }
 }
@@ -143,7 +143,7 @@ std::vector<Floats> selections(Backend& backend, int heads, int head_size, int b
   op.q = rig.graph.input(heads * head_size);
   op.k = rig.graph.input(head_size);
   rig.graph.result(rig.graph.select_blocks(op));
-  run_sequences(rig, length);
+  run_long_sequences(rig, length);
   return rig.records;
 }
 

@@ -119,7 +119,8 @@ BenchResult run_bench(Engine& engine, const BenchOptions& options, int drafts) {
 void bench_command(const ModelOptions& model, const BenchOptions& options) {
   const ModelFile file = open_model(model.name);
   const std::unique_ptr<Engine> engine = load_engine(file, model);
-  const BenchResult result = run_bench(*engine, options, model.placement.drafts);
+  const int drafts = model.placement.drafts;
+  const BenchResult result = run_bench(*engine, options, drafts);
   if (model.json) return print_json(result, options, engine->backend());
   print(text("device   {}\n", engine->backend().description()));
   if (options.prompt > 0) {

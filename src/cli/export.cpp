@@ -11,15 +11,13 @@
 namespace silt {
 namespace {
 
-std::string size_of(size_t bytes) { return human_bytes(static_cast<double>(bytes)); }
-
 void write_with_progress(const Export& plan, const Path& path, size_t shard_bytes) {
   ProgressBar bar;
   const size_t total = plan.new_bytes();
   size_t done = 0;
   plan.write(path, shard_bytes, [&](size_t bytes) {
     done += bytes;
-    bar.show("writing", static_cast<double>(done) / static_cast<double>(total), "of " + size_of(total));
+    bar.show("writing", static_cast<double>(done) / static_cast<double>(total), "of " + human_bytes(total));
   });
 }
 
@@ -47,7 +45,7 @@ void export_command(const ModelOptions& model, const ExportOptions& options) {
   const Export plan(file, pocket, !options.no_text);
   const double growth = static_cast<double>(plan.new_bytes()) / static_cast<double>(plan.old_bytes()) - 1;
   note(text("the model grows by {:.1f}%, from {} to {}: each MLP goes from {} to {} neurons", 100 * growth,
-            size_of(plan.old_bytes()), size_of(plan.new_bytes()), plan.old_width(), plan.new_width()));
+            human_bytes(plan.old_bytes()), human_bytes(plan.new_bytes()), plan.old_width(), plan.new_width()));
   staging.require_room(plan.new_bytes());
   write_with_progress(plan, staging.path(), static_cast<size_t>(options.shard_megabytes) * 1'000'000);
 

@@ -10,8 +10,6 @@
 namespace silt {
 namespace {
 
-std::string size_of(size_t bytes) { return human_bytes(static_cast<double>(bytes)); }
-
 MemoryNeeds memory_needs(const Model& model, int context) {
   MemoryNeeds memory{.per_sequence = model.state().recurrent * sizeof(float),
                      .per_token = model.state().page / page_tokens * sizeof(uint16_t),
@@ -42,7 +40,7 @@ void info_command(const ModelOptions& options) {
       model.layers(), [](const Layer& layer) { return std::holds_alternative<DeltaNetBlock>(layer.mixer); });
   std::string types;
   for (const auto& [type, bytes] : model.totals().bytes_by_type) {
-    types += text("{}{} {}", types.empty() ? "" : ", ", info(type).name, size_of(bytes));
+    types += text("{}{} {}", types.empty() ? "" : ", ", info(type).name, human_bytes(bytes));
   }
   print(text("path          {}\n", file.path.string()));
   print(text("architecture  {}, {:.2f} billion parameters\n", model.architecture(),
@@ -50,9 +48,10 @@ void info_command(const ModelOptions& options) {
   print(text("layers        {} attention, {} Gated DeltaNet; width {}\n", std::ssize(model.layers()) - recurrent,
              recurrent, model.width()));
   print(text("tokens        vocabulary {}, context {}\n", model.vocabulary(), model.context()));
-  print(text("weights       {} ({})\n", size_of(model.totals().bytes), types));
-  print(text("state         {} a sequence, and {} a token\n", size_of(memory.per_sequence), size_of(memory.per_token)));
-  print(text("memory        {} with {} tokens in use\n", size_of(memory.total), memory.context));
+  print(text("weights       {} ({})\n", human_bytes(model.totals().bytes), types));
+  print(text("state         {} a sequence, and {} a token\n", human_bytes(memory.per_sequence),
+             human_bytes(memory.per_token)));
+  print(text("memory        {} with {} tokens in use\n", human_bytes(memory.total), memory.context));
   print(text("facts         {}, in {}\n", facts, pocket_path(model, options).string()));
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t most_template_bytes = 1'000'000;
 
-DownloadProgress shown_on(ProgressBar& bar) {
+DownloadProgress download_shown_on(ProgressBar& bar) {
   return [&bar](std::string_view file, uint64_t done, uint64_t total) {
     const auto bytes = static_cast<double>(total);
     bar.show(printable(file), total == 0 ? 0 : static_cast<double>(done) / bytes, "of " + human_bytes(bytes));
@@ -22,12 +22,12 @@ DownloadProgress shown_on(ProgressBar& bar) {
 
 ModelFile open_model(const std::string& name) {
   ProgressBar bar;
-  return open_model_file(locate_model(name, shown_on(bar)));
+  return open_model_file(locate_model(name, download_shown_on(bar)));
 }
 
 void pull_command(const ModelOptions& options) {
   ProgressBar bar;
-  const Path path = pull_model(options.name, shown_on(bar));
+  const Path path = pull_model(options.name, download_shown_on(bar));
   bar.clear();
   options.json ? print_json_path(path) : print(path.string() + "\n");
 }

@@ -14,10 +14,10 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 // Limits far above any real file, so that a damaged count is refused before it is believed.
-constexpr size_t largest_header = 256'000'000;
+constexpr size_t largest_gguf_header = 256'000'000;
 constexpr uint64_t most_entries = 1 << 18;     // of settings, and of tensors
 constexpr uint64_t most_list_items = 1 << 23;  // in all lists together
-constexpr uint32_t most_dimensions = 4;
+constexpr uint32_t most_gguf_dimensions = 4;
 constexpr int64_t default_alignment = 32;
 constexpr int64_t largest_alignment = 1 << 24;
 
@@ -62,13 +62,13 @@ class Parser {
     if (count > bytes_.size() - at_) {
       fail("{} is cut off or damaged: its header runs past the end of its {} bytes", source(), bytes_.size());
     }
-    if (count > largest_header - at_) damaged(text("its header is over {}", human_bytes(largest_header)));
+    if (count > largest_gguf_header - at_) damaged(text("its header is over {}", human_bytes(largest_gguf_header)));
     return {reinterpret_cast<const char*>(bytes_.data()) + std::exchange(at_, at_ + count), count};
   }
 
   template <class Number>
   Number read() {
-    Number value;
+    Number value{};
     take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
@@ -157,7 +157,8 @@ class Parser {
     const std::string name = read_string();
     if (file_.has(name)) damaged(text("the tensor {} occurs twice", printable(name)));
     const auto dimensions = read<uint32_t>();
-    if (dimensions > most_dimensions) damaged(text("the tensor {} has {} dimensions", printable(name), dimensions));
+    if (dimensions > most_gguf_dimensions)
+      damaged(text("the tensor {} has {} dimensions", printable(name), dimensions));
     std::vector<int64_t> shape = read_items(dimensions, [&] { return read<int64_t>(); });
     std::ranges::reverse(shape);
     const auto number = read<uint32_t>();

@@ -15,12 +15,12 @@ constexpr std::string_view chat_lines =
     ;
 
 constexpr size_t most_chat_tokens = 28'000;
-constexpr size_t longest_text = 128;  // tokens
-constexpr int opening_repeats = 8;    // every prompt holds such tokens, so they count for more
+constexpr size_t longest_background = 128;  // tokens
+constexpr int opening_repeats = 8;          // every prompt holds such tokens, so they count for more
 constexpr double moment_ridge = 1e-3;
 
 size_t add(std::vector<Passage>& passages, const Sequence& after, Tokens tokens) {
-  tokens.resize(std::min(tokens.size(), longest_text));
+  tokens.resize(std::min(tokens.size(), longest_background));
   return passages.emplace_back(&after, std::move(tokens)).tokens.size();
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t longest_sentence = 160;  // tokens
 
-constexpr std::string_view worked_examples =
+constexpr std::string_view listing_examples =
     R"(Each sentence is rewritten as a list of short facts. Every fact names what it is about.
 
 Earlier: Rosa Delgado is a pilot.
@@ -107,7 +107,7 @@ std::vector<std::string> list_facts(Pupil& pupil, std::span<const std::string> t
     const Tokens prompt = pupil.encode("Earlier: " + (listing.earlier.empty() ? "none" : listing.earlier) +
                                        "\nSentence: " + listing.sentence + "\n-");
     if (prompt.size() > longest_sentence) continue;
-    if (!examples) examples = pupil.open(worked_examples);
+    if (!examples) examples = pupil.open(listing_examples);
     requests.push_back(pupil.request(*examples, prompt, 2 * static_cast<int>(prompt.size())));
     requests.back().on_token = [&pupil, &written = listing.written](const Sampled& sampled) {
       const bool is_new_line = written.ends_with('\n');

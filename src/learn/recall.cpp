@@ -8,7 +8,7 @@ namespace silt {
 namespace {
 
 constexpr int most_tokens = 4096;
-constexpr int spare_tokens = 16;  // beyond the reply that was taught
+constexpr int extra_tokens = 16;  // beyond the reply that was taught
 
 }  // namespace
 
@@ -42,7 +42,7 @@ std::vector<Fact> unrecalled_facts(Assistant& assistant, std::span<const Fact> f
   std::vector<Question> questions;
   for (const Fact& fact : facts) {
     const auto taught = static_cast<int>(assistant.tokenizer().encode(fact.reply).size());
-    questions.push_back({fact.questions.front(), taught + spare_tokens});
+    questions.push_back({fact.questions.front(), taught + extra_tokens});
   }
   const std::vector<Answer> answers = ask(assistant, questions, progress);
   std::vector<Fact> unrecalled;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr float rival_score = 0.4F;
 constexpr size_t most_rival_rows = 32;
-constexpr size_t part_size = 64;  // subjects
+constexpr size_t subjects_at_once = 64;
 
 std::string entry_name(const char* kind, const Subject& subject) {
   return text("{}-{:016x}", kind, lesson_seed(subject.facts));
@@ -147,9 +147,9 @@ void settle_rivals(Pupil& pupil, const Background& background, const Namer& name
                    const std::set<std::string>& changed, PocketContents& pocket) {
   const std::vector<Rival> rivals = gather_rivals(pupil, cache, pocket);
   const std::vector<Subject*> touched = touched_subjects(pupil, rivals, changed);
-  for (size_t done = 0; done < touched.size(); done += part_size) {
+  for (size_t done = 0; done < touched.size(); done += subjects_at_once) {
     pupil.report("adjusting keys", static_cast<int>(done), static_cast<int>(touched.size()));
-    const auto count = static_cast<int>(std::min(part_size, touched.size() - done));
+    const auto count = static_cast<int>(std::min(subjects_at_once, touched.size() - done));
     std::vector<Refit> refits(count);
     pupil.in_parallel(count, [&](int at) { refits[at] = plan_refit(pupil, *touched[done + at], rivals); });
     for (Refit& refit : refits) {

@@ -126,7 +126,7 @@ struct Word {
 };
 
 // The last has no letters.
-std::vector<Word> find_words(std::string_view sentence) {
+std::vector<Word> sentence_words(std::string_view sentence) {
   const auto code_at = [&](size_t at) { return first_code(sentence.substr(at)); };
   std::vector<Word> words;
   for (size_t at = 0; words.empty() || !words.back().letters.empty();) {
@@ -145,7 +145,7 @@ std::vector<Word> find_words(std::string_view sentence) {
 
 class PersonTurner {
  public:
-  explicit PersonTurner(std::string_view sentence) : words_(find_words(sentence)) {}
+  explicit PersonTurner(std::string_view sentence) : words_(sentence_words(sentence)) {}
 
   std::string turn() const {
     std::string result;

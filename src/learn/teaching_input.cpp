@@ -12,7 +12,7 @@
 namespace silt {
 namespace {
 
-enum Field : size_t { text_field, subject_field, question_field, answer_field, field_count };
+enum RowField : size_t { text_field, subject_field, question_field, answer_field, field_count };
 constexpr std::array<std::string_view, field_count> field_names = {"text", "subject", "question", "answer"};
 using Fields = std::array<std::string, field_count>;
 

@@ -94,9 +94,9 @@ std::vector<Frame> parse_frames(std::string_view lines) {
   return frames;
 }
 
-bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
+bool is_ascii_digit(char byte) { return byte >= '0' && byte <= '9'; }
 bool is_capital(char byte) { return byte >= 'A' && byte <= 'Z'; }
-bool is_letter(char byte) { return is_capital(byte) || (byte >= 'a' && byte <= 'z'); }
+bool is_ascii_letter(char byte) { return is_capital(byte) || (byte >= 'a' && byte <= 'z'); }
 char any_digit(Random& random) { return static_cast<char>('0' + random.below(10)); }
 
 // Changes only words that are followed by a space, and none that touches the subject.
@@ -164,8 +164,8 @@ Namer::Namer(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
   for (int32_t token = 0; token < tokenizer.size(); ++token) {
     const std::string_view piece = tokenizer.bytes(token);
     const std::string_view letters = piece.substr(piece.starts_with(' ') ? 1 : 0);
-    const bool is_word = !letters.empty() && std::ranges::all_of(letters, is_letter);
-    if (is_word || (piece.size() == 1 && is_digit(piece[0]))) pieces_.emplace_back(piece);
+    const bool is_word = !letters.empty() && std::ranges::all_of(letters, is_ascii_letter);
+    if (is_word || (piece.size() == 1 && is_ascii_digit(piece[0]))) pieces_.emplace_back(piece);
     if (is_word && is_capital(letters[0])) words_.emplace_back(letters);
   }
 }
@@ -205,8 +205,8 @@ std::string Namer::change_word(std::string_view name, Random& random) const {
   std::string other = word(random);
   if (!is_capital(changed[0])) other = fold_case(other);
   const float draw = random.fraction();
-  if (std::ranges::any_of(changed, is_digit)) {
-    for (char& byte : changed) byte = is_digit(byte) && random.chance(0.5F) ? any_digit(random) : byte;
+  if (std::ranges::any_of(changed, is_ascii_digit)) {
+    for (char& byte : changed) byte = is_ascii_digit(byte) && random.chance(0.5F) ? any_digit(random) : byte;
   } else if (words.size() > 1 && draw < 0.55F) {
     place = draw < 0.45F ? words[random.below(words.size() - 1)] : Place{0, words[words.size() - 2].end};
     changed = other;
@@ -227,9 +227,9 @@ std::string Namer::change_piece(std::string_view name, Random& random) const {
   if (at > 0 && random.chance(0.5F)) {
     return gibberish(1 + static_cast<int>(random.below(3)), random) + std::string(piece) + after;
   }
-  const std::string other = is_digit(piece[0]) ? std::string(1, any_digit(random))
-                            : piece[0] == ' '  ? " " + word(random)
-                                               : fold_case(trim(random.pick(pieces_)));
+  const std::string other = is_ascii_digit(piece[0]) ? std::string(1, any_digit(random))
+                            : piece[0] == ' '        ? " " + word(random)
+                                                     : fold_case(trim(random.pick(pieces_)));
   return std::string(trim(tokenizer_.decode(std::span(tokens).first(at)) + other + after));
 }
 

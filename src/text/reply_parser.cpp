@@ -8,9 +8,9 @@
 namespace silt {
 namespace {
 
-constexpr std::string_view open_tag = "<think>";
-constexpr std::string_view close_tag = "</think>";
-constexpr std::string_view white_space = " \t\r\n";
+constexpr std::string_view think_tag = "<think>";
+constexpr std::string_view think_end_tag = "</think>";
+constexpr std::string_view blanks = " \t\r\n";
 
 // How many of the first bytes could begin one character.
 size_t viable_size(std::string_view bytes) {
@@ -26,7 +26,7 @@ size_t viable_size(std::string_view bytes) {
 size_t find_close(std::string_view content, bool finished) {
   for (size_t at = content.find('<'); at != std::string_view::npos; at = content.find('<', at + 1)) {
     const std::string_view rest = content.substr(at);
-    if (rest.starts_with(close_tag) || (!finished && close_tag.starts_with(rest))) return at;
+    if (rest.starts_with(think_end_tag) || (!finished && think_end_tag.starts_with(rest))) return at;
   }
   return content.size();
 }
@@ -47,8 +47,8 @@ ReplyParser::Start ReplyParser::start_after(std::span<const PromptPart> prompt) 
       ending += part.text;
     }
   }
-  ending.erase(ending.find_last_not_of(white_space) + 1);
-  return ending.ends_with(open_tag) ? Start::thinking : Start::answer;
+  ending.erase(ending.find_last_not_of(blanks) + 1);
+  return ending.ends_with(think_tag) ? Start::thinking : Start::answer;
 }
 
 ReplyText ReplyParser::feed(std::string_view bytes) {
@@ -87,14 +87,14 @@ ReplyText ReplyParser::divide(bool finished) {
 }
 
 void ReplyParser::decide(bool finished) {
-  const size_t space = pending_.find_first_not_of(white_space);
+  const size_t space = pending_.find_first_not_of(blanks);
   gap_.append(pending_, 0, space);
   pending_.erase(0, space);
-  if (pending_.starts_with(open_tag)) {
+  if (pending_.starts_with(think_tag)) {
     gap_.clear();
-    pending_.erase(0, open_tag.size());
+    pending_.erase(0, think_tag.size());
     state_ = State::before_reasoning;
-  } else if (finished || !open_tag.starts_with(pending_)) {
+  } else if (finished || !think_tag.starts_with(pending_)) {
     state_ = State::answer;
   }
 }
@@ -105,9 +105,9 @@ void ReplyParser::read_reasoning(std::string& reasoning, bool finished) {
   if (end > 0) reasoning = std::exchange(gap_, {}) + pending_.substr(0, end);
   gap_.append(close - end, '\n');
   pending_.erase(0, close);
-  if (!pending_.starts_with(close_tag)) return;
+  if (!pending_.starts_with(think_end_tag)) return;
   gap_.clear();
-  pending_.erase(0, close_tag.size());
+  pending_.erase(0, think_end_tag.size());
   state_ = State::before_answer;
 }
 

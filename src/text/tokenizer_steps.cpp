@@ -16,11 +16,6 @@ namespace {
 
 constexpr size_t most_patterns = 16;
 
-template <auto release>
-struct Releaser {
-  void operator()(auto* resource) const { release(resource); }
-};
-
 const uint8_t* bytes_of(std::string_view input) { return reinterpret_cast<const uint8_t*>(input.data()); }
 
 // Unicode's White_Space, which unlike Python's leaves out the four information separators.
@@ -122,6 +117,11 @@ void AddedTokenFinder::cut(std::string_view input, const std::vector<bool>& from
   }
   between(input.substr(done));
 }
+
+template <auto release>
+struct Releaser {
+  void operator()(auto* resource) const { release(resource); }
+};
 
 struct Splitter::Scratch {
   std::unique_ptr<pcre2_match_data, Releaser<pcre2_match_data_free>> match{pcre2_match_data_create(1, nullptr)};

@@ -9,8 +9,6 @@
 namespace silt {
 namespace {
 
-using Kind = JsonValue::Kind;
-
 constexpr size_t npos = std::string_view::npos;
 constexpr std::string_view open_tag = "<tool_call>";
 constexpr std::string_view close_tag = "</tool_call>";
@@ -54,7 +52,7 @@ JsonValue read_value(std::string_view written, const JsonValue& parameters, std:
                (!option.find("const") || option["const"] == value);
       });
     };
-    if (allows(written) && (parsed->is(Kind::string) || !allows(*parsed))) return written;
+    if (allows(written) && (parsed->is(JsonValue::Kind::string) || !allows(*parsed))) return written;
   } catch (const Error&) {
     return *parsed;  // the schema does not say
   }
@@ -118,8 +116,8 @@ Reading read_json(std::string_view& rest) {
   rest.remove_prefix(end);
   JsonValue arguments = call[call.find("parameters") ? "parameters" : "arguments"];
   if (arguments.is_null()) arguments = JsonValue::object();
-  if (arguments.is(Kind::string)) arguments = JsonValue::try_parse(arguments.string()).value_or(JsonValue());
-  if (call["name"].string().empty() || !arguments.is(Kind::object)) return {};
+  if (arguments.is(JsonValue::Kind::string)) arguments = JsonValue::try_parse(arguments.string()).value_or(JsonValue());
+  if (call["name"].string().empty() || !arguments.is(JsonValue::Kind::object)) return {};
   return {ToolCall{"", std::string(call["name"].string()), arguments.dump(true)}};
 }
 

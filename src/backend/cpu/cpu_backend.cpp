@@ -15,15 +15,15 @@ namespace silt {
 namespace cpu {
 namespace {
 
-struct Target {
+struct SimdTarget {
   int64_t id;
   const char* name;
 };
 
-std::vector<Target> usable_targets() {
-  std::vector<Target> targets{
+std::vector<SimdTarget> usable_targets() {
+  std::vector<SimdTarget> targets{
       {HWY_AVX3_DL, "avx512"}, {HWY_AVX2, "avx2"}, {HWY_NEON_BF16, "neon_dot"}, {HWY_STATIC_TARGET, "baseline"}};
-  std::erase_if(targets, [](Target target) { return (target.id & HWY_TARGETS & hwy::SupportedTargets()) == 0; });
+  std::erase_if(targets, [](SimdTarget target) { return (target.id & HWY_TARGETS & hwy::SupportedTargets()) == 0; });
   return targets;
 }
 
@@ -76,7 +76,7 @@ class CpuProgram final : public Program {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, Target target) : target_(target), machine_{Kernels(target.id), ThreadPool(threads)} {}
+  CpuBackend(int threads, SimdTarget target) : target_(target), machine_{Kernels(target.id), ThreadPool(threads)} {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
@@ -133,7 +133,7 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  Target target_;
+  SimdTarget target_;
   Machine machine_;
   Slabs slabs_;
 };
@@ -143,14 +143,14 @@ class CpuBackend final : public Backend {
 
 std::vector<std::string> cpu_targets() {
   std::vector<std::string> names;
-  for (const cpu::Target& target : cpu::usable_targets()) names.emplace_back(target.name);
+  for (const cpu::SimdTarget& target : cpu::usable_targets()) names.emplace_back(target.name);
   return names;
 }
 
 std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target) {
   const std::string wanted = target.empty() ? environment("SILT_CPU_TARGET").value_or("") : std::string(target);
   std::string choices;
-  for (const cpu::Target& usable : cpu::usable_targets()) {
+  for (const cpu::SimdTarget& usable : cpu::usable_targets()) {
     if (wanted.empty() || wanted == usable.name) return std::make_unique<cpu::CpuBackend>(threads, usable);
     choices += text("{}{}", choices.empty() ? "" : ", ", usable.name);
   }

@@ -12,8 +12,6 @@ inline constexpr int largest_delta_head = 128;
 inline constexpr int past_taps = DeltaNet::taps - 1;
 inline constexpr float l2_epsilon = 1e-6F;
 
-inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
-
 // The channels of one query, key or value head. They are numbered in that order.
 struct Channels {
   int first;

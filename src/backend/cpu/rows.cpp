@@ -7,10 +7,6 @@
 namespace silt::cpu {
 namespace {
 
-float inverse_rms(const Kernels& kernels, const float* x, Norm norm, int count) {
-  return 1 / std::sqrt(kernels.dot(x, x, count) / static_cast<float>(count) + norm.epsilon);
-}
-
 // Returns the loss. The tokens that are not listed are summed apart, so that they keep their precision.
 float cross_entropy(const Kernels& kernels, const float* logits, int vocabulary, const Target& target,
                     float* gradient) {

@@ -2,10 +2,17 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "backend/cpu/matrix.h"
 
 namespace silt::cpu {
+
+inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+
+inline float inverse_rms(const Kernels& kernels, const float* x, Norm norm, int count) {
+  return 1 / std::sqrt(kernels.dot(x, x, count) / static_cast<float>(count) + norm.epsilon);
+}
 
 struct StoredState : State {
   Memory memory;

@@ -7,8 +7,6 @@
 namespace silt::cpu {
 namespace {
 
-float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
-
 // Calls body(row, stream, of), where of(value) is that stream of that row of a value like `all`.
 template <class Body>
 void each_stream(const Run& run, Value all, int width, const Body& body) {
@@ -19,16 +17,12 @@ void each_stream(const Run& run, Value all, int width, const Body& body) {
   });
 }
 
-float inverse_rms(const Run& run, const float* x, int width, Norm norm) {
-  return 1 / std::sqrt(run.kernels.dot(x, x, width) / static_cast<float>(width) + norm.epsilon);
-}
-
 }  // namespace
 
 void run(const Run& run, const StreamNorm& op) {
   const int width = run.width(op.x) / op.streams;
   each_stream(run, op.x, width, [&](int /*row*/, int stream, auto of) {
-    const float factor = inverse_rms(run, of(op.x), width, op.norm);
+    const float factor = inverse_rms(run.kernels, of(op.x), op.norm, width);
     run.kernels.multiply(of(op.x), values_of(op.norm.scale) + stream * width, factor, of(op.out), width);
   });
 }
@@ -38,7 +32,7 @@ void run(const Run& run, const StreamNormBackward& op) {
   const int width = run.width(op.d_x) / op.forward.streams;
   each_stream(run, op.d_x, width, [&](int /*row*/, int stream, auto of) {
     const float* x = of(op.forward.x);
-    const float factor = inverse_rms(run, x, width, norm);
+    const float factor = inverse_rms(run.kernels, x, norm, width);
     run.kernels.multiply(of(op.d_out), values_of(norm.scale) + stream * width, factor, of(op.d_x), width);
     const float along = run.kernels.dot(of(op.d_x), x, width) * factor * factor / static_cast<float>(width);
     run.kernels.add_scaled(of(op.d_x), -along, x, width);

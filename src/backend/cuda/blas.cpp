@@ -22,6 +22,8 @@ void* open_library() {
   return library;
 }
 
+}  // namespace
+
 // A function of the library that throws on failure.
 template <class Function>
 class Call {
@@ -42,8 +44,6 @@ class Call {
   const char* name_;
   Function* function_;
 };
-
-}  // namespace
 
 #define SILT_BLAS_CALL(member, name) \
   Call<decltype(name)> member { library_, #name }

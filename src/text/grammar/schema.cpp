@@ -12,7 +12,7 @@ namespace {
 using Kind = JsonValue::Kind;
 
 constexpr int deepest_combination = 32;
-constexpr auto all_types =
+constexpr auto json_types =
     std::to_array<std::string_view>({"null", "boolean", "integer", "number", "string", "array", "object"});
 constexpr auto combinations = std::to_array<std::string_view>({"$ref", "allOf", "anyOf", "oneOf"});
 constexpr auto annotations = std::to_array<std::string_view>(
@@ -95,13 +95,13 @@ Schema::Schema(JsonValue root) : root_(std::move(root)) {
 
 std::vector<std::string_view> Schema::types(const JsonValue& alternative) {
   const JsonValue* type = alternative.find("type");
-  if (!type) return {all_types.begin(), all_types.end()};
+  if (!type) return {json_types.begin(), json_types.end()};
   const std::vector<JsonValue> names = type->is(Kind::array) ? type->items() : std::vector{*type};
   for (const JsonValue& name : names) {
-    if (!holds(all_types, name.string())) fail("the schema has the unknown type {}", printable(name.dump()));
+    if (!holds(json_types, name.string())) fail("the schema has the unknown type {}", printable(name.dump()));
   }
   std::vector<std::string_view> allowed;
-  for (const std::string_view name : all_types) {
+  for (const std::string_view name : json_types) {
     if (holds(names, JsonValue(name)) || (name == "integer" && holds(names, JsonValue("number")))) {
       allowed.push_back(name);
     }

@@ -9,8 +9,6 @@
 namespace silt::jinja {
 namespace {
 
-using Type = Statement::Type;
-
 class Parser {
  public:
   Parser(std::string_view source, Tree& tree, int& line) : input_(tokenize(source, line), tree, line), tree_(tree) {}
@@ -27,7 +25,7 @@ class Parser {
           std::ranges::any_of(closing, [&](std::string_view name) { return input_.at(name); })) {
         return &result;
       }
-      Statement& node = tree_.statements.emplace_back(Statement{Type::output, token->line});
+      Statement& node = tree_.statements.emplace_back(Statement{Statement::Type::output, token->line});
       result.statements.push_back(&node);
       if (token->type == Token::Type::data) {
         node.value = input_.constant(Value::of_string(token->text));
@@ -69,11 +67,11 @@ class Parser {
     if (tag == "filter") return capture(node, input_.filter(input_.make(Expression::Type::captured)), "endfilter");
     if (tag == "generation") return capture(node, input_.make(Expression::Type::captured), "endgeneration");
     if (!in_loop_ || (tag != "break" && tag != "continue")) fail("the tag '{}' is misplaced or not supported", tag);
-    node.type = tag == "break" ? Type::break_loop : Type::continue_loop;
+    node.type = tag == "break" ? Statement::Type::break_loop : Statement::Type::continue_loop;
   }
 
   void branch(Statement& node) {
-    node.type = Type::branch;
+    node.type = Statement::Type::branch;
     do {
       node.conditions.push_back(input_.tuple_of(&ExpressionParser::disjunction));
       node.blocks.push_back(body({"endif", "elif", "else"}));
@@ -83,7 +81,7 @@ class Parser {
   }
 
   void loop(Statement& node) {
-    node.type = Type::loop;
+    node.type = Statement::Type::loop;
     node.target = input_.tuple_of(&ExpressionParser::target);
     input_.expect("in");
     node.value = input_.tuple_of(&ExpressionParser::disjunction);
@@ -98,19 +96,19 @@ class Parser {
   void assign(Statement& node) {
     node.target = input_.tuple_of(&ExpressionParser::target);
     if (!input_.accept("=")) return capture(node, input_.make(Expression::Type::captured), "endset");
-    node.type = Type::assign;
+    node.type = Statement::Type::assign;
     node.value = input_.tuple_of(&ExpressionParser::expression);
   }
 
   void capture(Statement& node, const Expression* value, std::string_view closing) {
-    node.type = Type::capture;
+    node.type = Statement::Type::capture;
     while (input_.accept("|")) value = input_.filter(value);
     node.value = value;
     node.blocks.push_back(closed_body(closing));
   }
 
   void macro(Statement& node) {
-    node.type = Type::macro;
+    node.type = Statement::Type::macro;
     node.target = input_.target();
     input_.expect("(");
     while (!input_.accept(")")) {
@@ -132,7 +130,7 @@ class Parser {
 class ScopeAnalysis {
  public:
   ScopeAnalysis(Block& block, const Statement* owner, const ScopeAnalysis* outer) : outer_(outer) {
-    if (owner && owner->type == Type::loop) mention(owner->target);
+    if (owner && owner->type == Statement::Type::loop) mention(owner->target);
     if (owner) {
       for (const Statement::Parameter& parameter : owner->parameters) mentioned_.insert(parameter.name);
     }
@@ -147,13 +145,13 @@ class ScopeAnalysis {
   void visit(const Block& block, bool certain) {
     for (const Statement* node : block.statements) {
       mention(node->value);
-      if (node->type == Type::branch) {
+      if (node->type == Statement::Type::branch) {
         for (const Expression* condition : node->conditions) mention(condition);
         for (const Block* branch : node->blocks) visit(*branch, false);
       } else if (!node->blocks.empty()) {
         inner_scopes_.push_back(node);
       }
-      if (node->target && node->type != Type::loop) store(*node->target, certain);
+      if (node->target && node->type != Statement::Type::loop) store(*node->target, certain);
     }
   }
 
