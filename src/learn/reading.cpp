@@ -16,7 +16,6 @@ namespace {
 constexpr size_t longest_text = 96;  // tokens of a sentence, a question or an answer
 constexpr size_t longest_span = 8;   // words of a subject or an answer
 constexpr int samples = 12;          // of questions, and again of rewordings
-constexpr int samples_for_rows = 1;
 constexpr float temperature = 0.9F;
 constexpr size_t part_size = 32;  // sentences
 constexpr const char* no_fact = "it states no fact";
@@ -95,23 +94,58 @@ Reworded: At which school or college did Ridley Scott study?
 
 bool is_speaker(std::string_view word) { return word == "I" || fold_case(word) == "we"; }
 
-// The runs of words that end in a content word.
+bool is_name(std::string_view word) { return uncapitalised(word) != word && !is_function_word(word); }
+
+// The runs of words that end in a content word, and hold no part of a name without the rest.
 std::vector<Place> spans_of(std::string_view sentence) {
   const std::vector<Place> words = find_words(sentence);
+  const auto continues_name = [&](size_t at) {
+    return at > 0 && at < words.size() && words[at - 1].end + 1 == words[at].begin &&
+           is_name(words[at - 1].in(sentence)) && is_name(words[at].in(sentence));
+  };
   std::vector<Place> spans;
   for (size_t last = 0; last < words.size(); ++last) {
     if (is_speaker(words[last].in(sentence))) spans.push_back(words[last]);
-    if (is_function_word(words[last].in(sentence))) continue;
+    if (is_function_word(words[last].in(sentence)) || continues_name(last + 1)) continue;
     for (size_t first = last - std::min(last, longest_span - 1); first <= last; ++first) {
-      spans.push_back({words[first].begin, words[last].end});
+      if (!continues_name(first)) spans.push_back({words[first].begin, words[last].end});
     }
   }
   return spans;
 }
 
+// The first "my" or "our".
+std::optional<Place> find_owner(std::string_view sentence) {
+  for (const Place word : find_words(sentence)) {
+    if (const std::string folded = fold_case(word.in(sentence)); folded == "my" || folded == "our") return word;
+  }
+  return std::nullopt;
+}
+
+// "I" alone is in too many prompts to be a key, so it takes the question's words up to the next content word.
+std::optional<Place> speaker_phrase(std::string_view question, std::string_view speaker) {
+  const Place start = find_phrase(question, speaker).value();
+  for (const Place word : find_words(question)) {
+    if (word.begin >= start.end && !is_function_word(word.in(question))) return Place{start.begin, word.end};
+  }
+  return std::nullopt;
+}
+
 bool leaves_something_out(std::string_view part, std::string_view whole) {
   const std::vector<std::string> words = content_words(whole);
   return count_shared(words, content_words(part)) < words.size();
+}
+
+// The parts of the sentence that the question could be asking for.
+std::vector<std::string> answers_to(std::string_view question, const Fact& fact) {
+  const Place subject = find_phrase(fact.text, fact.subject).value_or(Place{});
+  std::vector<std::string> answers;
+  for (const Place span : spans_of(fact.text)) {
+    if (!span.overlaps(subject) && leaves_something_out(question, span.in(fact.text))) {
+      answers.emplace_back(span.in(fact.text));
+    }
+  }
+  return answers;
 }
 
 // Lets a reply be nothing but one of some lines.
@@ -186,25 +220,20 @@ class Reader {
     Opening so_far;
   };
 
-  // Something must be said after the subject.
+  // People ask about what is theirs by "my". Any other subject must have something said after it.
   static std::vector<std::string> subject_options(const Fact& fact) {
+    const std::optional<Place> owner = find_owner(fact.text);
     std::vector<std::string> options{"none"};
     for (const Place span : spans_of(fact.text)) {
-      if (!content_words(fact.text.substr(span.end)).empty()) options.emplace_back(span.in(fact.text));
-    }
-    return options;
-  }
-
-  static std::vector<std::string> answer_options(const Fact& fact) {
-    const Place subject = find_phrase(fact.text, fact.subject).value_or(Place{});
-    std::vector<std::string> options;
-    for (const Place span : spans_of(fact.text)) {
-      if (!span.overlaps(subject) && leaves_something_out(fact.questions.front(), span.in(fact.text))) {
+      if (owner ? span.begin == owner->begin && leaves_something_out(span.in(fact.text), fact.text)
+                : !content_words(fact.text.substr(span.end)).empty()) {
         options.emplace_back(span.in(fact.text));
       }
     }
     return options;
   }
+
+  static std::vector<std::string> answer_options(const Fact& fact) { return answers_to(fact.questions.front(), fact); }
 
   void write(std::string (*words)(const Fact&)) {
     std::vector<Passage> passages;
@@ -257,8 +286,9 @@ class Reader {
 
   void keep(Fact& fact, const std::string& question) const {
     const bool is_text = valid_utf8_size(question) == question.size() && pupil_.normalised(question) == question;
-    if (is_text && question.ends_with('?') && find_mention(question, fact.subject) &&
-        leaves_something_out(question, fact.text) && std::ranges::count(fact.questions, question) == 0) {
+    if (!is_text || !question.ends_with('?') || !find_mention(question, fact.subject)) return;
+    if (is_speaker(fact.subject) && !speaker_phrase(question, fact.subject)) return;
+    if (!answers_to(question, fact).empty() && std::ranges::count(fact.questions, question) == 0) {
       fact.questions.push_back(question);
     }
   }
@@ -267,15 +297,9 @@ class Reader {
   std::vector<Form> forms_;
 };
 
-// "I" alone is in too many prompts to be a key, so it takes the word that follows it in the main question.
 void widen_speaker(Fact& fact) {
-  const std::string question = fact.questions.front();
-  const Place speaker = find_phrase(question, fact.subject).value();
-  for (const Place word : find_words(question)) {
-    if (word.begin < speaker.end) continue;
-    fact.subject = Place{speaker.begin, word.end}.in(question);
-    if (!is_function_word(word.in(question))) break;
-  }
+  const std::string& question = fact.questions.front();
+  fact.subject = speaker_phrase(question, fact.subject).value().in(question);
   std::erase_if(fact.questions, [&](const std::string& other) { return !find_mention(other, fact.subject); });
 }
 
@@ -348,7 +372,7 @@ std::vector<Reading> read_sentences(Pupil& pupil, std::span<const std::string> s
 std::vector<Reading> read_rows(Pupil& pupil, std::span<const FactRow> rows) {
   std::vector<Reading> readings;
   for (const FactRow& row : rows) readings.push_back(read_row(pupil, row));
-  if (samples_for_rows > 0) fill_forms(pupil, worked_rewordings, readings, &Reader::reword);
+  fill_forms(pupil, worked_rewordings, readings, &Reader::reword);
   for (Reading& reading : readings) drop_giveaways(reading.fact);
   return readings;
 }
