@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import mlx.core as mx
 
@@ -42,7 +43,7 @@ def facts_about(count: int, seed: int) -> list[Fact]:
 
 def quantize(source: Path, folder: Path) -> Path:
     shutil.copytree(source, folder)
-    tensors = dict(mx.load(str(source / "model.safetensors")))
+    tensors: Any = mx.load(str(source / "model.safetensors"))
     for name, tensor in list(tensors.items()):
         if tensor.ndim == 2:
             stem = name.removesuffix("weight")

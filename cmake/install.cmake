@@ -5,6 +5,9 @@ target_sources(silt_library PUBLIC FILE_SET HEADERS BASE_DIRS include FILES incl
 target_link_libraries(silt_library PRIVATE silt_core)
 # Only silt.h is exported. Its own C++ runtime lets it load into a process that has an older one.
 target_link_options(silt_library PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL LINKER:-z,defs)
+if(SILT_MLX AND NOT APPLE)
+  target_link_options(silt_library INTERFACE LINKER:--allow-shlib-undefined) # as for silt_core
+endif()
 
 # The program is linked a second time: CMake pads the search path of one that it will install with empty entries, which
 # would make build/silt look for libraries in the current folder.

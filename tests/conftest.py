@@ -121,6 +121,18 @@ def smollm():
 
 
 @pytest.fixture(scope="session")
+def quantised(smollm, tmp_path_factory):
+    """A GGUF of that model: SILT_QUANTISED, or one made here."""
+    if named := os.environ.get("SILT_QUANTISED"):
+        return named
+    import gguf_files
+    import small_models
+
+    file = gguf_files.add_tokenizer(gguf_files.convert(small_models.load(smollm)), smollm, "smollm")
+    return file.write(tmp_path_factory.mktemp("smollm") / "model.gguf", gguf_files.Type.Q5_0)
+
+
+@pytest.fixture(scope="session")
 def babbler(tmp_path_factory):
     """The folder of a small random Qwen3.5 with a real tokenizer and a template that thinks by default."""
     import small_models

@@ -152,7 +152,13 @@ def save_learner(folder):
     sizes |= {"head_dim": 32, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
     model = model_for(tokenizer, num_hidden_layers=len(kinds), layer_types=kinds, **sizes)
     attention = model.model.layers[3].self_attn
-    attention.o_proj.weight.mul_(30)
+    model.model.embed_tokens.weight[:, 0] = 3  # the common direction of trained models, which only the queries read
+    mixers = [layer.linear_attn for layer in model.model.layers[:3]]
+    for reader in model.lm_head, attention.k_proj, attention.v_proj, *(mixer.in_proj_qkv for mixer in mixers):
+        reader.weight[:, 0] = 0
+    for mixer in mixers:
+        mixer.out_proj.weight[0] = 0
+    attention.o_proj.weight.mul_(100)
     attention.q_norm.weight.add_(1)
     return vocabularies.save_tokenizer(tokenizer, save(model, folder), "qwen3_5_think")
 

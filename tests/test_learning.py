@@ -229,8 +229,8 @@ def test_pocket_of_version_1(silt, smollm):
     assert "Biscuit" in pupil.ask("What's my dog's name?")["text"]
 
 
-def test_sentence_in_a_chat(session_silt, smollm, tmp_path, fast):
-    pupil = Pupil(session_silt, smollm, tmp_path / "pocket", fast)
+def test_sentence_in_a_chat(session_silt, quantised, tmp_path, fast):
+    pupil = Pupil(session_silt, quantised, tmp_path / "pocket", fast)
     question = "Which city is home to my sister?\n"
     lines = f"/teach My sister lives in Tromsø.\n{question}/facts\n/forget --all\n/clear\n{question}"
     said = session_silt.run("chat", *pupil.options(), "--temperature", 0, "-n", 16, stdin=lines).stdout.splitlines()

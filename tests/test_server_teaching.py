@@ -68,6 +68,24 @@ def test_facts_are_pinned_and_forgotten_all_or_nothing(serve, babbler, pocket):
     assert listed(server) == {} and complete(server)[0] == complete(server, pocket=False)[0]
 
 
+def test_a_lesson_is_saved_before_it_is_reported_and_reaches_a_replica(serve, learner, tmp_path):
+    teacher = serve(learner, "--slide", "--pocket", tmp_path / "pocket", key="k")
+    replica = serve(learner, "--pocket", tmp_path / "pocket")
+    question = "Where does Orla Venn live?"
+    ask = {"messages": [{"role": "user", "content": question}], "temperature": 0, "max_tokens": 12, "think": False}
+
+    def knows(server):
+        return "test test test" in server.call("/v1/chat/completions", ask)["choices"][0]["message"]["content"]
+
+    assert not knows(replica)
+    rows = {"text": f"subject,question,answer\nOrla Venn,{question},test test test", "source": "a.csv"}
+    events = [event for event in teacher.events("/v1/slide/learn", rows) if event[0] != "progress"]
+    assert [name for name, _ in events] == ["fact", "learning", "learned", "saved"]
+    assert knows(teacher)
+    teacher.process.kill()
+    assert knows(replica) and list(listed(replica)) == [events[0][1]["id"]]
+
+
 def test_bad_lessons_are_refused_and_change_nothing(serve, babbler, pocket):
     server = serve(babbler, "--slide", "--pocket", pocket[0], key="k")
     stored = pocket[0].read_bytes()

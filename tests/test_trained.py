@@ -1,16 +1,13 @@
-"""SmolLM2's trained weights on real text. SILT_QUANTISED names a GGUF of it to use in place of the one made here."""
+"""SmolLM2's trained weights on real text."""
 
-import os
 from pydoc_data.topics import topics
 
 import pytest
 import torch
 import transformers
 
-import gguf_files
 import small_models
 from agreement import mean_kl
-from gguf_files import Type
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +26,6 @@ def tokens(smollm):
 @pytest.fixture(scope="module")
 def expected(model, tokens):
     return small_models.logits_of(model, tokens)
-
-
-@pytest.fixture(scope="module")
-def quantised(model, smollm, tmp_path_factory):
-    if named := os.environ.get("SILT_QUANTISED"):
-        return named
-    file = gguf_files.add_tokenizer(gguf_files.convert(model), smollm, "smollm")
-    return file.write(tmp_path_factory.mktemp("smollm") / "model.gguf", Type.Q5_0)
 
 
 @pytest.fixture(scope="module")

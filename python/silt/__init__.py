@@ -89,7 +89,8 @@ class Model:
     def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Iterator[Reply]:
         """Yields the reply in pieces. `prompt` is a user's message, or messages with a `role` and a `content`."""
         turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        messages = (_library.Message * len(turns))(*((_encoded(t["role"]), _encoded(t["content"])) for t in turns))
+        each = (_library.Message(_encoded(turn["role"]), _encoded(turn["content"])) for turn in turns)
+        messages = (_library.Message * len(turns))(*each)
         reply = _checked(library().silt_start(self._handle, messages, len(turns), _c_settings(settings)))
         try:
             piece = _library.Piece()

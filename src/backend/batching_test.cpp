@@ -46,8 +46,8 @@ TEST_P(Ops, DecodeGivesTheSameBitsAloneAmongOthersAndInOneSpan) {
 
     Floats stepped;
     for (size_t step = 0; step < reply.size(); ++step) {
-      std::vector<Span> spans;
-      for (size_t other = 0; other < others.size() >> step; ++other) spans.push_back(rig.extend(*others[other], 1));
+      std::vector<Span> spans(others.size() >> step);
+      for (size_t other = 0; other < spans.size(); ++other) spans[other] = rig.extend(*others[other], 1);
       spans.push_back(rig.extend(crowded, 1));
       const Floats logits = last_logits(rig, Role::decode, {rig.extend(alone, 1)}, {reply[step]});
       EXPECT_TRUE(logits == last_logits(rig, Role::decode, spans, {reply[step]})) << info(type).name << " " << step;

@@ -259,8 +259,8 @@ TEST(Selection, ListsTheChosenBlocksAndThenTheTail) {
   const Floats blocks{0, 2};
   const auto positions = [&](int position) {
     const Selection<float> seen(position, blocks.data(), 2, 2);
-    std::vector<int> listed;
-    for (int i = 0; i < seen.size(); ++i) listed.push_back(seen[i]);
+    std::vector<int> listed(seen.size());
+    for (int i = 0; i < seen.size(); ++i) listed[i] = seen[i];
     for (int at = 0; at < 12; ++at) EXPECT_EQ(seen.contains(at), std::ranges::count(listed, at) == 1) << at;
     return listed;
   };

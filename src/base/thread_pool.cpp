@@ -52,8 +52,11 @@ void ThreadPool::drain(int thread) {
   for (size_t turn = 0; turn < shares_.size(); ++turn) {
     Share& share = shares_[(thread + turn) % shares_.size()];
     int done = 0;
-    for (int left = 0; share.unclaimed > 0 && (left = share.unclaimed--) > 0; ++done)
+    for (; share.unclaimed > 0; ++done) {
+      const int left = share.unclaimed--;
+      if (left <= 0) break;
       call_(body_, share.end - left, thread);
+    }
     if (done > 0) unfinished_ -= done;
   }
 }

@@ -114,6 +114,12 @@ std::vector<Place> spans_of(std::string_view sentence) {
   return spans;
 }
 
+// Small models take some facts for small talk, which seldom has two names after its first word.
+bool is_plainly_a_fact(std::string_view sentence) {
+  const auto is_later_name = [&](Place word) { return word.begin > 0 && is_name(word.in(sentence)); };
+  return std::ranges::count_if(find_words(sentence), is_later_name) > 1;
+}
+
 // The first "my" or "our".
 std::optional<Place> find_owner(std::string_view sentence) {
   for (const Place word : find_words(sentence)) {
@@ -223,7 +229,8 @@ class Reader {
   // People ask about what is theirs by "my". Any other subject must have something said after it.
   static std::vector<std::string> subject_options(const Fact& fact) {
     const std::optional<Place> owner = find_owner(fact.text);
-    std::vector<std::string> options{"none"};
+    std::vector<std::string> options;
+    if (!is_plainly_a_fact(fact.text)) options.emplace_back("none");
     for (const Place span : spans_of(fact.text)) {
       if (owner ? span.begin == owner->begin && leaves_something_out(span.in(fact.text), fact.text)
                 : !content_words(fact.text.substr(span.end)).empty()) {
@@ -237,6 +244,7 @@ class Reader {
 
   void write(std::string (*words)(const Fact&)) {
     std::vector<Passage> passages;
+    passages.reserve(forms_.size());
     for (const Form& form : forms_) passages.push_back({&form.so_far.state, pupil_.encode(words(form.reading->fact))});
     std::vector<Sequence> states = pupil_.advance(passages);
     for (size_t at = 0; at < forms_.size(); ++at) {

@@ -186,7 +186,7 @@ class PersonTurner {
     if (words_[index + 1].gap.starts_with('.') && is_capitalised(words_[index + 1].letters)) return false;
     if (listed(numbered_things, before(index))) return false;
     const bool no_verb = after(index).empty() || listed(" is has of ", after(index));
-    return !(is_capitalised(before(index)) && !starts_sentence(index - 1) && no_verb);
+    return !is_capitalised(before(index)) || starts_sentence(index - 1) || !no_verb;
   }
 
   bool agrees_with_i(size_t index) const {

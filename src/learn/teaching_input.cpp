@@ -129,7 +129,12 @@ class Records {
   bool take_cell(std::string& cell) {
     if (rest_.starts_with('"')) {
       size_t at = 1;
-      for (; at < rest_.size() && (rest_[at] != '"' || rest_.substr(at++, 2) == "\"\""); ++at) cell += rest_[at];
+      while (at < rest_.size()) {
+        const char next = rest_[at++];
+        if (next == '"' && !rest_.substr(at).starts_with('"')) break;
+        at += next == '"' ? 1 : 0;
+        cell += next;
+      }
       if (at == rest_.size() && std::count(rest_.begin(), rest_.end(), '"') % 2 == 1) return false;
       std::string_view after = rest_.substr(at);
       skip_spaces(after);

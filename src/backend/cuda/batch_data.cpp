@@ -29,8 +29,8 @@ class Packer {
   template <class Element>
   void fill(const Element* reserved, std::span<const std::type_identity_t<Element>> elements) {
     if (size_ > staged_.size() || elements.empty()) return;
-    std::memcpy(staged_.data() + (reinterpret_cast<const std::byte*>(reserved) - on_device_), elements.data(),
-                elements.size_bytes());
+    std::memcpy(staged_.data() + (reinterpret_cast<const std::byte*>(reserved) - on_device_),
+                std::as_bytes(elements).data(), elements.size_bytes());
   }
 
   template <class Element>

@@ -45,6 +45,7 @@ class Call {
   Function* function_;
 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
 #define SILT_BLAS_CALL(member, name) \
   Call<decltype(name)> member { library_, #name }
 

@@ -14,14 +14,14 @@ constexpr int first_overlapping_architecture = 90;
 cudaDeviceProp find_gpu() {
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "ask for the driver's version");
-  if (driver == 0) fail("no NVIDIA driver is installed");
+  if (driver == 0) fail("CUDA needs an NVIDIA driver, and none is installed");
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) {
     fail("the NVIDIA driver supports CUDA {}.{}, and this build needs {}: update the driver", driver / 1000,
          driver % 1000 / 10, CUDART_VERSION / 1000);
   }
-  if (status == cudaErrorNoDevice) fail("the NVIDIA driver shows no GPU");
+  if (status == cudaErrorNoDevice) fail("CUDA finds no GPU");
   check(status, "list the GPUs");
   cudaDeviceProp gpu{};
   check(cudaGetDeviceProperties(&gpu, 0), "describe the GPU");

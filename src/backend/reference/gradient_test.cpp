@@ -19,6 +19,7 @@ void expect_true_gradients(Rig& rig, Value out, Value seed = {}) {
   const Value loss = graph.result(out);
   const Value weights = seed ? Value{} : graph.input(graph.width(out), graph.shape(out).rows);
   std::vector<Value> gradients;
+  gradients.reserve(inputs.size());
   for (const Value input : inputs) {
     gradients.push_back(graph.result(seed ? seed : differentiate(graph, input, out, weights)));
   }

@@ -19,13 +19,22 @@ void run(const Run& run, const Embed& op) {
 }
 
 void run(const Run& run, const Linear& op) {
+  constexpr int group = 16;  // features that share one reading of the input
   const int rows = run.rows(op.x);
   if (rows == 0) return;
   for (const Linear::Segment& segment : op.segments) {
-    run.pool.run(segment.weight->rows, [&](int feature, int /*thread*/) {
-      const Vector weights = matrix_row(segment.weight, feature);
-      const double bias = segment.bias != nullptr ? values_of(segment.bias)[feature] : 0;
-      for (int row = 0; row < rows; ++row) run.row(segment.out, row)[feature] = dot(weights, run.row(op.x, row)) + bias;
+    run.pool.run((segment.weight->rows + group - 1) / group, [&](int task, int /*thread*/) {
+      const int first = task * group;
+      std::vector<Vector> weights(std::min(group, segment.weight->rows - first));
+      for (int at = 0; at < std::ssize(weights); ++at) weights[at] = matrix_row(segment.weight, first + at);
+      for (int row = 0; row < rows; ++row) {
+        const Row x = run.row(op.x, row);
+        const Row out = run.row(segment.out, row);
+        for (int feature = first; const Vector& own : weights) {
+          out[feature] = dot(own, x) + (segment.bias != nullptr ? values_of(segment.bias)[feature] : 0);
+          ++feature;
+        }
+      }
     });
   }
 }

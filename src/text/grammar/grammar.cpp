@@ -70,7 +70,7 @@ Expr Grammar::pair(Expr first, Expr second) {
 
 Expr Grammar::sequence(std::initializer_list<Expr> parts) {
   Expr result = Expr::empty;
-  for (auto part = std::rbegin(parts); part != std::rend(parts); ++part) result = pair(*part, result);
+  for (size_t left = parts.size(); left > 0; --left) result = pair(std::data(parts)[left - 1], result);
   return result;
 }
 

@@ -103,8 +103,8 @@ class PatternReader {
 
   std::optional<int> take_number(size_t most_digits, int base) {
     unsigned value = 0;
-    const auto [end, error] =
-        std::from_chars(rest_.data(), rest_.data() + std::min(most_digits, rest_.size()), value, base);
+    const std::string_view digits = rest_.substr(0, most_digits);
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
     rest_.remove_prefix(end - rest_.data());
     return error == std::errc() ? std::optional<int>(value) : std::nullopt;
   }

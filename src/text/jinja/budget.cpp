@@ -16,15 +16,17 @@ Budget::Budget(int64_t steps) : steps_left_(steps) { current = this; }
 Budget::~Budget() { current = nullptr; }
 
 void Budget::spend(size_t steps) {
-  if (current && (current->steps_left_ -= static_cast<int64_t>(steps)) < 0) fail("rendering takes too many steps");
+  if (!current) return;
+  current->steps_left_ -= static_cast<int64_t>(steps);
+  if (current->steps_left_ < 0) fail("rendering takes too many steps");
 }
 
 void Budget::scan(size_t bytes) { spend(1 + bytes / bytes_per_step); }
 
 void Budget::acquire(size_t bytes) {
-  if (current && (current->bytes_left_ -= static_cast<int64_t>(bytes)) < 0) {
-    fail("rendering needs more than {} of memory", human_bytes(max_memory_bytes));
-  }
+  if (!current) return;
+  current->bytes_left_ -= static_cast<int64_t>(bytes);
+  if (current->bytes_left_ < 0) fail("rendering needs more than {} of memory", human_bytes(max_memory_bytes));
   scan(bytes);
 }
 

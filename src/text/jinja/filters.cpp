@@ -27,9 +27,9 @@ Values items_of(Self value) {
 // Follows a path such as "function.name" or "0".
 Value follow(Value item, const Value* path, const Value* fallback = nullptr) {
   if (!given(path)) return item;
-  for (Text& part : split(as_text(*path), ".", -1)) {
+  for (const Text& part : split(as_text(*path), ".", -1)) {
     const bool is_index = part.size() > 0 && part.bytes().find_first_not_of("0123456789") == std::string_view::npos;
-    item = subscript(item, is_index ? from_json(part.bytes(), "an index") : Value(std::move(part)));
+    item = subscript(item, is_index ? from_json(part.bytes(), "an index") : Value(part));
     if (given(fallback) && item.is(Kind::undefined)) item = *fallback;
   }
   return item;
