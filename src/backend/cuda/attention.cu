@@ -118,12 +118,16 @@ __global__ void __launch_bounds__(threads) prepare_rows(Heads op, const RowData*
   __shared__ __align__(16) float room[warps][most_head_size];
   const int row = blockIdx.x;
   const RowData data = rows[row];
+  const Turns turns = op.turns_at(data.position);
   begin_kernel();
   const int head = blockIdx.y * warps + warp_index();
   if (head < op.heads) {
-    op.store(queries + op.out_at(row, head), op.prepared_query(row, head, data.position, room[warp_index()]));
-  } else if (head < op.heads + op.kv_heads) {
-    op.cache(row, head - op.heads, data.pages, data.position, room[warp_index()]);
+    op.store(queries + op.out_at(row, head), op.prepared_query(row, head, turns, room[warp_index()]));
+  } else if (const int kv_head = head - op.heads; kv_head < op.kv_heads) {
+    const Eight value = op.load(op.v + op.key_at(row, kv_head));
+    const Eight key = op.load(op.k + op.key_at(row, kv_head));
+    op.cache(op.cached_key(data.pages, data.position, kv_head),
+             op.prepare(key, op.preparation(op.k_norm, turns), room[warp_index()]), value);
   }
 }
 
@@ -228,6 +232,7 @@ __device__ __forceinline__ void merge_warps(const Heads& op, const Softmax<size>
 // blocks may write the same bits to one place.
 template <int size>
 __global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView batch, Splits splits) {
+  release_next_kernel();
   const int row = blockIdx.z;
   const RowData data = batch.rows[row];
   const int parts = ceil_div(op.group(), warp_queries);
@@ -239,28 +244,46 @@ __global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView bat
   if (static_cast<int>(blockIdx.x) >= count) return;
   const int first_new = data.position - (row - batch.spans[data.span].first_row);
   prefetch_page(op, data.pages[blockIdx.x * pages / count], kv_head);
-  const float* constants = warp_index() == 0 ? op.q_norm.scale : warp_index() == 1 ? op.k_norm.scale : nullptr;
-  if (constants != nullptr) warp_prefetch(constants, op.size * sizeof(float));
-  if (warp_index() == 2) warp_prefetch(op.frequencies, op.turning_pairs / 4 * 16);
-  await_inputs();
-  release_next_kernel();
-
   const Tile<size> queries{dynamic_shared<uint16_t>()};
   const Tile<size> keys = queries.from_row(warp_queries);
   float* room = reinterpret_cast<float*>(keys.data);
   float* warp_room = room + warp_index() * most_head_size;
-  for (int head = warp_index(); head < warp_queries; head += warps) {
-    const Eight query = head < heads ? op.prepared_query(row, first_head + head, data.position, warp_room) : Eight{};
+  const auto set_query = [&](int head, const Eight& query) {
     if (8 * lane_index() < size) reinterpret_cast<uint4*>(queries.at(head))[lane_index()] = narrow_eight(query);
+  };
+  for (int head = warp_index(); head < warp_queries; head += warps) set_query(head, {});
+  const auto for_queries = op.preparation(op.q_norm, op.turns_at(data.position));
+  const int last_new = data.position - (warps - 1 - warp_index());  // this warp's, counting from the row's own
+  auto for_key = op.preparation(op.k_norm, op.turns_at(last_new));
+  uint16_t* place = op.cached_key(data.pages, max(last_new, 0), kv_head);
+  await_inputs();
+
+  const auto load_query = [&](int head) {
+    return head < heads ? op.load(op.q + op.query_at(row, first_head + head)) : Eight{};
+  };
+  Eight query = load_query(warp_index());
+  Eight next_query = load_query(warp_index() + warps);
+  for (int at = last_new; at >= first_new; at -= warps) {
+    const int owner = ((at / page_tokens + 1) * count - 1) / pages;  // the split that reads it
+    if (owner % gridDim.x != blockIdx.x) continue;
+    const Eight key = op.load(op.k + op.key_at(row - (data.position - at), kv_head));
+    const Eight value = op.load(op.v + op.key_at(row - (data.position - at), kv_head));
+    if (at != last_new) {
+      for_key.turns = op.turns_at(at);
+      place = op.cached_key(data.pages, at, kv_head);
+    }
+    op.cache(place, op.prepare(key, for_key, warp_room), value);
   }
+#pragma unroll 1
+  for (int head = warp_index(); head < heads; head += warps) {
+    set_query(head, op.prepare(query, for_queries, warp_room));
+    query = next_query;
+    next_query = load_query(head + 2 * warps);
+  }
+  __syncthreads();
   for (int split = blockIdx.x; split < count; split += gridDim.x) {
     const Reading reading{data.pages,        kv_head,          split * pages / count, (split + 1) * pages / count,
                           data.position + 1, data.position + 1};
-    const int end = min(reading.end_position, reading.end_page * page_tokens);
-    for (int at = max(first_new, reading.first_page * page_tokens) + warps - 1 - warp_index(); at < end; at += warps) {
-      op.cache(row - (data.position - at), kv_head, data.pages, at, warp_room);
-    }
-    __syncthreads();
     Softmax<size> softmax;
     attend<size, true>(op, reading, queries, keys, softmax);
     merge_warps(op, softmax, room, heads, (int64_t{row} * op.heads + first_head) * most_splits + split, splits);
@@ -270,12 +293,13 @@ __global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView bat
 // Blocks are [head, row], with a thread for each column.
 __global__ void __launch_bounds__(most_head_size) merge_splits(Heads op, const RowData* rows, Splits splits) {
   constexpr int batch = 16;  // reads in flight
+  release_next_kernel();
   const int count = Splits::count(rows[blockIdx.y].position);
   const int column = min(static_cast<int>(threadIdx.x), op.size - 1);
   const int64_t first_slot = (int64_t{blockIdx.y} * op.heads + blockIdx.x) * most_splits;
   await_inputs();
-  release_next_kernel();
   const float gate = op.gated ? op.q[op.query_at(blockIdx.y, blockIdx.x) + op.size + column] : INFINITY;
+  float* out = op.out + op.out_at(blockIdx.y, blockIdx.x) + column;
   float largest = no_score;
   float total = 0;
   float mix = 0;
@@ -295,12 +319,13 @@ __global__ void __launch_bounds__(most_head_size) merge_splits(Heads op, const R
     largest = most;
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
+      if (first + i >= count) break;
       const float fade = fast_exp2(weights[i].x - most);
       total = fmaf(weights[i].y, fade, total);
       mix = fmaf(mixes[i], fade, mix);
     }
   }
-  if (column == threadIdx.x) op.out[op.out_at(blockIdx.y, blockIdx.x) + column] = mix / total * sigmoid(gate);
+  if (column == threadIdx.x) *out = mix / total * sigmoid(gate);
 }
 
 template <int size>
@@ -311,8 +336,7 @@ void enqueue_padded(const Heads& op, Run& run) {
   };
   if (run.batch.role == Role::prefill) {
     auto* queries = run.scratch.take<uint16_t>(int64_t{rows} * op.heads * op.size);
-    run.launch(prepare_rows, {dim3(rows, ceil_div(op.heads + op.kv_heads, warps)), threads}, op, run.batch.rows,
-               queries);
+    prepare_heads(op, queries, run);
     run.launch(attend_tile<size>, {dim3(run.batch.row_tile_count * op.heads), threads, tile_bytes(RowTile::most_rows)},
                op, run.batch, queries);
     return;
@@ -327,6 +351,11 @@ void enqueue_padded(const Heads& op, Run& run) {
 }
 
 }  // namespace
+
+void prepare_heads(const Heads& op, uint16_t* queries, Run& run) {
+  const dim3 blocks(run.batch.row_count, ceil_div(op.heads + op.kv_heads, warps));
+  run.launch(prepare_rows, {blocks, threads}, op, run.batch.rows, queries);
+}
 
 void enqueue(const Attention& op, Run& run) {
   if (try_sparse_attention(describe_heads(op, run), run)) return;

@@ -16,6 +16,13 @@ struct HeadNorm {
   float epsilon = 0;
 };
 
+// The cosines and sines by which a position turns the pairs that a lane takes.
+struct Turns {
+  static constexpr int most = most_head_size / 2 / 32;
+
+  float2 of[most];
+};
+
 struct Heads {
   const float* q;
   const float* k;
@@ -62,15 +69,28 @@ struct Heads {
     if (8 * lane_index() < size) reinterpret_cast<uint4*>(head)[lane_index()] = narrow_eight(x);
   }
 
-  // RoPE; a negative position undoes it. `room` is most_head_size floats of shared memory for this warp.
-  __device__ Eight rotate(const Eight& x, int position, float* room) const {
+  // A negative position undoes RoPE.
+  __device__ __forceinline__ Turns turns_at(int position) const {
+    Turns turns{};
+#pragma unroll
+    for (int part = 0; part < Turns::most; ++part) {
+      const int i = 32 * part + lane_index();
+      if (i >= turning_pairs) break;
+      const double laps = __fmul_rn(static_cast<float>(position), frequencies[i]) * (0.5 * std::numbers::inv_pi);
+      sincospif(2 * static_cast<float>(laps - rint(laps)), &turns.of[part].y, &turns.of[part].x);
+    }
+    return turns;
+  }
+
+  // `room` is most_head_size floats of shared memory for this warp.
+  __device__ __forceinline__ Eight rotate(const Eight& x, const Turns& turns, float* room) const {
     store(room, x);
     __syncwarp();
-    for (int i = lane_index(); i < turning_pairs; i += 32) {
-      const double turns = __fmul_rn(static_cast<float>(position), frequencies[i]) * (0.5 * std::numbers::inv_pi);
-      float sine;
-      float cosine;
-      sincospif(2 * static_cast<float>(turns - rint(turns)), &sine, &cosine);
+#pragma unroll
+    for (int part = 0; part < Turns::most; ++part) {
+      const int i = 32 * part + lane_index();
+      if (i >= turning_pairs) break;
+      const auto [cosine, sine] = turns.of[part];
       float& first = room[adjacent ? 2 * i : i];
       float& second = room[adjacent ? 2 * i + 1 : i + turning_pairs];
       const float turned = fmaf(first, cosine, -__fmul_rn(second, sine));
@@ -81,23 +101,34 @@ struct Heads {
     return load(room);
   }
 
-  __device__ Eight prepare(Eight x, const HeadNorm& norm, int position, float* room) const {
-    if (norm.scale != nullptr) x = x * load(norm.scale) * inverse_rms(warp_sum(dot(x, x)), size, norm.epsilon);
-    return rotate(x, position, room);
+  // What a head needs besides its own numbers. It can be made before they are ready.
+  struct Preparation {
+    const HeadNorm& norm;
+    Eight scale;
+    Turns turns;
+  };
+
+  __device__ __forceinline__ Preparation preparation(const HeadNorm& norm, const Turns& turns) const {
+    return {norm, norm.scale != nullptr ? load(norm.scale) : Eight{}, turns};
   }
 
-  __device__ Eight prepared_query(int row, int head, int position, float* room) const {
-    return prepare(load(q + query_at(row, head)), q_norm, position, room);
+  __device__ __forceinline__ Eight prepare(Eight x, const Preparation& with, float* room) const {
+    if (with.norm.scale != nullptr) x = x * with.scale * inverse_rms(warp_sum(dot(x, x)), size, with.norm.epsilon);
+    return rotate(x, with.turns, room);
   }
 
-  // Writes a row's key and value to its page.
-  __device__ void cache(int row, int kv_head, uint16_t* const* pages, int position, float* room) const {
-    uint16_t* key = cached_key(pages, position, kv_head);
-    const Eight value = load(v + key_at(row, kv_head));
-    store(key, prepare(load(k + key_at(row, kv_head)), k_norm, position, room));
-    store(key + keys_to_values(), value);
+  __device__ __forceinline__ Eight prepared_query(int row, int head, const Turns& turns, float* room) const {
+    return prepare(load(q + query_at(row, head)), preparation(q_norm, turns), room);
+  }
+
+  __device__ void cache(uint16_t* place, const Eight& prepared_key, const Eight& value) const {
+    store(place, prepared_key);
+    store(place + keys_to_values(), value);
   }
 };
+
+// Caches the batch's keys and values, and writes its queries as F16 [row, head, size].
+void prepare_heads(const Heads& op, uint16_t* queries, Run& run);
 
 // Does the whole op, unless every row of the batch sees all before it.
 bool try_sparse_attention(const Heads& op, Run& run);

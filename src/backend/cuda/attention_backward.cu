@@ -233,7 +233,7 @@ __global__ void __launch_bounds__(threads) undo_gates(Heads op, const RowData* r
   const int64_t at = op.out_at(row, head);
   Eight d_mix = op.load(with.d_out + at);
   Eight d_gate = d_mix * op.load(op.out + at);
-  const Eight query = op.prepared_query(row, head, rows[row].position, room[warp_index()]);
+  const Eight query = op.prepared_query(row, head, op.turns_at(rows[row].position), room[warp_index()]);
   const float mean = warp_sum(dot(d_gate.low + d_gate.high, float4{1, 1, 1, 1}));
   if (op.gated) {
     Eight gate = op.load(op.q + op.query_at(row, head) + op.size);
@@ -260,7 +260,7 @@ __global__ void __launch_bounds__(threads) undo_preparation(Heads op, const RowD
   const int64_t at = query ? op.query_at(row, head) : op.key_at(row, head - op.heads);
   const HeadNorm norm = query ? op.q_norm : op.k_norm;
   float* gradient = (query ? with.d_q : with.d_k) + at;
-  Eight d_x = op.rotate(op.load(gradient), -rows[row].position, room[warp_index()]);
+  Eight d_x = op.rotate(op.load(gradient), op.turns_at(-rows[row].position), room[warp_index()]);
   if (norm.scale != nullptr) {
     const Eight x = op.load((query ? op.q : op.k) + at);
     const float factor = inverse_rms(warp_sum(dot(x, x)), op.size, norm.epsilon);

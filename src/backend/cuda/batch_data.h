@@ -9,7 +9,7 @@
 namespace silt::cuda {
 
 // A page holds, for each layer, the F16 keys [kv_heads, page_tokens, head_size] and then the values. A recurrent state
-// holds, for each layer, the F32 matrices [value_heads, key_size, value_size] and then the last inputs [3, channels].
+// holds, for each layer, the F32 matrices [value_heads, value_size, key_size] and then the last inputs [3, channels].
 struct DeviceState : State {
   Buffer memory;
   size_t bytes = 0;

@@ -17,6 +17,7 @@ class CudaBackend final : public Backend {
   BatchSizes batch_sizes() const override { return {.prefill = 4096, .decode = most_decode_rows}; }
   size_t free_bytes() const override { return device_.free_bytes(); }
   size_t peak_bytes() const override { return device_.peak_bytes(); }
+  bool saves_midway_states() const override { return true; }
 
   std::unique_ptr<Weight> load(const HostTensor& tensor, Use use) override {
     return use == Use::parameters ? load_parameters(tensor) : load_matrix(tensor);

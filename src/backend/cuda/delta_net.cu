@@ -1,14 +1,23 @@
-// DeltaNet row after row in F32, as decode runs it, and the last step of both forms.
+// DeltaNet row after row in F32, as decode runs it, and the last step of the chunked form.
 #include "backend/cuda/delta_net.cuh"
 
 namespace silt::cuda {
 namespace {
 
-constexpr int threads = most_vector_size;
-constexpr int warps = threads / 32;
-constexpr int block_values = 32;
-constexpr int value_lanes = block_values / 4;
+// A head's values are cut into parts. Each has a block of a cluster, or before sm_90 a quarter of one block.
+constexpr int parts = 4;
+constexpr int part_threads = StateMatrix::threads / parts;
+constexpr int part_warps = part_threads / 32;
+constexpr int part_values = most_vector_size / parts;
+constexpr int round_rows = part_warps;
 constexpr int finishing_threads = 256;
+static_assert(part_threads == most_vector_size && part_values == 32);
+
+#if __CUDA_ARCH__ >= 900
+constexpr int block_parts = 1;
+#else
+constexpr int block_parts = parts;
+#endif
 
 // Narrower heads have too few terms to average out the chunked form's rounding to F16.
 constexpr int least_chunked_size = 64;
@@ -16,141 +25,168 @@ constexpr int least_chunked_size = 64;
 // One channel's convolution.
 class Channel {
  public:
-  __device__ Channel(const Recurrence& op, const SpanData& span, int index, bool present)
-      : index_(present ? index : -1) {
-    if (!present) return;
-    taps_ = vector_at(op.taps + index * DeltaNet::taps);
-    if (const float* past = span.state_in; past != nullptr) {
-      window_ = {past[op.window_at(0) + index], past[op.window_at(1) + index], past[op.window_at(2) + index], 0};
-    }
+  // Of an element of the vector that starts at channel `first`.
+  __device__ void start(const Recurrence& op, const SpanData& span, int first, int element, int size) {
+    index_ = element < size ? first + element : -1;
+    const float* past = index_ >= 0 ? span.state_in : nullptr;
+    const auto input = [&](int i) { return past != nullptr ? past[op.window_at(i) + index_] : 0; };
+    window_ = {input(0), input(1), input(2)};
+    taps_ = index_ >= 0 ? vector_at(op.taps + index_ * DeltaNet::taps) : float4{};
   }
 
-  __device__ void read(const float* row) { window_.w = index_ >= 0 ? row[index_] : 0; }
+  // `row` is where a row of the op's inputs starts.
+  __device__ float read(const float* row) const { return index_ >= 0 ? row[index_] : 0; }
 
-  __device__ float advance() {
-    const float sum = dot(taps_, window_);
-    window_ = {window_.y, window_.z, window_.w, 0};
+  __device__ float convolve(float input) {
+    const float sum = dot(taps_, {window_.x, window_.y, window_.z, input});
+    window_ = {window_.y, window_.z, input};
     return silu(sum);
   }
 
+  __device__ void keep(const Recurrence& op, float* state) const {
+    if (index_ < 0 || state == nullptr) return;
+    const float3 window = window_;
+    float* to = state + op.window_at(0) + index_;
+    to[0] = window.x;
+    to[op.channels()] = window.y;
+    to[2 * op.channels()] = window.z;
+  }
+
  private:
-  int index_;
-  float4 taps_{};
-  float4 window_{};  // the last inputs, and then the new one
+  float4 taps_;
+  float3 window_;
+  int index_;  // -1 past the vector's end
 };
 
-// What the warps tell each other about a row.
-struct Exchange {
-  float4 by_key[warps][value_lanes];  // transpose(state) * key
-  float4 by_query[warps][value_lanes];
-  float4 products[warps];  // q . q, k . k, q . k
-  float values[block_values];
-  float fade;
-  float beta;
+// What the threads of a part hand to each other in a round of rows.
+struct Round {
+  __align__(16) float vectors[round_rows][2][most_vector_size];  // the query and the key
+  __align__(16) float squares[round_rows][2][part_warps];
+  __align__(8) float values[round_rows][part_values];
+  __align__(8) float outs[round_rows][part_values];
+  float2 gates[round_rows];  // the fade and beta
+  Channel value_channels[part_values];
+
+  __device__ float inverse_length(int row, int vector) const {
+    const float4 sums = vector_at(squares[row][vector]);
+    return rsqrtf((sums.x + sums.y) + (sums.z + sums.w) + l2_epsilon);
+  }
 };
 
-// Over the lanes that hold the same values.
-__device__ float4 sum_over_keys(float4 part) {
-  return each(part, [](float x) {
-    for (int distance = value_lanes; distance < 32; distance *= 2) x += __shfl_xor_sync(all_lanes, x, distance);
-    return x;
-  });
+// Each thread convolves an element of the query and of the key, and those of the part's first warp one of the value.
+__device__ __forceinline__ void convolve_round(const Recurrence& op, const SpanData& span, int done, int rows,
+                                               Channel (&channels)[2], Round& round) {
+  const int element = threadIdx.x % part_threads;
+  const bool has_value = element < part_values;
+  Channel& value = round.value_channels[lane_index()];
+  float inputs[round_rows][3] = {};
+#pragma unroll
+  for (int row = 0; row < round_rows; ++row) {
+    if (row >= rows) break;
+    const float* from = op.qkv + int64_t{span.first_row + done + row} * op.channels();
+    inputs[row][0] = channels[0].read(from);
+    inputs[row][1] = channels[1].read(from);
+    inputs[row][2] = has_value ? value.read(from) : 0;
+  }
+#pragma unroll
+  for (int row = 0; row < round_rows; ++row) {
+    if (row >= rows) break;
+    if (has_value) round.values[row][element] = value.convolve(inputs[row][2]);
+#pragma unroll
+    for (int vector = 0; vector < 2; ++vector) {
+      const float x = round.vectors[row][vector][element] = channels[vector].convolve(inputs[row][vector]);
+      const float squares = warp_sum(__fmul_rn(x, x));
+      if (lane_index() == 0) round.squares[row][vector][element / 32] = squares;
+    }
+    if (done + row + 1 != span.midway_rows) continue;
+    for (const Channel& channel : channels) channel.keep(op, span.state_midway);
+    if (has_value) value.keep(op, span.state_midway);
+  }
 }
 
-// Blocks are [32 values, value head, span]; a thread has eight keys by four values of the state, which it fetches while
-// the projection before this kernel still runs. Writes the outs before their norm.
-__global__ void __launch_bounds__(threads, 8) step_rows(Recurrence op, const SpanData* spans) {
-  __shared__ float4 lines[8][threads];
-  __shared__ __align__(16) float queries[most_vector_size];
-  __shared__ __align__(16) float keys[most_vector_size];
-  __shared__ Exchange exchanges[2];  // rows take turns
-  const SpanData span = spans[blockIdx.z];
-  if (span.rows == 0) return await_inputs();
-  const int head = blockIdx.y;
-  const int thread = threadIdx.x;
-  const int first_key = thread / value_lanes * 8;
-  const int own = thread % value_lanes;
-  const int first_value = blockIdx.x * block_values + 4 * own;
-  const bool present = first_key < op.key_size && first_value < op.value_size;
-  const int64_t first_line = op.matrix_at(head) + first_key * op.value_size + first_value;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const bool stored = present && span.state_in != nullptr;
-    start_copy(&lines[i][thread], stored ? span.state_in + first_line + i * op.value_size : op.taps, stored);
+__device__ __forceinline__ void step_row(const Recurrence& op, int row, StateMatrix& matrix, Round& round) {
+  const int line = StateMatrix::first_line() % part_values;
+  const auto [fade, beta] = round.gates[row];
+  const float k_factor = round.inverse_length(row, 1);
+  const LineVector key(round.vectors[row][1], most_vector_size);
+  const float2 value = *reinterpret_cast<const float2*>(round.values[row] + line);
+  matrix.update(fade, add_scaled(value, matrix.times(key), -fade * k_factor) * (beta * k_factor), key);
+  __syncwarp();  // keeps the query out of the registers until the key has left them
+  const float2 out =
+      matrix.times({round.vectors[row][0], most_vector_size}) * (op.query_length() * round.inverse_length(row, 0));
+  if (lane_index() % 8 == 0) *reinterpret_cast<float2*>(round.outs[row] + line) = out;
+}
+
+// Blocks are [value head, span, parts], and fetch their state while the projection before this kernel still runs. All
+// parts of a group's heads share the windows of their query and key, which the last one to have read them replaces.
+// A part's warps each gate one row of a round, the last warp the first.
+__global__ void __launch_bounds__(block_parts* part_threads, block_parts == 1 ? 5 : 1)
+    step_rows(Recurrence op, const SpanData* spans, uint32_t* readers) {
+  __shared__ Round rounds[block_parts];
+  __shared__ __align__(16) float out_squares[2][round_rows][parts];  // for even and odd rounds
+  __shared__ uint64_t told[2];
+  __shared__ SpanData span;
+  release_next_kernel();
+  const int head = blockIdx.x;
+  const int part = StateMatrix::thread() / part_threads;
+  const int element = threadIdx.x % part_threads;
+  const int value = part * part_values + lane_index();
+  const int own_row = part_warps - 1 - element / 32;
+  Round& round = rounds[part % block_parts];
+  StateMatrix matrix;
+  Channel channels[2];
+  {
+    const SpanData own = spans[blockIdx.y];
+    if (own.rows == 0) return await_inputs();
+    if (threadIdx.x < 2) make_barrier(told + threadIdx.x, 1);
+    join_cluster();
+    matrix.load(op, own.state_in, head);
+    channels[0].start(op, own, op.query_channel(head), element, op.key_size);
+    channels[1].start(op, own, op.key_channel(head), element, op.key_size);
+    if (element < part_values)
+      round.value_channels[element].start(op, own, op.value_channel(head), value, op.value_size);
+    if (threadIdx.x == 0) span = own;
   }
-  const int value_index = blockIdx.x * block_values + thread;
-  Channel query(op, span, op.query_channel(head) + thread, thread < op.key_size);
-  Channel key(op, span, op.key_channel(head) + thread, thread < op.key_size);
-  Channel value(op, span, op.value_channel(head) + value_index, thread < block_values && value_index < op.value_size);
+  const float scale = value < op.value_size ? op.norm_scale[value] : 0;
   const float decay = op.decay[head];
   const float dt_bias = op.dt_bias[head];
+  const uint32_t last_reader = op.value_heads / op.key_heads * parts - 1;
+  readers += (blockIdx.y * op.key_heads + op.key_head(head)) * part_warps + element / 32;
+  await_joining();
   await_inputs();
-  release_next_kernel();
 
-  const int end = span.first_row + span.rows;
-  for (int row = span.first_row; row < end; ++row) {
-    Exchange& exchange = exchanges[row % 2];
-    const float* inputs = op.qkv + int64_t{row} * op.channels();
-    query.read(inputs);
-    key.read(inputs);
-    value.read(inputs);
-    const float gate = (warp_index() == 1 ? op.a : op.b)[op.gate_at(row, head)];
-    const float q = query.advance();
-    const float k = key.advance();
-    __syncwarp();
-    queries[thread] = q;
-    keys[thread] = k;
-    await_copies();
-    __syncwarp();
-
-    Eight own_queries = load_whole_eight(queries, first_key, most_vector_size);
-    Eight own_keys = load_whole_eight(keys, first_key, most_vector_size);
-    float4 by_key{};
-    float4 by_query{};
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      by_key = add_scaled(by_key, lines[i][thread], own_keys[i]);
-      by_query = add_scaled(by_query, lines[i][thread], own_queries[i]);
-    }
-    by_key = sum_over_keys(by_key);
-    by_query = sum_over_keys(by_query);
-    float4 products =
-        sum_over_keys({dot(own_queries, own_queries), dot(own_keys, own_keys), dot(own_queries, own_keys)});
-    if (lane_index() < value_lanes) {
-      exchange.by_key[warp_index()][own] = by_key;
-      exchange.by_query[warp_index()][own] = by_query;
-    }
-    if (lane_index() == 0) exchange.products[warp_index()] = products;
-    if (thread < block_values) exchange.values[thread] = value.advance();
-    if (thread == 32) exchange.fade = __expf(decay * softplus(gate + dt_bias));
-    if (thread == 64) exchange.beta = sigmoid(gate);
+  uint32_t earlier_readers = 0;
+  for (int done = 0; done < span.rows; done += round_rows) {
+    const int rows = min(round_rows, span.rows - done);
+    const int64_t own_at = op.gate_at(span.first_row + done + min(own_row, rows - 1), head);
+    const float a = op.a[own_at];
+    const float b = op.b[own_at];
+    const float z = value < op.value_size ? op.z[own_at * op.value_size + value] : 0;
+    convolve_round(op, span, done, rows, channels, round);
+    if (done == 0 && lane_index() == 0) earlier_readers = atomicInc(readers, last_reader);
+    if (own_row < rows && lane_index() == 0) round.gates[own_row] = {__expf(decay * softplus(a + dt_bias)), sigmoid(b)};
     __syncthreads();
-
-    by_key = by_query = products = {};
-#pragma unroll
-    for (int warp = 0; warp < warps; ++warp) {
-      by_key = by_key + exchange.by_key[warp][own];
-      by_query = by_query + exchange.by_query[warp][own];
-      products = products + exchange.products[warp];
+#pragma unroll 1
+    for (int row = 0; row < rows; ++row) {
+      step_row(op, row, matrix, round);
+      if (done + row + 1 == span.midway_rows) matrix.store(op, span.state_midway, head);
     }
-    const float fade = exchange.fade;
-    const float k_factor = rsqrtf(products.y + l2_epsilon);
-    const float4 written =
-        add_scaled(vector_at(exchange.values + 4 * own), by_key, -fade * k_factor) * (exchange.beta * k_factor);
-    if (thread < value_lanes && present) {
-      vector_at(op.out + op.out_at(row, head) + first_value) =
-          add_scaled(by_query * fade, written, products.z) * (op.query_length() * rsqrtf(products.x + l2_epsilon));
-    }
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const float4 line = add_scaled(lines[i][thread] * fade, written, own_keys[i]);
-      if (row + 1 < end) {
-        lines[i][thread] = line;
-      } else if (present && span.state_out != nullptr) {
-        vector_at(span.state_out + first_line + i * op.value_size) = line;
-      }
-    }
+    __syncthreads();
+    const float out = own_row < rows ? round.outs[own_row][lane_index()] : 0;
+    const int turn = done / round_rows;
+    float* squares = out_squares[turn % 2][own_row];
+    warp_tell_cluster<parts / block_parts>(squares + part, warp_sum(__fmul_rn(out, out)), told + turn % 2);
+    if (done + rows == span.rows) matrix.store(op, span.state_out, head);
+    const float gated = out * scale * (op.sigmoid_gate ? sigmoid(z) : silu(z));
+    await_cluster(told + turn % 2, turn / 2 % 2, sizeof out_squares[0]);
+    if (own_row >= rows || value >= op.value_size) continue;
+    const float4 sums = vector_at(squares);
+    op.out[own_at * op.value_size + value] =
+        gated * inverse_rms((sums.x + sums.y) + (sums.z + sums.w), op.value_size, op.epsilon);
   }
+  if (element < part_values) round.value_channels[element].keep(op, span.state_out);
+  if (__shfl_sync(all_lanes, earlier_readers, 0) != last_reader) return;
+  for (const Channel& channel : channels) channel.keep(op, span.state_out);
 }
 
 // A warp takes a value head of a row.
@@ -194,12 +230,15 @@ __global__ void __launch_bounds__(finishing_threads)
 void enqueue(const DeltaNet& op, Run& run) {
   const Recurrence recurrence = describe_recurrence(op, run);
   const BatchView& batch = run.batch;
-  if (batch.role == Role::prefill && std::min(op.key_size, op.value_size) >= least_chunked_size) {
-    enqueue_chunks(recurrence, run);
-  } else {
-    const dim3 blocks(ceil_div(op.value_size, block_values), op.value_heads, batch.span_count);
-    run.launch(step_rows, {blocks, threads}, recurrence, batch.spans);
+  if (batch.role == Role::decode || std::min(op.key_size, op.value_size) < least_chunked_size) {
+    auto* readers = run.counters.take<uint32_t>(int64_t{batch.row_count} * op.key_heads * part_warps);
+    const int blocks = run.device.runs_sm_90_code() ? parts : 1;
+    const LaunchShape shape{.blocks = dim3(op.value_heads, batch.span_count, blocks),
+                            .threads = StateMatrix::threads / blocks,
+                            .clustered = blocks > 1};
+    return run.launch(step_rows, shape, recurrence, batch.spans, readers);
   }
+  enqueue_chunks(recurrence, run);
   const int row_heads = batch.row_count * op.value_heads;
   const int gating_blocks = ceil_div(row_heads, finishing_threads / 32);
   const int span_blocks = ceil_div(op.channels(), 4 * finishing_threads);

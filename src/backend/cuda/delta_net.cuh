@@ -88,22 +88,28 @@ inline Recurrence describe_recurrence(const DeltaNet& op, const Run& run) {
           .sigmoid_gate = op.sigmoid_gate};
 }
 
-inline constexpr int convolving_threads = 256;
+inline constexpr int convolving_threads = 128;
+inline constexpr int convolved_rows = 8;
 
 inline LaunchShape convolving_shape(const Recurrence& op, const Run& run) {
-  return {dim3(run.batch.row_tile_count, op.vectors()), convolving_threads};
+  constexpr int parts = RowTile::most_rows / convolved_rows;
+  return {dim3(run.batch.row_tile_count * parts, ceil_div(op.vectors(), convolving_threads / 32)), convolving_threads};
 }
 
-// Blocks are [row tile, vector], and a warp takes eight rows. Calls use(row, the lane's four sums before silu).
+__device__ inline int convolved_vector() { return blockIdx.y * (convolving_threads / 32) + warp_index(); }
+
+// Blocks are [part of a row tile, vectors], and a warp takes a vector. Calls use(row, the lane's sums before silu).
 template <class Use>
 __device__ __forceinline__ void convolve_rows(const Recurrence& op, const BatchView& batch, Use use) {
-  constexpr int rows = RowTile::most_rows / (convolving_threads / 32);
-  const RowTile tile = batch.row_tiles[blockIdx.x];
-  const SpanData span = batch.spans[batch.rows[tile.first_row].span];
-  const int first = tile.first_row + warp_index() * rows;
+  constexpr int rows = convolved_rows;
+  constexpr int parts = RowTile::most_rows / rows;
+  const RowTile tile = batch.row_tiles[blockIdx.x / parts];
+  const int first = tile.first_row + blockIdx.x % parts * rows;
   const int end = tile.first_row + tile.rows;
-  const bool present = 4 * lane_index() < op.vector_size(blockIdx.y);
-  const int channel = op.vector_channel(blockIdx.y) + 4 * lane_index();
+  if (first >= end || convolved_vector() >= op.vectors()) return;
+  const SpanData span = batch.spans[batch.rows[tile.first_row].span];
+  const bool present = 4 * lane_index() < op.vector_size(convolved_vector());
+  const int channel = op.vector_channel(convolved_vector()) + 4 * lane_index();
   float4 taps[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) taps[i] = present ? vector_at(op.taps + (channel + i) * DeltaNet::taps) : float4{};
@@ -128,7 +134,7 @@ __device__ __forceinline__ void convolve_rows(const Recurrence& op, const BatchV
 // Writes the rows' channels as the delta rule takes them, in F32 or F16.
 template <class Element>
 __global__ void __launch_bounds__(convolving_threads) mix_channels(Recurrence op, BatchView batch, Element* mixed) {
-  const int vector = blockIdx.y;
+  const int vector = convolved_vector();
   convolve_rows(op, batch, [&](int row, float4 sums) {
     float4 x = each(sums, silu);
     if (vector < 2 * op.key_heads) x = x * (op.vector_length(vector) * rsqrtf(warp_sum(dot(x, x)) + l2_epsilon));
@@ -142,70 +148,88 @@ __global__ void __launch_bounds__(convolving_threads) mix_channels(Recurrence op
   });
 }
 
-// A matrix [key, value], padded with zeros. A warp holds eight keys and a lane four values.
+// A vector of up to 128, padded with zeros, as eight neighbouring lanes share it.
+struct LineVector {
+  float4 parts[4] = {};
+
+  static __device__ int element(int part) { return 32 * part + 4 * (lane_index() % 8); }
+
+  LineVector() = default;
+  __device__ __forceinline__ LineVector(const float* vector, int size) {
+#pragma unroll
+    for (int part = 0; part < 4; ++part) {
+      if (element(part) < size) parts[part] = vector_at(vector + element(part));
+    }
+  }
+
+  __device__ __forceinline__ void store(float* vector, int size) const {
+#pragma unroll
+    for (int part = 0; part < 4; ++part) {
+      if (element(part) < size) vector_at(vector + element(part)) = parts[part];
+    }
+  }
+};
+
+// A matrix in the registers of the blocks along z, padded with zeros. Eight lanes hold two whole lines, so that a step
+// needs no barrier. A line is a value's keys, as in the stored state, unless the matrix is transposed.
 struct StateMatrix {
   static constexpr int threads = 512;
 
-  float4 lines[8] = {};
+  LineVector lines[2];
 
-  // The warp's part of a vector over the keys.
-  static __device__ Eight keys_of(const float* vector, int size) {
-    return load_whole_eight(vector, 8 * warp_index(), size);
+  static __device__ int thread() { return blockIdx.z * blockDim.x + threadIdx.x; }
+  static __device__ int first_line() { return thread() / 8 * 2; }
+
+  // The thread's two elements of a vector that has one for each line.
+  static __device__ float2 own(const float* vector, int size) {
+    return first_line() < size ? *reinterpret_cast<const float2*>(vector + first_line()) : float2{};
+  }
+
+  static __device__ void set_own(float* vector, int size, float2 value) {
+    if (lane_index() % 8 == 0 && first_line() < size) *reinterpret_cast<float2*>(vector + first_line()) = value;
   }
 
   __device__ __forceinline__ void load(const Recurrence& op, const float* state, int head) {
-    if (state == nullptr || 8 * warp_index() >= op.key_size) return;
-    const float* from = state + op.matrix_at(head) + 8 * warp_index() * op.value_size;
+    if (state == nullptr || first_line() >= op.value_size) return;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) lines[i] = lane_vector(from + i * op.value_size, op.value_size);
+    for (int i = 0; i < 2; ++i) lines[i] = {state + op.matrix_at(head) + (first_line() + i) * op.key_size, op.key_size};
+  }
+
+  __device__ __forceinline__ void load_transposed(const Recurrence& op, const float* state, int head) {
+#pragma unroll
+    for (int part = 0; part < 4; ++part) {
+      if (state == nullptr || LineVector::element(part) >= op.value_size) break;
+      const float* from = state + op.matrix_at(head) + LineVector::element(part) * op.key_size;
+      float2 at[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) at[i] = own(from + i * op.key_size, op.key_size);
+      lines[0].parts[part] = {at[0].x, at[1].x, at[2].x, at[3].x};
+      lines[1].parts[part] = {at[0].y, at[1].y, at[2].y, at[3].y};
+    }
   }
 
   __device__ __forceinline__ void store(const Recurrence& op, float* state, int head) const {
-    if (8 * warp_index() >= op.key_size) return;
-    float* to = state + op.matrix_at(head) + 8 * warp_index() * op.value_size;
+    if (state == nullptr || first_line() >= op.value_size) return;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) set_lane_vector(to + i * op.value_size, op.value_size, lines[i]);
+    for (int i = 0; i < 2; ++i)
+      lines[i].store(state + op.matrix_at(head) + (first_line() + i) * op.key_size, op.key_size);
   }
 
-  // matrix = fade * matrix + keys * transpose(values)
-  __device__ __forceinline__ void update(float fade, Eight keys, float4 values) {
+  // matrix = fade * matrix + by_line * transpose(along)
+  __device__ __forceinline__ void update(float fade, float2 by_line, const LineVector& along) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) lines[i] = add_scaled(lines[i] * fade, values, keys[i]);
+    for (int part = 0; part < 4; ++part) {
+      lines[0].parts[part] = add_scaled(lines[0].parts[part] * fade, along.parts[part], by_line.x);
+      lines[1].parts[part] = add_scaled(lines[1].parts[part] * fade, along.parts[part], by_line.y);
+    }
   }
 
-  // transpose(matrix) times each of the vectors over the keys, by the whole block. The results lie in shared memory.
-  template <int count>
-  __device__ __forceinline__ const float* recall(const float* const (&vectors)[count], int size) const {
-    __shared__ __align__(16) float parts[threads / 32][count * most_vector_size];
-    __shared__ __align__(16) float totals[count * most_vector_size];
-#pragma unroll
-    for (int index = 0; index < count; ++index) {
-      Eight keys = keys_of(vectors[index], size);
-      float4 part{};
-#pragma unroll
-      for (int i = 0; i < 8; ++i) part = add_scaled(part, lines[i], keys[i]);
-      set_lane_vector(parts[warp_index()] + index * most_vector_size, most_vector_size, part);
-    }
-    __syncthreads();
-    if (threadIdx.x < count * most_vector_size) {
-      float total = 0;
-#pragma unroll
-      for (const auto& part : parts) total += part[threadIdx.x];
-      totals[threadIdx.x] = total;
-    }
-    __syncthreads();
-    return totals;
-  }
-
-  // matrix * values. Lane i below 8 gets the warp's key i.
-  __device__ __forceinline__ float project(float4 values) const {
-    float own = 0;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const float sum = warp_sum(dot(lines[i], values));
-      if (lane_index() == i) own = sum;
-    }
-    return own;
+  __device__ __forceinline__ float2 times(const LineVector& along) const {
+    const auto sum = [&](const LineVector& line) {
+      return warp_sum<8>(dot(line.parts[1], along.parts[1], dot(line.parts[0], along.parts[0])) +
+                         dot(line.parts[3], along.parts[3], dot(line.parts[2], along.parts[2])));
+    };
+    return {sum(lines[0]), sum(lines[1])};
   }
 };
 

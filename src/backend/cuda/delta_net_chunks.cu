@@ -49,12 +49,7 @@ __global__ void __launch_bounds__(solving_threads)
   keys.from_row(chunk_rows)
       .start_load<chunk_rows, solving_threads>(from + op.query_channel(head), op.channels(), rows, op.key_size);
   const float beta = lane < rows ? op.beta(first_row + lane, head) : 0;
-  float sum = lane < rows ? op.log_decay(first_row + lane, head) : 0;
-#pragma unroll
-  for (int distance = 1; distance < 32; distance *= 2) {
-    const float before = __shfl_up_sync(all_lanes, sum, distance);
-    if (lane >= distance) sum += before;
-  }
+  const float sum = warp_running_sum(lane < rows ? op.log_decay(first_row + lane, head) : 0);
   await_copies();
   __syncthreads();
 
@@ -125,7 +120,7 @@ struct Columns {
       if (8 * piece >= op.key_size) break;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        function(state[piece][i], result_column(piece, i) * op.value_size + first_value + result_row(i));
+        function(state[piece][i], (first_value + result_row(i)) * op.key_size + result_column(piece, i));
       }
     }
   }

@@ -1,6 +1,7 @@
 #include "backend/cuda/device.h"
 
 #include <algorithm>
+#include <atomic>
 #include <limits>
 
 #include "base/error.h"
@@ -9,7 +10,9 @@ namespace silt::cuda {
 namespace {
 
 constexpr int oldest_major = 8;
-constexpr int first_overlapping_architecture = 90;
+constexpr int hopper = 90;
+
+std::atomic<int> living_devices;
 
 cudaDeviceProp find_gpu() {
   int driver = 0;
@@ -61,11 +64,9 @@ Device::Device() {
   const int architecture = code_architecture(gpu);
   processors_ = gpu.multiProcessorCount;
   description_ = text("{}, kernels for sm_{}", std::string_view(gpu.name), architecture);
-  overlaps_ = architecture >= first_overlapping_architecture;
-  if (overlaps_) {
-    const size_t half = gpu.sharedMemPerMultiprocessor / 2 - gpu.reservedSharedMemPerBlock;
-    block_shared_bytes_ = std::max(most_shared_bytes, static_cast<int>(half));
-  }
+  runs_sm_90_code_ = architecture >= hopper;
+  shared_bytes_ = static_cast<int>(gpu.sharedMemPerBlockOptin);
+  if (!runs_sm_90_code_) shared_bytes_ = std::min(shared_bytes_, portable_shared_bytes);
 
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
@@ -74,12 +75,16 @@ Device::Device() {
   uint64_t keep = std::numeric_limits<uint64_t>::max();
   check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep), "set up the memory pool");
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
+  int multi_process = 0;
+  check(cudaDeviceGetAttribute(&multi_process, cudaDevAttrMpsEnabled, 0), "describe the GPU");
+  is_shared_ = living_devices++ > 0 || multi_process != 0;
 }
 
 Device::~Device() {
   cudaStreamSynchronize(stream_);
   cudaStreamDestroy(stream_);
   cudaMemPoolDestroy(pool_);
+  --living_devices;
 }
 
 size_t Device::pool_bytes(cudaMemPoolAttr attribute) const {
@@ -124,17 +129,25 @@ cudaLaunchConfig_t Device::configure(const void* kernel, const LaunchShape& shap
   if (configured_.insert(kernel).second) {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
-    const int room = block_shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes);
+    const int room = shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes);
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room), "size a kernel's memory");
   }
   unsigned count = 0;
-  if (overlaps_) {
+  if (runs_sm_90_code_) {
     attributes_[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes_[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  if (overlaps_ && beside) {
+  if (runs_sm_90_code_ && beside) {
     attributes_[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attributes_[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+  }
+  if (shape.clustered) {
+    attributes_[count].id = cudaLaunchAttributeClusterDimension;
+    attributes_[count++].val.clusterDim = {1, 1, shape.blocks.z};
+  }
+  if (shape.all_at_once && is_shared_) {  // two such kernels could each hold half of the GPU for ever
+    attributes_[count].id = cudaLaunchAttributeCooperative;
+    attributes_[count++].val.cooperative = 1;
   }
   return {.gridDim = shape.blocks,
           .blockDim = dim3(shape.threads),

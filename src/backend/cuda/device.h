@@ -14,9 +14,6 @@
 
 namespace silt::cuda {
 
-// What a block may have on every supported GPU.
-inline constexpr int most_shared_bytes = 99 * 1024;
-
 void check(cudaError_t status, std::string_view action);
 
 template <class Integer>
@@ -62,10 +59,14 @@ struct FreeOnStream {
 // Work that was submitted before its destruction may go on using it.
 using Buffer = std::unique_ptr<std::byte, FreeOnStream>;
 
+inline constexpr int portable_shared_bytes = 99 * 1024;  // what a block may have on every supported GPU
+
 struct LaunchShape {
   dim3 blocks;
   int threads = 0;
   size_t shared_bytes = 0;
+  bool clustered = false;    // the blocks along z form a cluster; from sm_90 on
+  bool all_at_once = false;  // the blocks wait for each other
 };
 
 class Device {
@@ -77,7 +78,8 @@ class Device {
 
   cudaStream_t stream() const { return stream_; }
   int processors() const { return processors_; }
-  int paired_shared_bytes() const { return block_shared_bytes_; }  // for each of two blocks, where kernels overlap
+  int most_shared_bytes() const { return shared_bytes_ - static_shared_bytes; }  // that a launch may ask for
+  bool runs_sm_90_code() const { return runs_sm_90_code_; }  // or later: kernels overlap, and have clusters
   const std::string& description() const { return description_; }
   size_t free_bytes() const;
   size_t peak_bytes() const;
@@ -103,6 +105,8 @@ class Device {
   }
 
  private:
+  static constexpr int static_shared_bytes = 5120;  // allowed for, in the kernels that take all there is
+
   cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape, bool beside);
   size_t pool_bytes(cudaMemPoolAttr attribute) const;
 
@@ -110,9 +114,10 @@ class Device {
   cudaMemPool_t pool_ = nullptr;
   int processors_ = 0;
   std::string description_;
-  int block_shared_bytes_ = most_shared_bytes;
-  bool overlaps_ = false;
-  std::array<cudaLaunchAttribute, 2> attributes_{};
+  int shared_bytes_ = 0;
+  bool runs_sm_90_code_ = false;
+  bool is_shared_ = false;  // with kernels that may run at the same time as ours
+  std::array<cudaLaunchAttribute, 4> attributes_{};
   std::unordered_set<const void*> configured_;
 };
 

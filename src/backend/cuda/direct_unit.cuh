@@ -7,29 +7,6 @@
 
 namespace silt::cuda {
 
-template <Codes codes>
-class DirectUnit {
- public:
-  // Starts the reads.
-  __device__ __forceinline__ void open(const Matrix& matrix, int tile, int chunk) {
-    unit_ = matrix.unit(tile, chunk);
-    reader_.load_scales(matrix, unit_ + code_bits(codes) * plane_bytes);
-    reader_.load_piece(unit_);
-  }
-
-  // Groups are taken in order, with constant indices.
-  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Pair (&weights)[group_pairs]) {
-    reader_.decode(matrix, group, weights);
-    if (const int next = group + 1; next < unit_groups && next % piece_groups(codes) == 0) {
-      reader_.load_piece(unit_ + next / piece_groups(codes) * piece_planes(codes) * plane_bytes);
-    }
-  }
-
- private:
-  const std::byte* unit_;
-  UnitReader<codes> reader_;
-};
-
 // A warp's product of one unit with that chunk of an operand of up to 8 rows: sums[row][tile_rows], without the
 // factors.
 __device__ __forceinline__ void multiply_unit(const Matrix& matrix, int tile, int chunk, const uint4* halves, int rows,
@@ -39,7 +16,7 @@ __device__ __forceinline__ void multiply_unit(const Matrix& matrix, int tile, in
   float parts[4] = {};
   with_codes(matrix.codes, [&](auto codes) {
     DirectUnit<codes.value> unit;
-    unit.open(matrix, tile, chunk);
+    unit.open(matrix, matrix.unit(tile, chunk));
 #pragma unroll
     for (int group = 0; group < unit_groups; ++group) {
       Pair weights[group_pairs];

@@ -58,9 +58,9 @@ __device__ void record(const Mixing& op, int row, int choice) {
 __device__ void stage_input(const Input& input, int row, int chunk, const Operand& operand, int operand_row) {
   const int column = chunk * chunk_columns + 8 * lane_index();
   const bool norm = input.norm_scale != nullptr;
-  stage_chunk(operand, operand_row, chunk, input.chunks(),
-              load_whole_eight(input.x + int64_t{row} * input.columns, column, input.columns), norm,
-              norm ? load_whole_eight(input.norm_scale, column, input.columns) : Eight{}, operand_row);
+  stage_grouped(operand, operand_row, chunk, input.chunks(),
+                load_whole_eight(input.x + int64_t{row} * input.columns, column, input.columns), norm,
+                norm ? load_whole_eight(input.norm_scale, column, input.columns) : Eight{});
 }
 
 __device__ float activate(float gate, float up, float factor) {
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(few_threads, 2)
     const auto expert = static_cast<int>(op.choices[visit]);
     const Eight x =
         load_whole_eight(hidden + visit * op.hidden(), unit % chunks * chunk_columns + 8 * lane_index(), op.hidden());
-    stage_chunk(operand, 0, unit, op.used * chunks, x, false, {}, 0);
+    stage_grouped(operand, 0, unit, op.used * chunks, x);
     __syncwarp();
     multiply_unit(op.down.all, op.down.tile(expert, blockIdx.x), unit % chunks, operand.chunk(unit), 1,
                   operand.sums + unit * tile_rows);
@@ -221,7 +221,7 @@ __device__ __forceinline__ void multiply_tile(const GroupedProduct& product, con
   for (int chunk = 0; chunk < chunks; ++chunk) {
     DirectUnit<codes> units[warp_tiles];
 #pragma unroll
-    for (int t = 0; t < warp_tiles; ++t) units[t].open(matrix.all, first_tile + t, chunk);
+    for (int t = 0; t < warp_tiles; ++t) units[t].open(matrix.all, matrix.all.unit(first_tile + t, chunk));
     const float factor = factors[chunk];
     await_copies();
     __syncthreads();
@@ -292,7 +292,7 @@ __global__ void __launch_bounds__(threads)
     Eight up = load_whole_eight(gates + op.hidden(), chunk * chunk_columns + 8 * lane_index(), op.hidden());
 #pragma unroll
     for (int i = 0; i < 8; ++i) x[i] = activate(x[i], up[i], factor);
-    stage_chunk(operand, visit, chunk, op.down.all.chunks, x, false, {}, visit);
+    stage_grouped(operand, visit, chunk, op.down.all.chunks, x);
   }
 }
 
@@ -362,7 +362,7 @@ void enqueue(const Experts& experts, Run& run) {
   const int down_chunks = op.down.all.chunks;
   const size_t fire_bytes = SharedOperand::bytes(1, op.input.chunks(), 2 * op.input.chunks());
   const size_t mix_bytes = SharedOperand::bytes(1, op.used * down_chunks, op.used * down_chunks);
-  if (rows <= most_ungrouped_rows && std::max(fire_bytes, mix_bytes) <= most_shared_bytes / 2) {
+  if (rows <= most_ungrouped_rows && std::max(fire_bytes, mix_bytes) <= portable_shared_bytes / 2) {
     auto* hidden = run.scratch.take<float>(int64_t{op.visits()} * op.hidden());
     run.launch(fire_visits, {dim3(op.hidden() / tile_rows + 1, op.used, rows), few_threads, fire_bytes}, op, hidden);
     run.launch(mix_visits, {dim3(op.down.rows / tile_rows, rows), few_threads, mix_bytes}, op, hidden,

@@ -51,7 +51,7 @@ __device__ __forceinline__ void multiply_transposed(const TransposedProduct& pro
   float sums[unit_groups * group_pairs / 2][4] = {};
   for (int index = 0; index < matrix.rows / tile_rows; ++index) {
     DirectUnit<codes> unit;
-    unit.open(matrix.all, matrix.tile(tile.expert, index), blockIdx.y);
+    unit.open(matrix.all, matrix.all.unit(matrix.tile(tile.expert, index), blockIdx.y));
     Pair left[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

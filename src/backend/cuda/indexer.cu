@@ -41,9 +41,11 @@ __global__ void __launch_bounds__(32 * (SelectBlocks::most_heads + 1))
   const RowData data = op.rows[row];
   const int first_row = spans[data.span].first_row;
   float* room = rooms[warp_index()];
+  const int start = data.position + 1 - op.block_tokens;  // of the block that this row may complete
+  const Turns turns = heads.turns_at(warp_index() < SelectBlocks::most_heads ? data.position : start);
   begin_kernel();
   if (const int head = warp_index(); head < SelectBlocks::most_heads) {
-    const Eight query = head < heads.heads ? heads.prepared_query(row, head, data.position, room) : Eight{};
+    const Eight query = head < heads.heads ? heads.prepared_query(row, head, turns, room) : Eight{};
     heads.store(op.query(row, head), query);
     heads.store(op.query(row, SelectBlocks::most_heads + head), query + widen_eight(narrow_eight(query)) * -1);
     return;
@@ -56,9 +58,8 @@ __global__ void __launch_bounds__(32 * (SelectBlocks::most_heads + 1))
                                 ? narrow_eight(heads.load(heads.k + heads.key_at(row - back, 0)))
                                 : reinterpret_cast<const uint4*>(op.raw_key(data, data.position - back))[lane_index()]);
   }
-  const int start = data.position + 1 - op.block_tokens;
-  heads.store(op.block_key(data, start),
-              heads.prepare(sum * (1.0F / static_cast<float>(op.block_tokens)), heads.k_norm, start, room));
+  heads.store(op.block_key(data, start), heads.prepare(sum * (1.0F / static_cast<float>(op.block_tokens)),
+                                                       heads.preparation(heads.k_norm, turns), room));
 }
 
 // Blocks are [blocks of keys, row]. Both sides of the product take the columns in the same shuffled order.

@@ -14,6 +14,13 @@ __device__ __forceinline__ Element* dynamic_shared() {
   return reinterpret_cast<Element*>(memory);
 }
 
+// threadIdx.x, read anew. What follows from it is then not worked out ahead of an outer loop, and spilled.
+__device__ __forceinline__ int fresh_thread_index() {
+  int index;
+  asm volatile("mov.u32 %0, %tid.x;" : "=r"(index));
+  return index;
+}
+
 // From sm_90 on, lets the next kernel start as soon as there is room for it.
 __device__ __forceinline__ void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900
@@ -61,6 +68,135 @@ __device__ __forceinline__ void close_copy_group() { asm volatile("cp.async.comm
 template <int pending>
 __device__ __forceinline__ void await_copy_groups() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+}
+
+// A barrier in shared memory ends a turn after so many arrivals.
+__device__ __forceinline__ void make_barrier(uint64_t* barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+}
+
+__device__ __forceinline__ void show_barriers_to_copies() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+__device__ __forceinline__ void arrive_at_barrier(uint64_t* barrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+inline constexpr int copy_arrivals = 1;
+#else
+inline constexpr int copy_arrivals = 32;
+#endif
+
+// Starts to copy data that is read only once. When it is there, the barrier gets copy_arrivals.
+__device__ __forceinline__ void warp_copy(std::byte* shared, const std::byte* global, int bytes, uint64_t* barrier) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{.reg .pred one; .reg .b64 policy; elect.sync _|one, 0xffffffff;"
+      "createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      "@one mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
+      "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], policy;}" ::"r"(shared_address(shared)),
+      "l"(global), "r"(bytes), "r"(shared_address(barrier))
+      : "memory");
+#else
+  for (int at = threadIdx.x % 32 * 16; at < bytes; at += 32 * 16) start_copy(shared + at, global + at);
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+#endif
+}
+
+// The first turn has parity 0.
+__device__ __forceinline__ void await_barrier(uint64_t* barrier, int parity) {
+  asm volatile(
+      "{.reg .pred done; again:"
+#if __CUDA_ARCH__ >= 900
+      "mbarrier.try_wait.parity.shared.b64 done, [%0], %1;"
+#else
+      "mbarrier.test_wait.parity.shared.b64 done, [%0], %1;"
+#endif
+      "@!done bra again;}" ::"r"(shared_address(barrier)),
+      "r"(parity)
+      : "memory");
+}
+
+// The same without waiting.
+__device__ __forceinline__ bool has_turned(uint64_t* barrier, int parity) {
+  uint32_t turned;
+  asm volatile("{.reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done;}"
+               : "=r"(turned)
+               : "r"(shared_address(barrier)), "r"(parity)
+               : "memory");
+  return turned != 0;
+}
+
+// As __syncthreads(), among the block's first threads.
+template <int threads>
+__device__ __forceinline__ void sync_first_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory");
+}
+
+// Adds 1. Whoever acquires the count sees what was written before.
+__device__ __forceinline__ void count_arrival(uint32_t* counter) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+// Adds 1, and returns the counter to 0 at `limit`.
+__device__ __forceinline__ void count_departure(uint32_t* counter, uint32_t limit) {
+  asm volatile("red.relaxed.gpu.global.inc.u32 [%0], %1;" ::"l"(counter), "r"(limit - 1) : "memory");
+}
+
+__device__ __forceinline__ uint32_t acquire(const uint32_t* counter) {
+  uint32_t count;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  return count;
+}
+
+// Before sm_90 a cluster is one block, and these four need no barriers.
+// By all threads, once the barriers for await_cluster() are made, each for one arrival.
+__device__ __forceinline__ void join_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+#endif
+}
+
+// By all threads, before any tells the others something.
+__device__ __forceinline__ void await_joining() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+// Writes to that place in the shared memory of every block of the cluster. The whole warp calls it.
+template <int blocks>
+__device__ __forceinline__ void warp_tell_cluster(float* shared, float value, [[maybe_unused]] uint64_t* barrier) {
+  if (threadIdx.x % 32 >= blocks) return;
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{.reg .b32 to, told; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 told, %1, %2;"
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %3, [told];}" ::"r"(shared_address(shared)),
+      "r"(shared_address(barrier)), "r"(threadIdx.x % 32), "r"(__float_as_uint(value))
+      : "memory");
+#else
+  *shared = value;
+#endif
+}
+
+// By all threads, until the block has been told so many bytes.
+__device__ __forceinline__ void await_cluster([[maybe_unused]] uint64_t* barrier, [[maybe_unused]] int parity,
+                                              [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x == 0) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
+                 : "memory");
+  }
+  await_barrier(barrier, parity);
+#else
+  __syncthreads();
+#endif
 }
 
 // Four 8 x 8 matrices of F16. Lanes 8i to 8i + 7 name the rows of matrix i.

@@ -1,15 +1,14 @@
-// Chooses and orders the kernels of Linear and LinearBackward.
+// Chooses and orders the kernels of Linear and LinearBackward, and gathers ops into chains.
 #include <cmath>
 #include <limits>
 
 #include "backend/cuda/blas.h"
-#include "backend/cuda/product.h"
+#include "backend/cuda/chain.h"
 
 namespace silt::cuda {
 namespace {
 
 constexpr int64_t most_unpacked_elements = int64_t{96} << 20U;
-constexpr int most_splits = 16;
 constexpr int split_blocks_per_processor = 3;
 constexpr int most_group_rows = 32;
 constexpr int aligned_elements = 8;
@@ -54,7 +53,7 @@ Product describe(const Linear& op, int first, const Run& run) {
 
 // The next op, if it is a product of this one's only out.
 const Linear* follower(const Linear& op, const Run& run) {
-  const auto* next = std::get_if<Linear>(run.next);
+  const auto* next = run.later.empty() ? nullptr : std::get_if<Linear>(&run.later.front());
   if (next == nullptr || (!op.glu && op.segments.size() > 1)) return nullptr;
   return next->x == (op.glu ? op.glu : op.segments[0].out) ? next : nullptr;
 }
@@ -73,10 +72,27 @@ Scratch& handed_on(Run& run) {
   return memory;
 }
 
-void enqueue_streamed(const Linear& op, int first, Run& run) {
+// None if a chain cannot do the op.
+std::vector<ChainStep> steps_of(const Op& op, const Run& run) {
+  std::vector<ChainStep> steps;
+  if (const auto* linear = std::get_if<Linear>(&op)) {
+    for (int first = 0; first < std::ssize(linear->segments); first += Product::most_segments) {
+      Product product = describe(*linear, first, run);
+      choose_splits(product, run.device.processors());
+      steps.emplace_back(product);
+    }
+  } else if (const auto* write = std::get_if<WriteStreams>(&op)) {
+    steps.emplace_back(describe_write(*write, run));
+  } else if (const auto* read = std::get_if<ReadStreams>(&op)) {
+    if (const auto fused = describe_read(*read, run)) steps.emplace_back(*fused);
+  }
+  if (!std::ranges::all_of(steps, [&](const ChainStep& step) { return can_chain(step, run.device); })) steps.clear();
+  return steps;
+}
+
+void enqueue_split(const Linear& op, int first, Run& run) {
   Product product = describe(op, first, run);
   choose_splits(product, run.device.processors());
-  if (try_fused_product(product, run)) return;
   const bool staged = run.staged == &op;
   const Operand operand = take_operand(product.input, staged ? handed_on(run) : run.scratch);
   if (!staged) stage_operand(product.input, operand, run);
@@ -161,11 +177,28 @@ void enqueue_unpacked(const Linear& op, Run& run) {
 
 }  // namespace
 
+bool try_chain(Run& run) {
+  if (run.rehearsal) {  // it counts the costlier way
+    run.counters.take<uint32_t>(1);
+    return false;
+  }
+  std::vector<ChainStep> chain;
+  for (; !run.later.empty(); run.later = run.later.subspan(1)) {
+    const std::vector<ChainStep> steps = steps_of(run.later.front(), run);
+    if (steps.empty() || chain.size() + steps.size() > most_chained) break;
+    chain.insert(chain.end(), steps.begin(), steps.end());
+  }
+  if (chain.empty()) return false;
+  const auto next = std::ranges::find_if(run.later, [](const Op& op) { return std::holds_alternative<Linear>(op); });
+  const bool has_next = next != run.later.end() && run.rows(std::get<Linear>(*next).x) > 0;
+  enqueue_chain(chain, has_next ? describe(std::get<Linear>(*next), 0, run) : Product{}, run);
+  return true;
+}
+
 void enqueue(const Linear& op, Run& run) {
   if (run.rows(op.x) == 0) return;
   if (run.batch.role == Role::prefill && run.rows(op.x) > most_streamed_rows) return enqueue_unpacked(op, run);
-  for (int first = 0; first < std::ssize(op.segments); first += Product::most_segments)
-    enqueue_streamed(op, first, run);
+  for (int first = 0; first < std::ssize(op.segments); first += Product::most_segments) enqueue_split(op, first, run);
 }
 
 void enqueue(const LinearBackward& op, Run& run) {

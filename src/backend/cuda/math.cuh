@@ -13,6 +13,9 @@ inline constexpr unsigned all_lanes = 0xffffffffU;
 __device__ inline int lane_index() { return threadIdx.x % 32; }
 __device__ inline int warp_index() { return threadIdx.x / 32; }
 
+// The same, in a way that lets the compiler keep it, and all that follows from it, once for the warp.
+__device__ inline int uniform_warp_index() { return __shfl_sync(all_lanes, warp_index(), 0); }
+
 // For a kernel that has nothing to fetch ahead of its inputs.
 __device__ inline void begin_kernel() {
   release_next_kernel();
@@ -46,6 +49,16 @@ __device__ Number warp_reduce(Number value, Combine combine) {
 template <int lanes = 32>
 __device__ float warp_sum(float value) {
   return warp_reduce<lanes>(value, Sum{});
+}
+
+// Of this lane and those before it.
+__device__ inline float warp_running_sum(float value) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const float before = __shfl_up_sync(all_lanes, value, distance);
+    if (lane_index() >= distance) value += before;
+  }
+  return value;
 }
 
 // All threads get the result.
@@ -89,7 +102,12 @@ __device__ inline float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y 
 __device__ inline float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
 __device__ inline float4 operator*(float4 a, float b) { return {a.x * b, a.y * b, a.z * b, a.w * b}; }
 
+__device__ inline float2 operator*(float2 a, float b) { return {a.x * b, a.y * b}; }
+
 // sum + a * b
+__device__ inline float2 add_scaled(float2 sum, float2 a, float b) {
+  return {fmaf(a.x, b, sum.x), fmaf(a.y, b, sum.y)};
+}
 __device__ inline float4 add_scaled(float4 sum, float4 a, float b) {
   return {fmaf(a.x, b, sum.x), fmaf(a.y, b, sum.y), fmaf(a.z, b, sum.z), fmaf(a.w, b, sum.w)};
 }

@@ -30,29 +30,35 @@ struct Gain {
 // Where the lane's eight columns go among a chunk's 32 loads, in the order in which a warp decodes weights.
 __device__ inline int decoded_place(int lane) { return lane % 8 * 4 + lane / 8; }
 
-// `scale` counts only under a norm. `group` is the row's.
-__device__ inline void stage_chunk(const Operand& operand, int row, int chunk, int chunks, Eight x, bool norm,
-                                   const Eight& scale, int group) {
-  const int lane = lane_index();
+// `index` counts the chunks of all rows. `scale` counts only under a norm.
+__device__ inline void stage_chunk(const Operand& operand, uint4* place, int index, Eight x, bool norm,
+                                   const Eight& scale) {
   float squares = 0;
   if (norm) {
     squares = warp_sum(dot(x, x));
     x = x * scale;
   }
   const Gain gain(__reduce_max_sync(all_lanes, largest_bits(x)));
-  const int load = (group * chunks + chunk) * 8 + lane % 8;
-  operand.halves[(load * operand.group_rows + row - group * operand.group_rows) * 4 + lane / 8] =
-      narrow_eight(x, gain.up);
-  if (lane == 0) {
-    operand.factors[row * chunks + chunk] = gain.down;
-    operand.squares[row * chunks + chunk] = squares;
+  *place = narrow_eight(x, gain.up);
+  if (lane_index() == 0) {
+    operand.factors[index] = gain.down;
+    operand.squares[index] = squares;
   }
+}
+
+// Into an operand that is read in groups of rows.
+__device__ inline void stage_grouped(const Operand& operand, int row, int chunk, int chunks, const Eight& x,
+                                     bool norm = false, const Eight& scale = {}) {
+  const int load = (row / operand.group_rows * chunks + chunk) * 8 + lane_index() % 8;
+  uint4* place = operand.halves + (load * operand.group_rows + row % operand.group_rows) * 4 + lane_index() / 8;
+  stage_chunk(operand, place, row * chunks + chunk, x, norm, scale);
 }
 
 // By a whole warp.
 __device__ inline float norm_factor(const Input& input, const float* squares, int row) {
   if (input.norm_scale == nullptr) return 1;
   float sum = 0;
+#pragma unroll 1
   for (int chunk = lane_index(); chunk < input.chunks(); chunk += 32) sum += squares[row * input.chunks() + chunk];
   return inverse_rms(warp_sum(sum), input.columns, input.epsilon);
 }
@@ -65,7 +71,8 @@ __device__ inline float scale_sum(float sum, const ProductSegment& segment, floa
 __device__ inline float gate_product(float gate, float up) { return __fmul_rn(silu(gate), up); }
 
 // The segment that a block works on.
-__device__ inline int segment_of_block(const Product& product, int block) {
+template <class Segmented>
+__device__ int segment_of_block(const Segmented& product, int block) {
   int index = 0;
 #pragma unroll
   for (int next = 1; next < Product::most_segments; ++next) {

@@ -1,8 +1,8 @@
 // The kernels of Linear, which linear.cpp chooses among.
 //
-// Up to most_streamed_rows, the tensor cores multiply the packed weights directly, in one order of summation: a
-// chunk is summed from zero, the chunks of a split in turn, and then the splits. One kernel does all of it for as few
-// rows as fit shared memory; for more, each split goes to its own block. Beyond, weights are unpacked for cuBLAS.
+// Up to most_streamed_rows, the tensor cores multiply the packed weights directly, in one order of summation: a chunk
+// is summed from zero, the chunks of a split in turn, and then the splits in pairs. For a few rows, one kernel does a
+// chain of whole products; for more, each split goes to its own block. Beyond, weights are unpacked for cuBLAS.
 #pragma once
 
 #include "backend/cuda/run.h"
@@ -51,10 +51,8 @@ struct Product {
   int sum_columns = 0;    // each segment is padded to whole chunks
 };
 
+inline constexpr int most_splits = 8;
 inline constexpr int split_block_rows = 128;  // of the weights
-
-// Does the whole product in one kernel, if it can.
-bool try_fused_product(Product product, Run& run);
 
 void stage_operand(const Input& input, const Operand& operand, Run& run);
 void sum_splits(Product product, const Operand& operand, Run& run);

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(threads) stage_rows(Input input, Operand opera
   await_inputs();
   if (chunk >= input.chunks()) return;
   const Eight x = load_whole_eight(input.x + row * input.columns, column, input.columns);
-  stage_chunk(operand, row, chunk, input.chunks(), x, norm, scale, row / operand.group_rows);
+  stage_grouped(operand, row, chunk, input.chunks(), x, norm, scale);
 }
 
 // Blocks are [tiles, split, group of 8 * octets rows]. Rows past the last are multiplied too, and not stored.
@@ -121,19 +121,18 @@ __global__ void __launch_bounds__(threads, octets == 4 ? 3 : 4)
 }
 
 __device__ Eight add_splits(const Product& product, const ProductSegment& segment, int row, int column) {
-  Eight total{};
-  if (column >= segment.matrix.rows) return total;
-#pragma unroll 4
-  for (int split = 0; split < product.splits; ++split) {
+  if (column >= segment.matrix.rows) return {};
+  const auto part = [&](int split) {
     const float* sums = product.sums + (int64_t{split} * product.input.rows + row) * product.sum_columns;
-    const Eight part = load_whole_eight(sums + segment.first_sum, column, product.sum_columns);
-    total = total + part;
-  }
-  return total;
+    return split < product.splits ? load_whole_eight(sums + segment.first_sum, column, product.sum_columns) : Eight{};
+  };
+  static_assert(most_splits == 8);
+  if (product.splits == 1) return part(0);
+  return ((part(0) + part(4)) + (part(2) + part(6))) + ((part(1) + part(5)) + (part(3) + part(7)));
 }
 
 // Blocks are [row, chunks of a segment's outs].
-__global__ void __launch_bounds__(threads) finish_outs(const __grid_constant__ Product product, Finish finish) {
+__global__ void __launch_bounds__(threads, 6) finish_outs(const __grid_constant__ Product product, Finish finish) {
   release_next_kernel();
   const ProductSegment& segment = product.segments[segment_of_block(product, blockIdx.y)];
   const int width = segment.matrix.rows;
@@ -161,8 +160,8 @@ __global__ void __launch_bounds__(threads) finish_outs(const __grid_constant__ P
   }
   if (width % 8 == 0) store_whole_eight(segment.out + start, column, width, outs);
   if (finish.next.halves != nullptr) {
-    stage_chunk(finish.next, row, chunk, ceil_div(width, chunk_columns), outs, next_norm, next_scale,
-                row / finish.next.group_rows);
+    const int chunks = ceil_div(width, chunk_columns);
+    stage_grouped(finish.next, row, chunk, chunks, outs, next_norm, next_scale);
   }
 }
 

@@ -17,11 +17,13 @@ using CapturedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using ReplayableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 void enqueue_all(Run& run) {
-  const std::vector<Op>& ops = run.graph.ops;
-  for (size_t index = 0; index < ops.size(); ++index) {
+  for (run.later = run.graph.ops; !run.later.empty();) {
     run.scratch.reset();
-    run.next = index + 1 < ops.size() ? &ops[index + 1] : nullptr;
-    std::visit([&](const auto& op) { enqueue(op, run); }, ops[index]);
+    run.counters.reset();
+    if (try_chain(run)) continue;
+    const Op& next = run.later.front();
+    run.later = run.later.subspan(1);
+    std::visit([&](const auto& op) { enqueue(op, run); }, next);
   }
 }
 
@@ -108,6 +110,9 @@ class CudaProgram final : public Program {
       enqueue_all(run);
     }
     start_.scratch = Scratch(own<std::byte>(run.scratch.peak(), "working memory"));
+    auto* counters = own<std::byte>(run.counters.peak(), "working memory");
+    check(cudaMemsetAsync(counters, 0, run.counters.peak(), device().stream()), "clear memory");
+    start_.counters = Scratch(counters);
     const size_t operand_bytes = std::max(run.operands[0].peak(), run.operands[1].peak());
     for (Scratch& area : start_.operands) area = Scratch(own<std::byte>(operand_bytes, "working memory"));
   }

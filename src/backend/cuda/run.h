@@ -54,7 +54,8 @@ struct Run {
   Scratch operands[2];  // where one product leaves the F16 input of the next
   int handovers = 0;
   const Linear* staged = nullptr;  // whose input was left there last
-  const Op* next = nullptr;        // the op after this one
+  std::span<const Op> later;       // the ops that are still to come
+  Scratch counters;                // zeros, which a kernel leaves as it found them
   Pick* picks = nullptr;
 
   float* at(Value value) const { return value && !rehearsal ? arena + plan.offsets[value.id] : nullptr; }
@@ -68,6 +69,9 @@ struct Run {
                          arguments...);
   }
 };
+
+// Takes as many of the later ops as one kernel can do in turn, if any.
+bool try_chain(Run& run);
 
 void enqueue(const Embed& op, Run& run);
 void enqueue(const RmsNorm& op, Run& run);

@@ -22,19 +22,6 @@ struct Parts {
   __device__ int used(int selected) const { return min(splits, ceil_div(selected, warps * warp_keys)); }
 };
 
-// Blocks are [row, heads and then key heads]; a warp takes one.
-__global__ void __launch_bounds__(threads) prepare_heads(Heads op, const RowData* rows, uint16_t* queries) {
-  __shared__ __align__(16) float rooms[warps][most_head_size];
-  const RowData data = rows[blockIdx.x];
-  const int kv_head = static_cast<int>(blockIdx.y) * warps + warp_index() - op.heads;
-  begin_kernel();
-  if (kv_head >= op.kv_heads) return;
-  if (kv_head >= 0) return op.cache(blockIdx.x, kv_head, data.pages, data.position, rooms[warp_index()]);
-  const int head = kv_head + op.heads;
-  op.store(queries + op.out_at(blockIdx.x, head),
-           op.prepared_query(blockIdx.x, head, data.position, rooms[warp_index()]));
-}
-
 // A warp's running softmax.
 template <int size>
 struct Running {
@@ -186,8 +173,7 @@ bool try_sparse_attention(const Heads& op, Run& run) {
   const int64_t heads = int64_t{rows} * op.heads;
   const Parts parts{run.scratch.take<uint16_t>(heads * op.size), run.scratch.take<float>(heads * splits * op.size),
                     run.scratch.take<float2>(heads * splits), splits};
-  run.launch(prepare_heads, {dim3(rows, ceil_div(op.heads + op.kv_heads, warps)), threads}, op, run.batch.rows,
-             parts.queries);
+  prepare_heads(op, parts.queries, run);
   (op.size <= 64 ? enqueue_padded<64> : op.size <= 128 ? enqueue_padded<128> : enqueue_padded<256>)(op, parts, run);
   run.launch(join_splits, {dim3(rows, op.heads), round_up(op.size, 32)}, op, run.batch.rows, parts);
   return decode || !run.rehearsal;  // prefill may go either way, so both are rehearsed

@@ -1,12 +1,12 @@
 // Hyper-connections, and the n-gram embedding that is added to their streams.
 #include "backend/cuda/direct_unit.cuh"
+#include "backend/cuda/stream_write.cuh"
 
 namespace silt::cuda {
 namespace {
 
 constexpr int threads = 256;
 constexpr int warps = threads / 32;
-constexpr int stream_threads = 512;
 constexpr int gated_rows = 8;  // in a block of gate_and_read
 
 // Where blocks are [row, stream]: a thread's fours of the block's stream.
@@ -19,41 +19,13 @@ __device__ __forceinline__ void each_four(int width, Body body) {
 
 __device__ int stream_slot() { return blockIdx.x * gridDim.y + blockIdx.y; }
 
-// Any part may be missing.
-struct Write {
-  const float* x;
-  const float* gates;
-  const float* y;
-  float* out;
-  const float* scale;
-  float* normed;
-  float gain;
-  float epsilon;
-  int width;
-};
-
-__global__ void __launch_bounds__(stream_threads) write_and_normalize(Write op) {
+// The limit on registers lets it start beside a chain.
+__global__ void __maxnreg__(48) write_and_normalize(StreamWrite op) {
   release_next_kernel();
-  const float* scale = op.scale + blockIdx.y * op.width;
-  if (op.normed != nullptr && warp_index() == 0) warp_prefetch(scale, op.width * sizeof(float));
+  if (op.normed != nullptr && warp_index() == 0)
+    warp_prefetch(op.scale + blockIdx.y * op.width, op.width * sizeof(float));
   await_inputs();
-  const float strength = op.gates != nullptr ? op.gain * sigmoid(op.gates[stream_slot()]) : 1;
-  const auto written = [&](int64_t at, int column) {
-    const float4 x = op.x != nullptr ? vector_at(op.x + at) : float4{};
-    return op.y != nullptr ? add_scaled(x, vector_at(op.y + int64_t{blockIdx.x} * op.width + column), strength) : x;
-  };
-  float factor = 0;
-  if (op.normed != nullptr) {
-    float squares = 0;
-    each_four(op.width,
-              [&](int64_t at, int column) { squares = dot(written(at, column), written(at, column), squares); });
-    factor = inverse_rms(block_reduce(squares, Sum{}), op.width, op.epsilon);
-  }
-  each_four(op.width, [&](int64_t at, int column) {
-    const float4 x = written(at, column);
-    if (op.normed != nullptr) vector_at(op.normed + at) = x * factor * vector_at(scale + column);
-    if (op.out != nullptr) vector_at(op.out + at) = x;
-  });
+  write_stream(op, stream_slot());
 }
 
 __global__ void __launch_bounds__(stream_threads)
@@ -119,8 +91,7 @@ __global__ void __launch_bounds__(threads, 3)
   for (int part = warps - 1 - warp_index(); part < rows * chunks; part += warps) {
     const Eight raw = load_whole_eight(low.x + (first_row + part / chunks) * low.columns,
                                        part % chunks * chunk_columns + 8 * lane_index(), low.columns);
-    stage_chunk(operand, part / chunks, part % chunks, chunks, {each(raw.low, silu), each(raw.high, silu)}, false, {},
-                0);
+    stage_grouped(operand, part / chunks, part % chunks, chunks, {each(raw.low, silu), each(raw.high, silu)});
   }
   __syncthreads();
   for (int unit = warp_index(); unit < streams * chunks; unit += warps) {
@@ -152,7 +123,7 @@ __global__ void __launch_bounds__(stream_threads)
 
 // A block takes a row.
 __global__ void __launch_bounds__(threads)
-    undo_write(Write op, int streams, const float* d_out, float* d_gates, float* d_y) {
+    undo_write(StreamWrite op, int streams, const float* d_out, float* d_gates, float* d_y) {
   begin_kernel();
   const int64_t start = int64_t{blockIdx.x} * op.width;
   for (int stream = 0; stream < streams; ++stream) {
@@ -227,11 +198,15 @@ LaunchShape by_stream(Value value, int streams, const Run& run) {
   return {dim3(run.rows(value), streams), stream_threads};
 }
 
-Write with_norm(Write write, const StreamNorm& op, const Run& run) {
+StreamWrite with_norm(StreamWrite write, const StreamNorm& op, const Run& run) {
   write.scale = floats_of(op.norm.scale);
   write.epsilon = op.norm.epsilon;
   write.normed = run.at(op.out);
   return write;
+}
+
+size_t reading_bytes(const StreamRead& read, int rows) {
+  return SharedOperand::bytes(rows, read.matrix.chunks, read.streams * read.matrix.chunks);
 }
 
 void enqueue_silu(Value x, Value d_out, Value out, Run& run) {
@@ -242,37 +217,51 @@ void enqueue_silu(Value x, Value d_out, Value out, Run& run) {
 }  // namespace
 
 void enqueue(const StreamNorm& op, Run& run) {
-  const Write write{.x = run.at(op.x), .width = run.width(op.x) / op.streams};
+  const StreamWrite write{
+      .x = run.at(op.x), .rows = run.rows(op.x), .streams = op.streams, .width = run.width(op.x) / op.streams};
   run.launch(write_and_normalize, by_stream(op.x, op.streams, run), with_norm(write, op, run));
 }
 
+StreamWrite describe_write(const WriteStreams& op, const Run& run) {
+  const StreamWrite write{.x = run.at(op.x),
+                          .gates = run.at(op.gates),
+                          .y = run.at(op.y),
+                          .out = run.at(op.out),
+                          .gain = op.gain,
+                          .rows = run.rows(op.y),
+                          .streams = op.streams,
+                          .width = run.width(op.y)};
+  return op.norm ? with_norm(write, *op.norm, run) : write;
+}
+
 void enqueue(const WriteStreams& op, Run& run) {
-  const Write write{.x = run.at(op.x),
-                    .gates = run.at(op.gates),
-                    .y = run.at(op.y),
-                    .out = run.at(op.out),
-                    .gain = op.gain,
-                    .width = run.width(op.y)};
-  run.launch(write_and_normalize, by_stream(op.y, op.streams, run), op.norm ? with_norm(write, *op.norm, run) : write);
+  run.launch(write_and_normalize, by_stream(op.y, op.streams, run), describe_write(op, run));
 }
 
 void enqueue(const Silu& op, Run& run) { enqueue_silu(op.x, {}, op.out, run); }
 void enqueue(const SiluBackward& op, Run& run) { enqueue_silu(op.x, op.d_out, op.d_x, run); }
 
+std::optional<StreamRead> describe_read(const ReadStreams& op, const Run& run) {
+  if (!op.silu) return std::nullopt;
+  const StreamRead read{.low = {.x = run.at(op.silu->x), .rows = run.rows(op.x), .columns = run.width(op.silu->x)},
+                        .matrix = matrix_of(op.gate_weight),
+                        .x = run.at(op.x),
+                        .out = run.at(op.out),
+                        .streams = run.width(op.x) / run.width(op.out),
+                        .width = run.width(op.out)};
+  return reading_bytes(read, gated_rows) <= portable_shared_bytes ? std::optional(read) : std::nullopt;
+}
+
 void enqueue(const ReadStreams& op, Run& run) {
   const int rows = run.rows(op.x);
   const int width = run.width(op.out);
   const int streams = run.width(op.x) / width;
+  if (const auto read = describe_read(op, run); read && run.batch.role == Role::decode) {
+    const dim3 blocks(width / tile_rows, ceil_div(rows, gated_rows));
+    return run.launch(gate_and_read, {blocks, threads, reading_bytes(*read, std::min(rows, gated_rows))}, read->low,
+                      read->matrix, read->x, streams, read->out);
+  }
   if (op.silu) {
-    const Matrix& matrix = matrix_of(op.gate_weight);
-    const auto bytes = [&](int count) { return SharedOperand::bytes(count, matrix.chunks, streams * matrix.chunks); };
-    if (run.batch.role == Role::decode && bytes(gated_rows) <= most_shared_bytes) {
-      const Input low{.x = run.at(op.silu->x), .rows = rows, .columns = run.width(op.silu->x)};
-      run.launch(gate_and_read,
-                 {dim3(width / tile_rows, ceil_div(rows, gated_rows)), threads, bytes(std::min(rows, gated_rows))}, low,
-                 matrix, run.at(op.x), streams, run.at(op.out));
-      return;
-    }
     enqueue(*op.silu, run);
     enqueue(Linear{op.silu->out, {{.weight = op.gate_weight, .out = op.gates}}}, run);
   }
@@ -294,7 +283,7 @@ void enqueue(const ReadStreamsBackward& op, Run& run) {
 }
 
 void enqueue(const WriteStreamsBackward& op, Run& run) {
-  const Write write{.gates = run.at(op.gates), .y = run.at(op.y), .gain = op.gain, .width = run.width(op.y)};
+  const StreamWrite write{.gates = run.at(op.gates), .y = run.at(op.y), .gain = op.gain, .width = run.width(op.y)};
   run.launch(undo_write, {dim3(run.rows(op.y)), threads}, write, run.width(op.gates), run.at(op.d_out),
              run.at(op.d_gates), run.at(op.d_y));
 }

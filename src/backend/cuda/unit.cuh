@@ -171,4 +171,28 @@ class UnitReader {
   Pair lines_[2][unit_groups];  // the scale and the offset, by row
 };
 
+// Reads a unit that lies whole in memory.
+template <Codes codes>
+class DirectUnit {
+ public:
+  // Starts the reads.
+  __device__ __forceinline__ void open(const Matrix& matrix, const std::byte* unit) {
+    unit_ = unit;
+    reader_.load_scales(matrix, unit + code_bits(codes) * plane_bytes);
+    reader_.load_piece(unit);
+  }
+
+  // Groups are taken in order, with constant indices.
+  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Pair (&weights)[group_pairs]) {
+    reader_.decode(matrix, group, weights);
+    if (const int next = group + 1; next < unit_groups && next % piece_groups(codes) == 0) {
+      reader_.load_piece(unit_ + next / piece_groups(codes) * piece_planes(codes) * plane_bytes);
+    }
+  }
+
+ private:
+  const std::byte* unit_;
+  UnitReader<codes> reader_;
+};
+
 }  // namespace silt::cuda
