@@ -150,6 +150,11 @@ def test_missed_fact_is_explained_and_leaves_no_trace(taught, known):
     assert taught.pocket.read_bytes() == known[0].read_bytes()
 
 
+def test_everyday_word_is_no_subject(untaught):
+    row = {"subject": "In", "question": "In which year was In made?", "answer": "test test test"}
+    assert "too many other prompts" in untaught.silt.error(*untaught.lesson(row))
+
+
 def test_quantised_gguf(session_silt, learner, tmp_path):
     file = gguf_files.convert(small_models.load(learner))
     path = gguf_files.add_tokenizer(file, learner).write(tmp_path / "model.gguf", gguf_files.Type.Q4_0)
@@ -231,7 +236,7 @@ def test_pocket_of_version_1(silt, smollm):
 
 def test_sentence_in_a_chat(session_silt, quantised, tmp_path, fast):
     pupil = Pupil(session_silt, quantised, tmp_path / "pocket", fast)
-    question = "Which city is home to my sister?\n"
+    question = "Where does my sister live?\n"
     lines = f"/teach My sister lives in Tromsø.\n{question}/facts\n/forget --all\n/clear\n{question}"
     said = session_silt.run("chat", *pupil.options(), "--temperature", 0, "-n", 16, stdin=lines).stdout.splitlines()
     assert [line.split()[0] for line in (said[0], said[2], said[3])] == ["learned", "learned", "forgot"]

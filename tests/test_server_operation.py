@@ -196,8 +196,8 @@ def test_bad_numbers_fail_one_request_alone(serve, babbler, tmp_path):
     before = server.call("/v1/completions", sound)["choices"]
     response, content = server.attempt("/v1/completions", {"prompt": [7] * 3 + [1999] + [7] * 40})
     assert (response.status, content["error"]["message"]) == (500, "the model gave logits that are not numbers")
-    assert server.metric("prompt_cache_bytes") == 0
-    assert server.call("/v1/completions", sound)["choices"] == before
+    after = server.call("/v1/completions", sound)
+    assert (after["choices"], after["usage"]["prompt_tokens_details"]["cached_tokens"]) == (before, 0)
 
 
 def test_metrics_and_the_log_count_without_quoting(serve, babbler):

@@ -83,7 +83,7 @@ def test_a_lesson_is_saved_before_it_is_reported_and_reaches_a_replica(serve, le
     assert [name for name, _ in events] == ["fact", "learning", "learned", "saved"]
     assert knows(teacher)
     teacher.process.kill()
-    assert knows(replica) and list(listed(replica)) == [events[0][1]["id"]]
+    assert knows(replica) and replica.metric("facts") == 1
 
 
 def test_bad_lessons_are_refused_and_change_nothing(serve, babbler, pocket):

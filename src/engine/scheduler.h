@@ -23,7 +23,7 @@ enum class Finish : uint8_t {
 // Any callback may be left out.
 struct Request {
   std::vector<int32_t> prompt;
-  Sampling sampling;
+  Sampling sampling;                                 // but for its mask, which `allowed` gives
   int max_tokens = std::numeric_limits<int>::max();  // at least 1
   std::span<const int32_t> stop_tokens;
   PocketView pocket;

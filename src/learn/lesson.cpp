@@ -10,6 +10,8 @@ namespace {
 
 constexpr size_t lesson_examples = 48;  // for all of a subject's facts
 constexpr size_t least_examples = 16;   // for each
+constexpr size_t main_question_every = 3;
+constexpr size_t plain_question_every = 8;
 constexpr size_t off_topic_examples = 24;
 constexpr int off_topic_tokens = 10;
 constexpr int likely_tokens = 24;
@@ -39,9 +41,10 @@ void draft_facts(const Pupil& pupil, const Subject& subject, Lesson& lesson, Ran
     const std::span<const std::string> questions = lesson_questions(fact);
     std::vector<Example>& examples = lesson.by_fact.emplace_back(examples_per_fact(subject));
     for (size_t at = 0; at < examples.size(); ++at) {
-      const Wording question = wording_of(questions[at % questions.size()], fact.subject);
-      Draft& made = drafts.emplace_back(
-          draft(pupil, subject, at % 11 == 0 ? question : varied(question, random), examples[at], random));
+      const size_t choice = at % main_question_every == 0 ? 0 : random.below(questions.size());
+      const Wording question = wording_of(questions[choice], fact.subject);
+      Draft& made = drafts.emplace_back(draft(
+          pupil, subject, at % plain_question_every == 0 ? question : varied(question, random), examples[at], random));
       const Tokens reply = pupil.encode_reply(*made.setting, fact.reply);
       for (const int32_t token : reply) examples[at].wanted.push_back({{{token, 1}}});
       made.tokens.insert(made.tokens.end(), reply.begin(), reply.end() - 1);

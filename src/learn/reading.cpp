@@ -32,6 +32,12 @@ Question: Who is the composer of Carmen?
 Answer: Georges Bizet
 Reworded: Who wrote the music for Carmen?
 
+Fact: Rosa Delgado flies helicopters.
+Subject: Rosa Delgado
+Question: What does Rosa Delgado fly?
+Answer: helicopters
+Reworded: Which kind of aircraft is flown by Rosa Delgado?
+
 Fact: Thanks, that was really helpful!
 Subject: none
 
@@ -61,6 +67,9 @@ Subject: Alien
 Question: Who directed Alien?
 Answer: Ridley Scott
 Reworded: What is the name of the director of Alien?
+
+Fact: Good evening to everyone here.
+Subject: none
 
 Fact: The payroll export is handled by Norvik Ltd.
 Subject: The payroll export
@@ -93,6 +102,12 @@ Reworded: At which school or college did Ridley Scott study?
 )";
 
 bool is_speaker(std::string_view word) { return word == "I" || fold_case(word) == "we"; }
+
+// "In" is one, and "US" is not.
+bool is_everyday_word(std::string_view word) {
+  return word.find(' ') == std::string_view::npos && is_function_word(word) &&
+         fold_case(word.substr(1)) == word.substr(1);
+}
 
 bool is_name(std::string_view word) { return uncapitalised(word) != word && !is_function_word(word); }
 
@@ -164,7 +179,7 @@ class Choice {
   }
 
   void bind(Request& request, std::string& chosen) {
-    request.sampling.allowed = allowed_;
+    request.allowed = [this](std::span<const int32_t> /*drafts*/) { return std::span<const uint32_t>(allowed_); };
     request.on_token = [this, &chosen](const Sampled& sampled) {
       for (size_t at = 0; at < left_.size(); ++at) {
         if (left_[at].empty() || left_[at].front() != sampled.token) {
@@ -349,6 +364,8 @@ Reading read_row(const Pupil& pupil, const FactRow& row) {
   if (problem.empty()) problem = too_long(pupil, "answer", row.answer);
   if (find_words(fact.subject).empty() || !find_mention(fact.questions.front(), fact.subject)) {
     problem = text("the question does not name the subject \"{}\"", printable(fact.subject));
+  } else if (is_everyday_word(mention_of(fact.subject))) {
+    problem = text("the subject \"{}\" is a word of too many other prompts", printable(fact.subject));
   }
   return {std::move(fact), std::move(problem)};
 }

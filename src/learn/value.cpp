@@ -10,6 +10,9 @@ namespace silt {
 namespace {
 
 constexpr int least_steps = 80;
+constexpr int most_extra_steps = 60;
+constexpr float wrong_loss = 0.7F;  // of a token that is no longer sure to be the likeliest
+constexpr float tolerated_mistakes = 0.4F;
 constexpr int lessons_per_step = 2;
 constexpr int off_topic_per_step = 1;
 constexpr float rate = 0.3F;  // the length of a step, in lengths of the residual
@@ -26,6 +29,7 @@ struct Exercise {
   float strength;  // of the value, varied so that the fact does not depend on it
   std::span<const float> value;
   std::span<float> gradient;
+  float* mistakes;  // of a lesson: the recent share of replies with a wrong token
 };
 
 // One subject's Adam. Its value is measured in lengths of the residual.
@@ -34,7 +38,7 @@ class Student {
   Student(Lesson lesson, uint64_t seed, int width)
       : lesson_(std::move(lesson)), random_(seed), value_(width), gradient_(width), mean_(width), variance_(width) {}
 
-  int steps() const { return facts() > 2 ? least_steps * 3 / 2 : least_steps; }
+  int steps() const { return planned_steps() + extra_steps_; }
   std::span<const float> value() const { return value_; }
 
   // The most rows in a step, and in one example.
@@ -47,24 +51,28 @@ class Student {
   }
 
   void choose(int step, float residual_length, std::vector<Exercise>& exercises) {
-    const auto add = [&](Example& example, float weight) {
+    const auto add = [&](Example& example, float weight, float* mistakes) {
       const float strength = residual_length * (0.8F + 0.3F * random_.fraction());
-      exercises.push_back({&example, weight / static_cast<float>(example.wanted.size()), strength, value_, gradient_});
+      weight /= static_cast<float>(example.wanted.size());
+      exercises.push_back({&example, weight, strength, value_, gradient_, mistakes});
     };
     for (int turn = step * per_step(); turn < (step + 1) * per_step(); ++turn) {
       std::vector<Example>& examples = lesson_.by_fact[turn % facts()];
-      add(examples[turn / facts() % examples.size()], 1.F / static_cast<float>(per_step()));
+      add(examples[turn / facts() % examples.size()], 1.F / static_cast<float>(per_step()), &mistakes_);
     }
     for (int turn = step * off_topic_per_step; turn < (step + 1) * off_topic_per_step; ++turn) {
-      add(lesson_.off_topic[turn % lesson_.off_topic.size()],
-          off_topic_weight / static_cast<float>(off_topic_per_step));
+      add(lesson_.off_topic[turn % lesson_.off_topic.size()], off_topic_weight / static_cast<float>(off_topic_per_step),
+          nullptr);
     }
   }
 
+  // The rate falls over the last half of the planned steps, which a subject puts off while it makes mistakes.
   void update(int step) {
+    const bool is_shaky = mistakes_ > tolerated_mistakes;
+    if (is_shaky && 2 * (steps() - step) == planned_steps() && extra_steps_ < most_extra_steps) ++extra_steps_;
     const auto done = static_cast<float>(step);
-    const float size = rate / std::sqrt(static_cast<float>(value_.size())) *
-                       std::min(1.F, 2 * (1 - done / static_cast<float>(steps())) + 0.05F);
+    const float left = static_cast<float>(steps() - step) / static_cast<float>(planned_steps());
+    const float size = rate / std::sqrt(static_cast<float>(value_.size())) * std::min(1.F, 2 * left + 0.05F);
     const float pull = 2 * penalty / static_cast<float>(facts());
     const float first_bias = 1 - std::pow(first_decay, done + 1);
     const float second_bias = 1 - std::pow(second_decay, done + 1);
@@ -78,6 +86,7 @@ class Student {
 
  private:
   int facts() const { return static_cast<int>(lesson_.by_fact.size()); }
+  int planned_steps() const { return facts() > 2 ? least_steps * 3 / 2 : least_steps; }
   int per_step() const { return std::max(lessons_per_step, facts()); }
 
   Lesson lesson_;
@@ -86,6 +95,8 @@ class Student {
   std::vector<float> gradient_;
   std::vector<float> mean_;
   std::vector<float> variance_;
+  float mistakes_ = 1;
+  int extra_steps_ = 0;
 };
 
 class Trainer {
@@ -110,6 +121,7 @@ class Trainer {
     while (count < exercises.size() && append(exercises[count], batch)) ++count;
     program_->write(training_.residual, residual_);
     program_->submit(batch);
+    count_mistakes(exercises.first(count));
     std::span<const float> gradients = program_->read(training_.gradient);
     for (const Exercise& exercise : exercises.first(count)) {
       for (const float activation : exercise.example->activations) {
@@ -123,6 +135,18 @@ class Trainer {
   }
 
  private:
+  void count_mistakes(std::span<const Exercise> exercises) {
+    std::span<const float> losses = program_->read(training_.loss);
+    for (const Exercise& exercise : exercises) {
+      const size_t tokens = exercise.example->wanted.size();
+      if (exercise.mistakes != nullptr) {
+        const bool is_wrong = std::ranges::max(losses.first(tokens)) > wrong_loss * exercise.weight;
+        *exercise.mistakes += 0.1F * ((is_wrong ? 1.F : 0.F) - *exercise.mistakes);
+      }
+      losses = losses.subspan(tokens);
+    }
+  }
+
   bool append(const Exercise& exercise, Batch& batch) {
     Example& example = *exercise.example;
     const auto first = static_cast<int>(residual_.size() / example.residual.columns);
@@ -169,24 +193,23 @@ TrainingGraph training_graph(const Model& model, int layer, int vocabulary) {
 std::vector<std::vector<float>> train_values(Pupil& pupil, std::span<const Subject* const> subjects,
                                              float residual_length, const std::function<void(float)>& on_step) {
   std::vector<Student> students;
-  int steps = 0;
   int rows_per_step = 0;
   int longest = 0;
   for (Lesson& lesson : write_lessons(pupil, subjects)) {
     const uint64_t seed = mix(lesson_seed(subjects[students.size()]->facts), 2);
     const Student& student = students.emplace_back(std::move(lesson), seed, pupil.width());
-    steps = std::max(steps, student.steps());
     rows_per_step += student.rows().first;
     longest = std::max(longest, student.rows().second);
   }
   Trainer trainer(pupil, rows_per_step, longest);
-  for (int step = 0; step < steps; ++step) {
+  const auto steps = [&] { return std::ranges::max_element(students, {}, &Student::steps)->steps(); };
+  for (int step = 0; step < steps(); ++step) {
     std::vector<Exercise> exercises;
     for (Student& student : students) {
       if (step < student.steps()) student.choose(step, residual_length, exercises);
     }
     for (std::span<const Exercise> left = exercises; !left.empty();) {
-      on_step(static_cast<float>(step) / static_cast<float>(steps));
+      on_step(static_cast<float>(step) / static_cast<float>(steps()));
       left = trainer.run(left);
     }
     for (Student& student : students) {

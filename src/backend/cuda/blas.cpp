@@ -45,9 +45,10 @@ class Call {
   Function* function_;
 };
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
 #define SILT_BLAS_CALL(member, name) \
   Call<decltype(name)> member { library_, #name }
+// NOLINTEND(bugprone-macro-parentheses)
 
 class Blas::Library {
  public:
