@@ -80,7 +80,7 @@ template <int pieces>
 __device__ __forceinline__ void make_left(Pair (&left)[4], const float (&result)[pieces][4], int column) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const float(&piece)[4] = result[column / 8 + i / 2];
+    const float (&piece)[4] = result[column / 8 + i / 2];
     left[i] = make_pair(piece[i % 2 * 2], piece[i % 2 * 2 + 1]);
   }
 }
