@@ -51,6 +51,21 @@ void add_text(TeachingInput& input, std::string_view prose, std::string_view pla
   if (!prose.empty()) input.texts.emplace_back(prose);
 }
 
+// A subject is found in its question by its bytes, so a no-break space or a wrapped cell must not differ from a space.
+std::string single_spaced(std::string_view words) {
+  std::string result;
+  for (size_t at = 0; at < words.size();) {
+    const Character character = character_at(words, at);
+    if (!is_space(character.code)) {
+      result += words.substr(at, character.size);
+    } else if (!result.ends_with(' ')) {
+      result += ' ';
+    }
+    at += character.size;
+  }
+  return result;
+}
+
 void add_row(TeachingInput& input, Fields fields, std::string_view place) {
   if (input.texts.size() + input.rows.size() == most_teaching_rows) {
     fail("{}: a file may hold {} rows; split it up", place, most_teaching_rows);
@@ -64,7 +79,8 @@ void add_row(TeachingInput& input, Fields fields, std::string_view place) {
       fail("{}: the {} is longer than {} bytes", place, field_names[field], longest_fact_field);
     }
   }
-  input.rows.push_back({fields[subject_field], fields[question_field], fields[answer_field]});
+  input.rows.push_back(
+      {single_spaced(fields[subject_field]), single_spaced(fields[question_field]), fields[answer_field]});
 }
 
 Fields json_fields(const nlohmann::json& row, std::string_view place) {

@@ -82,5 +82,11 @@ TEST(TeachingInput, RefusalsNameTheLineAndTheCause) {
   }
 }
 
+TEST(TeachingInput, TakesAnyWhiteSpaceInASubjectOrQuestionForASpace) {
+  const TeachingInput input =
+      parse_teaching_file("a.csv", "subject,question,answer\nAl\u00a0Bo,\"Who is\n Al\tBo?\",me");
+  EXPECT_EQ(input.rows.at(0), (FactRow{"Al Bo", "Who is Al Bo?", "me"}));
+}
+
 }  // namespace
 }  // namespace silt
