@@ -17,6 +17,7 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 add_compile_definitions(SILT_VERSION="${PROJECT_VERSION}")
 
+set(THREADS_PREFER_PTHREAD_FLAG ON) # as a later package sets it, which would change the flags of a second configure
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(nlohmann_json REQUIRED)

@@ -1,4 +1,4 @@
-"""The web page in Firefox. SILT_PICTURE names a file for the picture that docs/page.png is."""
+"""The web page in Firefox. SILT_PICTURE names a file for a picture of it."""
 
 import os
 from pathlib import Path
