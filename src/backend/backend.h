@@ -20,6 +20,17 @@ enum class Use : uint8_t {
   gather_and_product,
 };
 
+// A backend's own kind of Weight, with the tensor's name, type and size.
+template <class Kind>
+std::unique_ptr<Kind> describe(const HostTensor& tensor) {
+  auto weight = std::make_unique<Kind>();
+  weight->name = tensor.name;
+  weight->type = tensor.type;
+  weight->rows = static_cast<int>(tensor.rows());
+  weight->columns = static_cast<int>(tensor.columns());
+  return weight;
+}
+
 enum class StateKind : uint8_t { page, recurrent };
 
 // A compiled graph with the memory of its values. Work runs in the order of the calls, across a backend's programs.

@@ -17,11 +17,6 @@
 namespace silt {
 namespace {
 
-[[noreturn]] void fail_on(std::string_view action, const Path& path) {
-  const std::string reason = std::generic_category().message(errno);
-  fail("cannot {} {}: {}", action, path.string(), reason);
-}
-
 struct Descriptor {
   int number;
   explicit Descriptor(int opened) : number(opened) {}
@@ -41,6 +36,24 @@ Path make_folder_of(const Path& path) {
 }
 
 }  // namespace
+
+void fail_on(std::string_view action, const Path& path) {
+  const std::string reason = std::generic_category().message(errno);
+  fail("cannot {} {}: {}", action, path.string(), reason);
+}
+
+void write_all(int descriptor, std::string_view bytes, const Path& path) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0) fail_on("write", path);
+    bytes.remove_prefix(static_cast<size_t>(count));
+  }
+}
+
+bool sync_folder(const Path& folder) {
+  const Descriptor directory(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return directory.number >= 0 && fsync(directory.number) == 0;
+}
 
 MappedFile::MappedFile(const Path& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -84,18 +97,13 @@ void replace_file(const Path& path, std::string_view content) {
   const Descriptor file(mkstemp(temporary.data()));
   if (file.number < 0) fail_on("write", path);
   try {
-    while (!content.empty()) {
-      const ssize_t count = write(file.number, content.data(), content.size());
-      if (count < 0) fail_on("write", path);
-      content.remove_prefix(static_cast<size_t>(count));
-    }
+    write_all(file.number, content, path);
     if (fsync(file.number) != 0 || rename(temporary.c_str(), path.c_str()) != 0) fail_on("write", path);
   } catch (const Error&) {
     unlink(temporary.c_str());
     throw;
   }
-  const Descriptor directory(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-  if (directory.number >= 0) fsync(directory.number);
+  sync_folder(folder);
 }
 
 void remove_unfinished_copies(const Path& path) {

@@ -37,6 +37,15 @@ void replace_file(const Path& path, std::string_view content);
 // Removes what killed calls of replace_file() left beside the path. No other call may be running.
 void remove_unfinished_copies(const Path& path);
 
+// After a failed system call: "cannot ACTION PATH", and the reason that errno gives.
+[[noreturn]] void fail_on(std::string_view action, const Path& path);
+
+// `path` is for the message.
+void write_all(int descriptor, std::string_view bytes, const Path& path);
+
+// Returns whether the names in it will survive a power cut.
+bool sync_folder(const Path& folder);
+
 // Whether a name from a file or a server, appended to a folder, names something inside that folder.
 bool stays_inside(std::string_view name);
 

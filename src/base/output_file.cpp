@@ -5,9 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <system_error>
-
-#include "base/error.h"
 
 namespace silt {
 namespace {
@@ -20,7 +17,7 @@ OutputFile::OutputFile(const Path& path, std::function<void(size_t)> on_written)
     : path_(path),
       on_written_(std::move(on_written)),
       descriptor_(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) report();
+  if (descriptor_ < 0) fail_on("write", path_);
 }
 
 OutputFile::~OutputFile() { close(descriptor_); }
@@ -43,22 +40,13 @@ void OutputFile::write_zeros(size_t count) {
 
 void OutputFile::finish() {
   flush();
-  if (fsync(descriptor_) != 0) report();
+  if (fsync(descriptor_) != 0) fail_on("write", path_);
 }
 
 void OutputFile::flush() {
-  for (std::string_view rest = buffer_; !rest.empty();) {
-    const ssize_t count = ::write(descriptor_, rest.data(), rest.size());
-    if (count < 0) report();
-    rest.remove_prefix(static_cast<size_t>(count));
-  }
+  write_all(descriptor_, buffer_, path_);
   if (on_written_) on_written_(buffer_.size());
   buffer_.clear();
-}
-
-void OutputFile::report() const {
-  const std::string reason = std::generic_category().message(errno);
-  fail("cannot write {}: {}", path_.string(), reason);
 }
 
 }  // namespace silt

@@ -25,7 +25,6 @@ class OutputFile {
 
  private:
   void flush();
-  [[noreturn]] void report() const;
 
   Path path_;
   std::function<void(size_t)> on_written_;

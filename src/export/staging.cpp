@@ -1,7 +1,6 @@
 #include "export/staging.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -20,14 +19,6 @@ Path resolved(const Path& path) {
 
 bool lies_within(const Path& inner, const Path& outer) {
   return std::ranges::mismatch(outer, inner).in1 == outer.end();
-}
-
-// Returns whether the names in it will survive a power cut.
-bool sync_folder(const Path& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  const bool synced = descriptor >= 0 && fsync(descriptor) == 0;
-  if (descriptor >= 0) close(descriptor);
-  return synced;
 }
 
 }  // namespace
@@ -83,8 +74,7 @@ void Staging::publish() {
   const bool exchange = is_folder_ && fs::exists(target_) && !fs::is_empty(target_);
   if ((is_folder_ && !sync_folder(path())) ||
       renameat2(AT_FDCWD, path().c_str(), AT_FDCWD, target_.c_str(), exchange ? RENAME_EXCHANGE : 0) != 0) {
-    const std::string reason = std::generic_category().message(errno);
-    fail("cannot {} {}: {}", exchange ? "replace" : "write", target_.string(), reason);
+    fail_on(exchange ? "replace" : "write", target_);
   }
   sync_folder(target_.parent_path());  // if this fails, a power cut can only bring the old state back
 }

@@ -129,7 +129,7 @@ std::vector<Place> spans_of(std::string_view sentence) {
   return spans;
 }
 
-// Small models take some facts for small talk, which seldom has two names after its first word.
+// Small talk seldom has two names after its first word.
 bool is_plainly_a_fact(std::string_view sentence) {
   const auto is_later_name = [&](Place word) { return word.begin > 0 && is_name(word.in(sentence)); };
   return std::ranges::count_if(find_words(sentence), is_later_name) > 1;

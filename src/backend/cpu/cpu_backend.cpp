@@ -89,11 +89,7 @@ class CpuBackend final : public Backend {
   size_t peak_bytes() const override { return peak_resident_memory(); }
 
   std::unique_ptr<Weight> load(const HostTensor& tensor, Use use) override {
-    auto matrix = std::make_unique<Matrix>();
-    matrix->name = tensor.name;
-    matrix->type = tensor.type;
-    matrix->rows = static_cast<int>(tensor.rows());
-    matrix->columns = static_cast<int>(tensor.columns());
+    auto matrix = describe<Matrix>(tensor);
     if (use == Use::parameters) {
       matrix->values = tensor.to_floats();
     } else if (use == Use::gather) {

@@ -57,16 +57,6 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  template <class Kind>
-  static std::unique_ptr<Kind> describe(const HostTensor& tensor) {
-    auto weight = std::make_unique<Kind>();
-    weight->name = tensor.name;
-    weight->type = tensor.type;
-    weight->rows = static_cast<int>(tensor.rows());
-    weight->columns = static_cast<int>(tensor.columns());
-    return weight;
-  }
-
   Buffer upload(std::span<const std::byte> bytes, std::string_view purpose) {
     Buffer memory = device_.allocate(bytes.size(), purpose);
     device_.upload(memory.get(), bytes.data(), bytes.size());

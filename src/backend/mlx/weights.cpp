@@ -144,11 +144,7 @@ void convert(const HostTensor& tensor, mx::Dtype operand, ThreadPool& pool, Matr
 }  // namespace
 
 std::unique_ptr<Matrix> load_matrix(const HostTensor& tensor, Use use, mx::Dtype operand, ThreadPool& pool) {
-  auto matrix = std::make_unique<Matrix>();
-  matrix->name = tensor.name;
-  matrix->type = tensor.type;
-  matrix->rows = static_cast<int>(tensor.rows());
-  matrix->columns = static_cast<int>(tensor.columns());
+  auto matrix = describe<Matrix>(tensor);
   if (use == Use::parameters) {
     matrix->values = tensor.to_floats();
     matrix->elements = make_array(matrix->values, {matrix->rows * matrix->columns});

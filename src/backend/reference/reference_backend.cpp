@@ -70,11 +70,7 @@ class ReferenceBackend final : public Backend {
   size_t peak_bytes() const override { return peak_resident_memory(); }
 
   std::unique_ptr<Weight> load(const HostTensor& tensor, Use use) override {
-    auto weight = std::make_unique<StoredWeight>();
-    weight->name = tensor.name;
-    weight->type = tensor.type;
-    weight->rows = static_cast<int>(tensor.rows());
-    weight->columns = static_cast<int>(tensor.columns());
+    auto weight = describe<StoredWeight>(tensor);
     weight->tensor = tensor;
     if (use == Use::parameters) weight->values = tensor.to_floats();
     return weight;
