@@ -138,15 +138,17 @@ class Examination {
 
 void qa_command(ModelOptions model, const QaOptions& options) {
   Receipt receipt;
+  std::string written;
   for (const std::string& name : options.models) {
     model.name = name;
     Examination(model, receipt.models.emplace_back(name)).run(options.devices);
-    replace_file(options.receipt, receipt.json());  // after each, as a ladder can take hours
+    written = receipt.json();
+    replace_file(options.receipt, written);  // after each, as a ladder can take hours
   }
   const std::string summary =
       text("{} checks passed, {} failed and {} did not run; the receipt is {}", receipt.count(passed),
            receipt.count(failed), receipt.count(not_run), options.receipt);
-  if (model.json) print(receipt.json());
+  if (model.json) print(written);
   if (receipt.count(failed) > 0) fail("{}", summary);
   note(summary);
 }
