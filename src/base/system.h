@@ -22,6 +22,9 @@ size_t peak_resident_memory();
 
 std::string processor_name();
 
+// Asks for the use of Intel's matrix unit with int8, if the processor has one.
+bool enable_amx();
+
 // The device that this machine has a driver for: "cuda" or "metal".
 std::optional<std::string_view> gpu_device();
 

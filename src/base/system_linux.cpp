@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -123,6 +124,16 @@ std::string processor_name() {
   utsname system{};  // Arm kernels give no name
   uname(&system);
   return system.machine;
+}
+
+bool enable_amx() {
+#ifdef __x86_64__
+  constexpr int request_permission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which older headers lack
+  constexpr int tile_data = 18;
+  return __builtin_cpu_supports("amx-int8") && syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+#else
+  return false;
+#endif
 }
 
 std::optional<std::string_view> gpu_device() {

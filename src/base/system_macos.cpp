@@ -42,6 +42,8 @@ size_t peak_resident_memory() {
 
 std::string processor_name() { return kernel_value<std::array<char, 128>>("machdep.cpu.brand_string").data(); }
 
+bool enable_amx() { return false; }
+
 std::optional<std::string_view> gpu_device() { return "metal"; }
 
 Path executable_path() {

@@ -18,12 +18,14 @@ namespace {
 struct SimdTarget {
   int64_t id;
   const char* name;
+  bool amx = false;
 };
 
 std::vector<SimdTarget> usable_targets() {
   std::vector<SimdTarget> targets{
       {HWY_AVX3_DL, "avx512"}, {HWY_AVX2, "avx2"}, {HWY_NEON_BF16, "neon_dot"}, {HWY_STATIC_TARGET, "baseline"}};
   std::erase_if(targets, [](SimdTarget target) { return (target.id & HWY_TARGETS & hwy::SupportedTargets()) == 0; });
+  if (targets.front().id == HWY_AVX3_DL && enable_amx()) targets.insert(targets.begin(), {HWY_AVX3_DL, "amx", true});
   return targets;
 }
 
@@ -76,7 +78,8 @@ class CpuProgram final : public Program {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, SimdTarget target) : target_(target), machine_{Kernels(target.id), ThreadPool(threads)} {}
+  CpuBackend(int threads, SimdTarget target)
+      : target_(target), machine_{Kernels(target.id, target.amx), ThreadPool(threads)} {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {

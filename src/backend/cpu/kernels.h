@@ -65,6 +65,7 @@ struct InputBlock {
   float sum;           // of the codes
   float half_sums[2];  // of each 16
   int32_t starts[2];   // what a dot product of each 16 starts from, to take 32 off every weight's code
+  int32_t start;       // and one of all 32, to take off 128
 };
 
 // The same numbers for targets whose product of bytes would saturate on 8-bit weights.
@@ -74,8 +75,9 @@ struct WideInputBlock {
   float sum;          // multiplied by 256
 };
 
-// Rounded activations are [rows / input_tile][blocks][input_tile].
+// Rounded activations are [rows / input_tile][blocks][input_tile], or the same with amx_tile.
 inline constexpr int input_tile = 4;
+inline constexpr int amx_tile = 16;
 
 // A product of more rows than this computes whole tiles of them.
 inline constexpr int most_streamed_rows = 2;
@@ -83,6 +85,7 @@ inline constexpr int most_streamed_rows = 2;
 // out = inputs * the transpose of some pairs of panels.
 struct PackedProduct {
   int rows;
+  int tile;  // of the inputs; amx_tile asks for that unit
   int columns;
   int features;  // a multiple of 2 * lanes
   const std::byte* panels;
@@ -103,7 +106,7 @@ struct PackedKernels {
   PackedFormat (*format)(Type type);
 
   // Rounds one row. Either output may be null.
-  void (*round)(const float* x, int columns, InputBlock* blocks, WideInputBlock* wide_blocks);
+  void (*round)(const float* x, int columns, int tile, InputBlock* blocks, WideInputBlock* wide_blocks);
 };
 
 // What the delta rule needs of a row, besides its vectors.
@@ -144,14 +147,17 @@ struct Kernels : VectorKernels {
   FloatKernels floats;
   PackedKernels packed;
   DeltaKernels delta;
+  bool has_amx;
 
-  explicit Kernels(int64_t target)
+  Kernels(int64_t target, bool amx)
       : VectorKernels(vector_kernels(target)),
         floats(float_kernels(target)),
         packed(packed_kernels(target)),
-        delta(delta_kernels(target)) {}
+        delta(delta_kernels(target)),
+        has_amx(amx) {}
 
   int panel_width() const { return 2 * floats.lanes; }
+  int tile_for(int rows) const { return has_amx && rows >= amx_tile ? amx_tile : input_tile; }
 };
 
 }  // namespace silt::cpu

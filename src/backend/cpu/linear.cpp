@@ -10,6 +10,7 @@ constexpr int feature_unit = 32;  // whole panels on every target
 // The forms of the input that the segments' types need.
 struct Inputs {
   const float* floats;
+  int tile;
   InputBlock* blocks = nullptr;
   WideInputBlock* wide_blocks = nullptr;
 };
@@ -18,10 +19,11 @@ Inputs prepare_inputs(const Run& run, const Linear& op) {
   const int rows = run.rows(op.x);
   const int64_t columns = run.width(op.x);
   const int64_t blocks = columns / 32;
-  Inputs inputs{run.row(op.x, 0)};
+  const int tile = run.kernels.tile_for(rows);
+  Inputs inputs{run.row(op.x, 0), tile};
   for (const Linear::Segment& segment : op.segments) {
     if (!is_packed(segment.weight->type)) continue;
-    const int64_t count = round_up(rows, input_tile) * blocks;
+    const int64_t count = round_up(rows, tile) * blocks;
     if (run.kernels.packed.format(segment.weight->type).wide) {
       inputs.wide_blocks = run.workspace.wide_blocks.get<WideInputBlock>(count);
     } else {
@@ -34,15 +36,15 @@ Inputs prepare_inputs(const Run& run, const Linear& op) {
   float* normed = op.norm ? run.workspace.rows.get(rows * columns) : nullptr;
   if (op.norm) inputs.floats = normed;
   const auto place = [&]<class Block>(Block* start, int row) {
-    return start == nullptr ? nullptr : start + row / input_tile * input_tile * blocks + row % input_tile;
+    return start == nullptr ? nullptr : start + row / tile * tile * blocks + row % tile;
   };
   run.each_row(op.x, [&](int row, int /*thread*/) {
     if (op.norm) run.normalize(run.row(op.x, row), *op.norm, normed + row * columns, columns);
     if (!rounds) return;
     // The last row also fills its tile: stale bits there could be subnormal, and slow.
-    const int end = row == rows - 1 && rows > most_streamed_rows ? round_up(rows, input_tile) : row + 1;
+    const int end = row == rows - 1 && rows > most_streamed_rows ? round_up(rows, tile) : row + 1;
     for (int slot = row; slot < end; ++slot) {
-      run.kernels.packed.round(inputs.floats + row * columns, columns, place(inputs.blocks, slot),
+      run.kernels.packed.round(inputs.floats + row * columns, columns, tile, place(inputs.blocks, slot),
                                place(inputs.wide_blocks, slot));
     }
   });
@@ -77,7 +79,7 @@ void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs
   const PackedFormat format = kernels.packed.format(matrix.type);
   const int64_t first = tile.row * columns / 32;
   const void* rounded = format.wide ? static_cast<void*>(inputs.wide_blocks + first) : inputs.blocks + first;
-  format.multiply({tile.rows, matrix.columns, features, matrix.panel(tile.feature), rounded, out, stride});
+  format.multiply({tile.rows, inputs.tile, matrix.columns, features, matrix.panel(tile.feature), rounded, out, stride});
 }
 
 // With few rows a task streams its weights, and long runs keep the memory busy. With many, its sums fill the cache.
@@ -96,7 +98,7 @@ void run(const Run& run, const Linear& op) {
   const Kernels& kernels = run.kernels;
   const Inputs inputs = prepare_inputs(run, op);
   const int row_tasks = divide_up(rows, most_task_rows);
-  const int task_rows = round_up(divide_up(rows, row_tasks), input_tile);
+  const int task_rows = round_up(divide_up(rows, row_tasks), inputs.tile);
   const int step = features_in_task(run, op, rows);
   const auto tasks_of = [&](const Linear::Segment& segment) { return divide_up(segment.weight->rows, step); };
   int feature_tasks = 0;

@@ -23,10 +23,10 @@ inline constexpr bool sums_in_16_bits = HWY_ARCH_X86 != 0 && !has_vnni;
 struct Codes {
   int group;         // elements that share a scale
   int bits;          // codes are below 2^bits, unless they are signed
-  bool has_minimum;  // if not, 6-bit codes stand for 32 less
+  bool has_minimum;  // if not, unsigned codes stand for 2^(bits - 1) less
 
-  constexpr bool centred() const { return bits == 6; }
   constexpr bool is_signed() const { return bits == 8 && !has_vnni; }
+  constexpr bool centred() const { return !has_minimum && !is_signed(); }
   constexpr bool wide() const { return bits == 8 && sums_in_16_bits; }
 };
 
@@ -34,7 +34,7 @@ inline constexpr Codes two_bits{16, 2, true};
 inline constexpr Codes four_bits{32, 4, true};
 inline constexpr Codes five_bits{32, 5, true};
 inline constexpr Codes six_bits{16, 6, false};
-inline constexpr Codes eight_bits{32, 8, has_vnni};
+inline constexpr Codes eight_bits{32, 8, false};
 inline constexpr Codes offset_eight_bits{32, 8, true};
 
 struct Affine {
@@ -128,7 +128,7 @@ struct Q51 : PanelBlock<Type::q5_1, five_bits> {
 
 struct Q80 : PanelBlock<Type::q8_0, eight_bits> {
   HWY_INLINE Words codes(int quad) const { return hn::BitCast(u32, eight_bit_codes(hn::BitCast(i8, word(quad)))); }
-  HWY_INLINE Affine affine(int /*group*/) const { return offset_by(lone_half(), 128); }
+  HWY_INLINE Affine affine(int /*group*/) const { return {lone_half(), splat(0)}; }
 };
 
 struct Affine8 : PanelBlock<Type::affine8, offset_eight_bits> {
@@ -143,14 +143,14 @@ struct Affine8 : PanelBlock<Type::affine8, offset_eight_bits> {
 
 struct Iq4Nl : PanelBlock<Type::iq4_nl, eight_bits> {
   HWY_INLINE Words codes(int quad) const { return iq4_codes(nibbles(0, quad)); }
-  HWY_INLINE Affine affine(int /*group*/) const { return offset_by(lone_half(), 128); }
+  HWY_INLINE Affine affine(int /*group*/) const { return {lone_half(), splat(0)}; }
 };
 
 struct Iq4Xs : PanelBlock<Type::iq4_xs, eight_bits> {
   HWY_INLINE Words codes(int quad) const { return iq4_codes(nibbles(2 + quad / 8 * 4, quad % 8)); }
   HWY_INLINE Affine affine(int group) const {
     const Floats high = hn::MulSub(number(word(0), 16 + 2 * group, 2), splat(16), splat(32));
-    return offset_by(hn::Mul(half(word(0), 0), hn::Add(high, number(word(1), 4 * group, 4))), 128);
+    return {hn::Mul(half(word(0), 0), hn::Add(high, number(word(1), 4 * group, 4))), splat(0)};
   }
 };
 

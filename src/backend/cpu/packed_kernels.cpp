@@ -1,8 +1,10 @@
 // Products of block formats with activations rounded to int8. A few rows decode the panels as they stream by; more
-// rows share panels that are unpacked into the cache. Both go through add_group(), and so give the same bits.
+// rows share panels that are unpacked into the cache. All go through add_term(), and so give the same bits.
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
+#include "backend/cpu/amx.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/targets.h"
 
@@ -11,6 +13,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/packed_formats-inl.h"
+#include "backend/cpu/rounding-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace silt::cpu::HWY_NAMESPACE {
@@ -61,7 +64,7 @@ HWY_INLINE void dot_steps(const Source& source, int first, const Input<kind>* x,
   SILT_UNROLL
   for (int r = 0; r < rows; ++r) {
     Ints start = hn::Zero(i32);
-    if constexpr (kind.centred()) start = hn::Set(i32, x[r].starts[first / steps % 2]);
+    if constexpr (kind.centred()) start = hn::Set(i32, kind.bits == 8 ? x[r].start : x[r].starts[first / steps % 2]);
     SILT_UNROLL
     for (int p = 0; p < panels; ++p) dots[r][p] = start;
   }
@@ -92,6 +95,17 @@ HWY_INLINE void dot_steps(const Source& source, int first, const Input<kind>* x,
   }
 }
 
+template <Codes kind>
+HWY_INLINE Floats add_term(Ints dots, const Affine& affine, int group, const Input<kind>& x, Floats sum) {
+  Floats term = hn::Mul(hn::ConvertTo(f32, dots), affine.scale);
+  if constexpr (kind.has_minimum && kind.group == 32) {
+    term = hn::NegMulAdd(affine.minimum, splat(x.sum), term);
+  } else if constexpr (kind.has_minimum) {
+    term = hn::NegMulAdd(affine.minimum, splat(x.half_sums[group % 2]), term);
+  }
+  return hn::MulAdd(term, splat(x.scale), sum);
+}
+
 // `x` is the block of inputs that the group meets.
 template <Codes kind, int rows, int panels, class Source>
 HWY_INLINE void add_group(const Source& source, int group, const Input<kind>* x, Floats (&sums)[rows][panels]) {
@@ -107,13 +121,7 @@ HWY_INLINE void add_group(const Source& source, int group, const Input<kind>* x,
     SILT_UNROLL
     for (int r = 0; r < rows; ++r) {
       if constexpr (in_halves) dots[r][p] = hn::Add(dots[r][p], more[r][p]);
-      Floats term = hn::Mul(hn::ConvertTo(f32, dots[r][p]), affine.scale);
-      if constexpr (kind.has_minimum && kind.group == 32) {
-        term = hn::NegMulAdd(affine.minimum, splat(x[r].sum), term);
-      } else if constexpr (kind.has_minimum) {
-        term = hn::NegMulAdd(affine.minimum, splat(x[r].half_sums[group % 2]), term);
-      }
-      sums[r][p] = hn::MulAdd(term, splat(x[r].scale), sums[r][p]);
+      sums[r][p] = add_term<kind>(dots[r][p], affine, group, x[r], sums[r][p]);
     }
   }
 }
@@ -193,26 +201,91 @@ struct Upcoming {
   const std::byte* next;
   const std::byte* end;
   int lines;
+
+  HWY_INLINE void fetch() {
+    for (int line = 0; next < end && line < lines; ++line, next += 64) __builtin_prefetch(next, 0, 2);
+  }
 };
 
 template <Codes kind>
-HWY_NOINLINE void multiply_tile(const Unpacked<kind>* weights, int blocks, const Input<kind>* x, bool add, float* out,
-                                int64_t out_stride, Upcoming& upcoming) {
-  const std::byte* next = upcoming.next;
+HWY_NOINLINE void multiply_tile(const Unpacked<kind>* weights, int blocks, const Input<kind>* x, int tile, bool add,
+                                float* out, int64_t out_stride, Upcoming& upcoming) {
+  Upcoming ahead = upcoming;
   Floats sums[input_tile][2];
   SILT_UNROLL
   for (int i = 0; i < 2 * input_tile; ++i) {
     sums[i / 2][i % 2] = add ? load(out + i / 2 * out_stride + i % 2 * lanes) : splat(0);
   }
-  for (int block = 0; block < blocks; ++block, x += input_tile) {
-    for (int line = 0; next < upcoming.end && line < upcoming.lines; ++line, next += 64) __builtin_prefetch(next, 0, 2);
+  for (int block = 0; block < blocks; ++block, x += tile) {
+    ahead.fetch();
     SILT_UNROLL
     for (int group = 0; group < Unpacked<kind>::groups; ++group) add_group<kind>(weights[block], group, x, sums);
   }
-  upcoming.next = next;
+  upcoming.next = ahead.next;
   SILT_UNROLL
   for (int i = 0; i < 2 * input_tile; ++i) store(sums[i / 2][i % 2], out + i / 2 * out_stride + i % 2 * lanes);
 }
+
+// The matrix unit takes signed bytes, 32 at a time.
+template <Codes kind>
+constexpr bool suits_amx = has_vnni && kind.group == 32 && (kind.bits < 8 || kind.centred());
+
+#if HWY_TARGET == HWY_AVX3_DL
+// All of a product's rows, for some blocks from `first` on. The unit runs some dot products ahead of the vectors.
+template <Codes kind>
+HWY_NOINLINE void multiply_on_amx(Unpacked<kind>* weights, int first, int blocks, const PackedProduct& product,
+                                  float* out, Upcoming& upcoming) {
+  constexpr unsigned lead = 4;
+  for (int block = 0; kind.centred() && block < blocks; ++block) {
+    SILT_UNROLL
+    for (int i = 0; i < 16; ++i) {
+      hn::Store(hn::Xor(weights[block].step(i / 2, i % 2), hn::Set(u32, 0x80808080)), u32,
+                weights[block].steps[i / 2][i % 2]);
+    }
+  }
+  const Amx amx;
+  Amx::Dots ring[lead];
+  const int64_t tile_stride = int64_t{product.columns} / 32 * amx_tile;
+  const int64_t out_stride = product.out_stride;
+  const int passes = 2 * ((product.rows + amx_tile - 1) / amx_tile);  // one for each tile and panel
+  const InputBlock* inputs = static_cast<const InputBlock*>(product.inputs) + first * amx_tile;
+  unsigned started = 0;
+  unsigned next_pass = 0;
+  int next_block = 0;
+  const auto turn = [&]<int set>() HWY_ATTR {
+    if (std::cmp_less(next_pass, passes)) {
+      amx.start<set>(inputs + next_pass / 2 * tile_stride + next_block * amx_tile, sizeof(InputBlock),
+                     weights[next_block].steps[0][next_pass % 2], sizeof weights->steps[0]);
+    }
+    amx.finish<1 - set>(ring[(started - 1) % lead]);
+  };
+  const auto advance = [&]() HWY_ATTR {
+    started % 2 == 0 ? turn.template operator()<0>() : turn.template operator()<1>();
+    ++started;
+    if (++next_block == blocks) next_block = 0, ++next_pass;
+  };
+  for (unsigned step = 0; step < lead; ++step) advance();
+  Upcoming ahead = upcoming;
+  for (int pass = 0; pass < passes; ++pass) {
+    const InputBlock* x = inputs + pass / 2 * tile_stride;
+    float* to = out + pass / 2 * amx_tile * out_stride + pass % 2 * lanes;
+    Floats sums[amx_tile];
+    SILT_UNROLL
+    for (int r = 0; r < amx_tile; ++r) sums[r] = first > 0 ? load(to + r * out_stride) : splat(0);
+    for (int block = 0; block < blocks; ++block, x += amx_tile) {
+      const Amx::Dots& dots = ring[started % lead];
+      advance();
+      if (pass % 2 == 1) ahead.fetch();
+      const Affine affine = weights[block].affine(0, pass % 2);
+      SILT_UNROLL
+      for (int r = 0; r < amx_tile; ++r) sums[r] = add_term<kind>(hn::Load(i32, dots.of[r]), affine, 0, x[r], sums[r]);
+    }
+    SILT_UNROLL
+    for (int r = 0; r < amx_tile; ++r) store(sums[r], to + r * out_stride);
+  }
+  upcoming.next = ahead.next;
+}
+#endif
 
 template <class Block>
 void multiply(const PackedProduct& product) {
@@ -231,7 +304,9 @@ void multiply(const PackedProduct& product) {
   }
   constexpr int run = HWY_MAX(unpacked_bytes / static_cast<int>(sizeof(Unpacked<kind>)) / 8 * 8, 8);
   Unpacked<kind> unpacked[run];
-  const auto lines = static_cast<int>(2 * stride / 64 / blocks / ((product.rows + input_tile - 1) / input_tile) + 1);
+  const int tile = product.tile;
+  const int step = suits_amx<kind> ? tile : input_tile;
+  const auto lines = static_cast<int>(2 * stride / 64 / blocks / ((product.rows + step - 1) / step) + 1);
   for (int feature = 0; feature < product.features; feature += 2 * lanes) {
     const std::byte* after = product.panels + (feature / lanes + 2) * stride;
     Upcoming upcoming{after, after + 2 * stride, lines};
@@ -239,9 +314,18 @@ void multiply(const PackedProduct& product) {
       const int count = HWY_MIN(run, blocks - block);
       const std::byte* panels = product.panels + feature / lanes * stride + block * 32 / Block::elements * Block::bytes;
       unpack<Block>(panels, stride, 32 * count, unpacked);
+#if HWY_TARGET == HWY_AVX3_DL
+      if constexpr (suits_amx<kind>) {
+        if (step == amx_tile) {
+          multiply_on_amx<kind>(unpacked, block, count, product, product.out + feature, upcoming);
+          continue;
+        }
+      }
+#endif
       for (int row = 0; row < product.rows; row += input_tile) {
-        multiply_tile<kind>(unpacked, count, inputs + int64_t{row} * blocks + block * input_tile, block > 0,
-                            product.out + row * product.out_stride + feature, product.out_stride, upcoming);
+        const int within = row & (tile - 1);
+        multiply_tile<kind>(unpacked, count, inputs + int64_t{row - within} * blocks + block * tile + within, tile,
+                            block > 0, product.out + row * product.out_stride + feature, product.out_stride, upcoming);
       }
     }
   }
@@ -258,7 +342,7 @@ HWY_NOINLINE void expand_unpacked(const Unpacked<kind>& part, float* out) {
         const Ints top = hn::BitCast(i32, shifted(word, kind.wide() ? i / 2 * 16 + 8 : 8 * i, 24));
         Ints code =
             kind.is_signed() ? hn::ShiftRight<24>(top) : hn::BitCast(i32, hn::ShiftRight<24>(hn::BitCast(u32, top)));
-        if constexpr (kind.centred()) code = hn::Sub(code, hn::Set(i32, 32));
+        if constexpr (kind.centred()) code = hn::Sub(code, hn::Set(i32, 1 << (kind.bits - 1)));
         const Floats weight =
             hn::MulSub(hn::ConvertTo(f32, code), affine.scale, kind.has_minimum ? affine.minimum : splat(0));
         store(weight, out + ((4 * quad + i) * 2 + p) * lanes);
@@ -318,58 +402,6 @@ PackedFormat format(Type type) {
       break;
   }
   return {};
-}
-
-void fill_sums(InputBlock& block) {
-  const hn::Full128<int8_t> bytes;
-  const hn::Full128<int16_t> shorts;
-  const hn::Full128<int32_t> ints;
-  for (int half = 0; half < 2; ++half) {
-    // Two sums of 16 bits, as add_step() keeps them: of the first two of each four codes, and of the others.
-    auto pairs = hn::SumsOf2(hn::LoadU(bytes, block.codes + 16 * half));
-    pairs = hn::Add(pairs, hn::BitCast(shorts, hn::Shuffle1032(hn::BitCast(ints, pairs))));
-    pairs = hn::Add(pairs, hn::BitCast(shorts, hn::Shuffle2301(hn::BitCast(ints, pairs))));
-    const int sum = hn::GetLane(hn::SumsOf2(pairs));
-    block.half_sums[half] = static_cast<float>(sum);
-    block.starts[half] = sums_in_16_bits ? hn::GetLane(hn::BitCast(ints, hn::ShiftLeft<5>(hn::Neg(pairs)))) : -32 * sum;
-  }
-  block.sum = block.half_sums[0] + block.half_sums[1];
-}
-
-void widen(const InputBlock& block, WideInputBlock& wide) {
-  const hn::Full128<int16_t> shorts;
-  for (int half = 0; half < 2; ++half) {
-    const auto pairs = hn::BitCast(shorts, hn::LoadU(hn::Full128<int8_t>(), block.codes + 16 * half));
-    const hn::Full128<int32_t> ints;
-    const auto even = hn::BitCast(ints, hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs)));
-    const auto odd = hn::BitCast(ints, hn::ShiftRight<8>(pairs));
-    hn::StoreU(hn::BitCast(shorts, hn::InterleaveLower(ints, even, odd)), shorts, wide.codes + 16 * half);
-    hn::StoreU(hn::BitCast(shorts, hn::InterleaveUpper(ints, even, odd)), shorts, wide.codes + 16 * half + 8);
-  }
-  wide.scale = block.scale / 256;
-  wide.sum = block.sum * 256;
-}
-
-void round_row(const float* x, int columns, InputBlock* blocks, WideInputBlock* wide_blocks) {
-  const hn::Rebind<int8_t, decltype(i16)> narrow;
-  for (int index = 0; index < columns / 32; ++index, x += 32) {
-    Ints most = hn::Zero(i32);  // compared as integers, so that a NaN wins and reaches the result
-    SILT_UNROLL
-    for (int i = 0; i < 32; i += lanes) most = hn::Max(most, hn::BitCast(i32, hn::Abs(load(x + i))));
-    const auto size = hwy::BitCastScalar<float>(hn::ReduceMax(i32, most));
-    const Floats inverse = splat(size > 1e-30F ? 127 / size : 0);
-    InputBlock spare;
-    InputBlock& block = blocks != nullptr ? blocks[index * input_tile] : spare;
-    SILT_UNROLL
-    for (int i = 0; i < 32; i += 2 * lanes) {
-      const Ints first = hn::NearestInt(hn::Mul(load(x + i), inverse));
-      const Ints second = hn::NearestInt(hn::Mul(load(x + i + lanes), inverse));
-      hn::StoreU(hn::DemoteTo(narrow, hn::OrderedDemote2To(i16, first, second)), narrow, block.codes + i);
-    }
-    block.scale = size / 127;
-    fill_sums(block);
-    if (wide_blocks != nullptr) widen(block, wide_blocks[index * input_tile]);
-  }
 }
 
 PackedKernels table() { return {format, round_row}; }
