@@ -62,6 +62,9 @@ foreach(ending html css js)
   silt_embed(silt src/server/page/page.${ending})
 endforeach()
 target_compile_options(silt PRIVATE -O1) # no hot loops here, and it halves the compile time
+if(APPLE)
+  target_compile_options(silt PRIVATE -fexperimental-library) # for std::jthread before Xcode 26
+endif()
 
 if(SILT_TESTS)
   find_package(GTest REQUIRED)

@@ -11,8 +11,11 @@ endforeach()
 
 add_executable(silt_with_planted_error EXCLUDE_FROM_ALL tests/planted_error.cpp $<TARGET_OBJECTS:silt>)
 target_link_libraries(silt_with_planted_error PRIVATE $<TARGET_PROPERTY:silt,LINK_LIBRARIES>)
-add_library(failing_disk MODULE EXCLUDE_FROM_ALL tests/failing_disk.cpp)
-add_dependencies(silt_drivers silt_with_planted_error failing_disk silt_library silt_installed)
+add_dependencies(silt_drivers silt_with_planted_error silt_library silt_installed)
+if(LINUX)
+  add_library(failing_disk MODULE EXCLUDE_FROM_ALL tests/failing_disk.cpp)
+  add_dependencies(silt_drivers failing_disk)
+endif()
 
 option(SILT_FUZZ "Make a libFuzzer program of each *_fuzz.cpp (needs Clang)" OFF)
 

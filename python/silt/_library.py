@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 from ctypes import POINTER, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(PREFIX / "lib/libsilt.so"))
+    loaded = ctypes.CDLL(str(PREFIX / "lib" / ("libsilt.dylib" if sys.platform == "darwin" else "libsilt.so")))
     for name, (result, arguments) in SIGNATURES.items():
         function = getattr(loaded, name)
         function.restype, function.argtypes = result, arguments

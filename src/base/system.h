@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -32,8 +33,9 @@ Path executable_path();
 
 void prefer_huge_pages(void* start, size_t bytes);
 
-// In one step. Sets errno if it fails.
-bool exchange_paths(const Path& a, const Path& b);
+// In one step. After an exchange, what was at `to` is at `from`. Sets errno if it fails.
+enum class Move : uint8_t { replace, exchange };
+bool move_path(const Path& from, const Path& to, Move move);
 
 // Under SILT_HOME if it is set, else under the XDG folders. Neither is made here.
 Path data_folder();

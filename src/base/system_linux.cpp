@@ -146,8 +146,8 @@ Path executable_path() { return std::filesystem::read_symlink("/proc/self/exe");
 
 void prefer_huge_pages(void* start, size_t bytes) { madvise(start, bytes, MADV_HUGEPAGE); }
 
-bool exchange_paths(const Path& a, const Path& b) {
-  return renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE) == 0;
+bool move_path(const Path& from, const Path& to, Move move) {
+  return renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), move == Move::exchange ? RENAME_EXCHANGE : 0) == 0;
 }
 
 }  // namespace silt

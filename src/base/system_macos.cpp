@@ -55,7 +55,9 @@ Path executable_path() {
 
 void prefer_huge_pages(void* /*start*/, size_t /*bytes*/) {}
 
-bool exchange_paths(const Path& a, const Path& b) { return renamex_np(a.c_str(), b.c_str(), RENAME_SWAP) == 0; }
+bool move_path(const Path& from, const Path& to, Move move) {
+  return renamex_np(from.c_str(), to.c_str(), move == Move::exchange ? RENAME_SWAP : 0) == 0;
+}
 
 }  // namespace silt
 #endif

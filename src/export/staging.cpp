@@ -1,11 +1,9 @@
 #include "export/staging.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <cstdio>
 
 #include "base/error.h"
+#include "base/system.h"
 
 namespace silt {
 namespace {
@@ -72,8 +70,7 @@ void Staging::publish() {
   check_target();
   // A rename cannot replace a folder that holds files. After an exchange the old one goes with the staging folder.
   const bool exchange = is_folder_ && fs::exists(target_) && !fs::is_empty(target_);
-  if ((is_folder_ && !sync_folder(path())) ||
-      renameat2(AT_FDCWD, path().c_str(), AT_FDCWD, target_.c_str(), exchange ? RENAME_EXCHANGE : 0) != 0) {
+  if ((is_folder_ && !sync_folder(path())) || !move_path(path(), target_, exchange ? Move::exchange : Move::replace)) {
     fail_on(exchange ? "replace" : "write", target_);
   }
   sync_folder(target_.parent_path());  // if this fails, a power cut can only bring the old state back
