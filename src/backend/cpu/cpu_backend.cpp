@@ -22,9 +22,11 @@ struct SimdTarget {
 };
 
 std::vector<SimdTarget> usable_targets() {
-  std::vector<SimdTarget> targets{
-      {HWY_AVX3_DL, "avx512"}, {HWY_AVX2, "avx2"}, {HWY_NEON_BF16, "neon_dot"}, {HWY_STATIC_TARGET, "baseline"}};
-  std::erase_if(targets, [](SimdTarget target) { return (target.id & HWY_TARGETS & hwy::SupportedTargets()) == 0; });
+  std::vector<SimdTarget> targets{{HWY_AVX3_DL, "avx512"},
+                                  {HWY_AVX2, "avx2"},
+                                  {HWY_NEON_BF16, "neon_dot"},
+                                  {HWY_STATIC_TARGET, SILT_BASELINE_NAME}};
+  std::erase_if(targets, [](SimdTarget target) { return (target.id & HWY_TARGETS & HWY_SUPPORTED_TARGETS) == 0; });
   if (targets.front().id == HWY_AVX3_DL && enable_amx()) targets.insert(targets.begin(), {HWY_AVX3_DL, "amx", true});
   return targets;
 }
