@@ -171,7 +171,7 @@ class Parser {
 
   void place_tensors(std::vector<std::pair<HostTensor*, uint64_t>>& offsets) const {
     const uint64_t step = gguf_alignment(file_.metadata);
-    const auto data = bytes_.subspan(std::min((at_ + step - 1) / step * step, bytes_.size()));
+    const auto data = bytes_.subspan(std::min<uint64_t>((at_ + step - 1) / step * step, bytes_.size()));
     std::ranges::stable_sort(offsets, {}, [](const auto& entry) { return entry.second; });
     uint64_t end = 0;
     for (size_t index = 0; index < offsets.size(); ++index) {
