@@ -87,15 +87,16 @@ array attend_span(const Run& run, const Attention& op, const Span& span, int fir
   return softmax({mx::take(seen.keys, positions, place_axis), mx::take(seen.values, positions, place_axis)}, "", {});
 }
 
-// seen_by(span, its first row) gives the keys and values up to the span's end.
+// seen_by(span, its first row) gives the keys and values up to the span's end. Returns the gates, if there are any, and
+// the mixed values, both by heads.
 template <class Seen>
-array attend(Run& run, const Attention& op, const array& q, mx::Dtype type, const Seen& seen_by) {
+Arrays attend(Run& run, const Attention& op, const array& q, mx::Dtype type, const Seen& seen_by) {
   const Arrays parts = op.gated ? mx::split(by_heads(q, op.heads), 2, 3) : Arrays{by_heads(q, op.heads)};
   const array queries = prepare(run, op, parts[0], op.q_norm, type);
   const array mixed = run.join_spans(place_axis, [&](const Span& span, int first) {
     return attend_span(run, op, span, first, queries, seen_by(span, first));
   });
-  return by_rows(op.gated ? run.apply(sigmoid_gate, {parts[1], mixed})[0] : mixed);
+  return op.gated ? Arrays{parts[1], mixed} : Arrays{mixed};
 }
 
 Plane key_plane(const Attention& op) { return {op.page_offset, 0, op.kv_heads, op.head_size}; }
@@ -142,9 +143,10 @@ void run(Run& run, const Attention& op) {
   const array keys = prepare(run, op, by_heads(run.stored(op.k), op.kv_heads), op.k_norm, mx::float16);
   run.states.push_back(pool.write(key_plane(op), places, keys));
   run.states.push_back(pool.write(value_plane(op), places, by_heads(run.stored(op.v), op.kv_heads)));
-  run.set(op.out, attend(run, op, run.stored(op.q), run.operand, [&](const Span& span, int /*first*/) {
-            return cached(run, op, span, span.position + span.rows);
-          }));
+  const Arrays found = attend(run, op, run.stored(op.q), run.operand, [&](const Span& span, int /*first*/) {
+    return cached(run, op, span, span.position + span.rows);
+  });
+  op.gated ? run.set_gated<sigmoid_gate>(op.out, found, by_rows) : run.set(op.out, by_rows(found[0]));
 }
 
 // In F32 throughout, as gradients lie below the range of F16.
@@ -153,13 +155,14 @@ void run(Run& run, const AttentionBackward& op) {
   const auto attention = [&](const Arrays& in) {
     const array keys = prepare(run, forward, by_heads(in[1], forward.kv_heads), forward.k_norm, mx::float32);
     const array values = by_heads(in[2], forward.kv_heads);
-    return attend(run, forward, in[0], mx::float32, [&](const Span& span, int first) {
+    const Arrays found = attend(run, forward, in[0], mx::float32, [&](const Span& span, int first) {
       KeysAndValues own{cut(keys, place_axis, first, span.rows), cut(values, place_axis, first, span.rows)};
       if (span.position == 0) return own;
       const KeysAndValues past = cached(run, forward, span, span.position);
       return KeysAndValues{mx::concatenate({past.keys, own.keys}, place_axis),
                            mx::concatenate({past.values, own.values}, place_axis)};
     });
+    return by_rows(forward.gated ? run.apply(sigmoid_gate, found)[0] : found[0]);
   };
   differentiate(run, attention, {forward.q, forward.k, forward.v}, op.d_out, {op.d_q, op.d_k, op.d_v});
 }

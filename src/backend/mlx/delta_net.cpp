@@ -22,11 +22,11 @@ const Arrays& unit_scales(Run& run, const DeltaNet& op) {
   return scales;
 }
 
-// Of what each tap meets, and then of the taps' weights.
+// Of what each tap meets, and then of the taps' weights. A chain of sums would be deeper than MLX fuses.
 Arrays convolve(const Arrays& in) {
-  array sum = widen(in[0]) * in[taps];
-  for (int tap = 1; tap < taps; ++tap) sum = sum + widen(in[tap]) * in[taps + tap];
-  return {silu(sum)};
+  static_assert(taps == 4);
+  const auto term = [&](int tap) { return widen(in[tap]) * in[taps + tap]; };
+  return {silu((term(0) + term(1)) + (term(2) + term(3)))};
 }
 
 // Of a, b, dt_bias and decay: the decay and the strength of the write.
@@ -63,7 +63,7 @@ Arrays slide(const array& qkv, Arrays& state) {
   return met;
 }
 
-// Takes `state` over some rows of qkv, z, a and b.
+// Takes `state` over some rows of qkv, z, a and b, and returns what they recall.
 array advance(Run& run, const DeltaNet& op, const Arrays& in, int first, int rows, Arrays& state) {
   const auto input = [&](int index) { return cut(in[index], row_axis, first, rows); };
   const Arrays& weights = run.taps_of(op.convolution, taps);
@@ -81,25 +81,30 @@ array advance(Run& run, const DeltaNet& op, const Arrays& in, int first, int row
   const Arrays after =
       mx::fast::gated_delta_update(unit(0), unit(1), v, grouped(gate[0]), grouped(gate[1]), state[past]);
   state[past] = after[1];
-  const array recalled = transpose_heads(op, normalize(after[0], op.norm), op.key_heads);
-  return run.apply(op.sigmoid_gate ? sigmoid_gate : glu, {input(1), mx::reshape(recalled, {1, rows, -1})})[0];
+  return after[0];
 }
 
-array over_spans(Run& run, const DeltaNet& op, const Arrays& in, Run::Keep keep) {
-  return run.recur(op.state_offset, fresh_state(op, in[0].dtype()), keep,
-                   [&](int first, int rows, Arrays& state) { return advance(run, op, in, first, rows, state); });
+// Returns the output's gate, and what passes it.
+Arrays over_spans(Run& run, const DeltaNet& op, const Arrays& in, Run::Keep keep) {
+  const array recalled =
+      run.recur(op.state_offset, fresh_state(op, in[0].dtype()), keep,
+                [&](int first, int rows, Arrays& state) { return advance(run, op, in, first, rows, state); });
+  return {in[1], mx::reshape(transpose_heads(op, normalize(recalled, op.norm), op.key_heads), in[1].shape())};
 }
 
 }  // namespace
 
 void run(Run& run, const DeltaNet& op) {
   const Arrays in{run.stored(op.qkv), run.stored(op.z), run.stored(op.a), run.stored(op.b)};
-  run.set(op.out, over_spans(run, op, in, Run::Keep::states));
+  const Arrays found = over_spans(run, op, in, Run::Keep::states);
+  op.sigmoid_gate ? run.set_gated<sigmoid_gate>(op.out, found) : run.set_gated<glu>(op.out, found);
 }
 
 void run(Run& run, const DeltaNetBackward& op) {
   const DeltaNet& forward = op.forward;
-  differentiate(run, [&](const Arrays& in) { return over_spans(run, forward, in, Run::Keep::nothing); },
+  const Formula gate = forward.sigmoid_gate ? sigmoid_gate : glu;
+  differentiate(run,
+                [&](const Arrays& in) { return run.apply(gate, over_spans(run, forward, in, Run::Keep::nothing))[0]; },
                 {forward.qkv, forward.z, forward.a, forward.b}, op.d_out, {op.d_qkv, op.d_z, op.d_a, op.d_b});
 }
 

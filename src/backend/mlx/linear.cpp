@@ -18,6 +18,12 @@ array multiply(const array& x, const Matrix& matrix, bool forward) {
   return mx::quantized_matmul(x, elements, *matrix.scales, matrix.biases, forward, matrix.group, matrix.bits);
 }
 
+Operand operand_of(const Run& run, const Linear& op) {
+  const auto gated = run.gated_operands.find(op.x.id);
+  if (op.norm || gated == run.gated_operands.end()) return {run, run.stored(op.x), op.norm};
+  return {gated->second, gated_gain};
+}
+
 }  // namespace
 
 Operand::Operand(const Run& run, const array& x, const std::optional<Norm>& norm)
@@ -51,7 +57,7 @@ void run(Run& run, const Embed& op) {
 }
 
 void run(Run& run, const Linear& op) {
-  const Operand x(run, run.stored(op.x), op.norm);
+  const Operand x = operand_of(run, op);
   Arrays outs;
   for (const Linear::Segment& segment : op.segments) {
     std::optional<array> addend;
@@ -60,7 +66,7 @@ void run(Run& run, const Linear& op) {
     outs.push_back(x.finish(run, multiply(x.rows, matrix_of(segment.weight), /*forward=*/true), addend));
     if (!op.glu) run.set(segment.out, outs.back());
   }
-  if (op.glu) run.set(op.glu, run.apply(glu, outs)[0]);
+  if (op.glu) run.set_gated<glu>(op.glu, outs);
 }
 
 void run(Run& run, const LinearBackward& op) {

@@ -6,12 +6,13 @@
 namespace silt::mlx {
 
 // Rows in the type of the weights, as MLX multiplies no others. For F16, a row that no norm has bounded is divided by
-// its largest element, its gain.
+// its gain: its largest element, or gated_gain.
 struct Operand {
   array rows;
   std::optional<array> gains;
 
   Operand(const Run& run, const array& x, const std::optional<Norm>& norm = {});
+  Operand(array divided, float gain) : rows(std::move(divided)), gains(array(gain)) {}
 
   // Gives a product of these rows their gains back.
   array finish(const Run& run, const array& product, const std::optional<array>& addend = {}) const;

@@ -63,6 +63,18 @@ TEST_P(Mlx, MultipliesRowsOutsideTheRangeOfF16) {
   }
 }
 
+TEST_P(Mlx, MultipliesLargeAndSmallValuesThatPassAGate) {
+  for (const float scale : {200.0F, 0.1F}) {
+    check(unrounded_limit, [&](Rig& rig) {
+      rig.input_scale = scale;
+      const Value gate = rig.graph.input(256);
+      rig.graph.result(rig.graph.linear(rig.graph.glu(gate, rig.graph.input(256)), rig.matrix(Type::q4_k, 32, 256)));
+      rig.compile({5, 1});
+      rig.run({Role::prefill, {{.rows = 5}}});
+    });
+  }
+}
+
 TEST_P(Mlx, RunsAndDifferentiatesWholeLayers) {
   check(unrounded_limit, [](Rig& rig) {
     const Value x = rig.graph.input(256);

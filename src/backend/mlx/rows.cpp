@@ -43,7 +43,7 @@ void run(Run& run, const RmsNormBackward& op) {
   differentiate(run, [&](const Arrays& in) { return normalize(in[0], op.norm); }, {op.x}, op.d_out, {op.d_x});
 }
 
-void run(Run& run, const Glu& op) { run.set(op.out, run.apply(glu, {run.stored(op.gate), run.stored(op.up)})[0]); }
+void run(Run& run, const Glu& op) { run.set_gated<glu>(op.out, {run.stored(op.gate), run.stored(op.up)}); }
 
 void run(Run& run, const GluBackward& op) {
   differentiate(run, [](const Arrays& in) { return glu(in)[0]; }, {op.gate, op.up}, op.d_out, {op.d_gate, op.d_up});

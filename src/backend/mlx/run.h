@@ -6,6 +6,7 @@
 #include <mlx/fast.h>
 #include <mlx/ops.h>
 
+#include <functional>
 #include <map>
 
 #include "backend/mlx/weights.h"
@@ -27,6 +28,15 @@ struct StoredNeurons : Neurons {
 // Works element by element, so MLX can make one kernel of it.
 using Formula = Arrays (*)(const Arrays&);
 
+// What passes a gate is divided by this to become an F16 operand, so that it, and a product of it, may reach a million.
+// A fixed gain fuses into the gate's kernel, where that of each row would cost three more.
+inline constexpr float gated_gain = 16;
+
+template <Formula gate>
+Arrays narrowed(const Arrays& in) {
+  return {mx::astype(gate(in)[0] * (1 / gated_gain), mx::float16)};
+}
+
 // Arrays that an op derives from one of its weights, once for a program.
 using Constants = std::map<const Weight*, Arrays>;
 
@@ -37,8 +47,9 @@ struct Run {
   Constants& constants;
   std::vector<std::optional<array>> values;  // by Value::id
   std::map<std::pair<const Weight*, int>, Arrays>
-      turns;      // RoPE at this batch's positions, by frequencies and head size
-  Arrays states;  // that this batch has changed
+      turns;                            // RoPE at this batch's positions, by frequencies and head size
+  Arrays states;                        // that this batch has changed
+  std::map<int, array> gated_operands;  // by Value::id
 
   int rows(Value value) const {
     return graph.shape(value).rows == Rows::tokens ? batch.rows() : static_cast<int>(batch.outputs.size());
@@ -51,6 +62,13 @@ struct Run {
 
   // Fused only with the GPU's operands: on a CPU, MLX would call a compiler for each kernel.
   Arrays apply(Formula formula, const Arrays& inputs) const;
+
+  // Sets a value, and its form as an operand. MLX evaluates only the one that is read.
+  template <Formula gate, class Arrange = std::identity>
+  void set_gated(Value value, const Arrays& inputs, Arrange arrange = {}) {
+    set(value, arrange(apply(gate, inputs)[0]));
+    if (in_halves()) gated_operands.insert_or_assign(value.id, arrange(apply(narrowed<gate>, inputs)[0]));
+  }
 
   // Joins what body(span, its first row) gives for each span.
   template <class Body>
