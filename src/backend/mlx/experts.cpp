@@ -35,11 +35,12 @@ class Pairs {
     };
     const array elements = stacked(matrix.elements);
     const bool sorted = order_.has_value();
+    const array rows = forward ? matrix.open_gaps(x.rows) : x.rows;
     const array product =
-        matrix.scales ? mx::gather_qmm(x.rows, elements, stacked(matrix.scales), stacked(matrix.biases), {}, experts_,
+        matrix.scales ? mx::gather_qmm(rows, elements, stacked(matrix.scales), stacked(matrix.biases), {}, experts_,
                                        forward, matrix.group, matrix.bits, "affine", {}, sorted)
-                      : mx::gather_mm(x.rows, forward ? mx::swapaxes(elements, 1, 2) : elements, {}, experts_, sorted);
-    return x.finish(run_, product, addend);
+                      : mx::gather_mm(rows, forward ? mx::swapaxes(elements, 1, 2) : elements, {}, experts_, sorted);
+    return x.finish(run_, forward ? product : matrix.close_gaps(product), addend);
   }
 
   Arrays gate_and_up() const {

@@ -15,7 +15,9 @@ Arrays restore_and_add(const Arrays& in) { return {widen(in[0]) * in[1] + in[2]}
 array multiply(const array& x, const Matrix& matrix, bool forward) {
   const array& elements = *matrix.elements;
   if (!matrix.scales) return mx::matmul(x, forward ? mx::transpose(elements) : elements);
-  return mx::quantized_matmul(x, elements, *matrix.scales, matrix.biases, forward, matrix.group, matrix.bits);
+  const array product = mx::quantized_matmul(forward ? matrix.open_gaps(x) : x, elements, *matrix.scales, matrix.biases,
+                                             forward, matrix.group, matrix.bits);
+  return forward ? product : matrix.close_gaps(product);
 }
 
 Operand operand_of(const Run& run, const Linear& op) {
@@ -51,9 +53,10 @@ void run(Run& run, const Embed& op) {
   }
   const array tokens = make_array(run.batch.tokens, {1, rows});
   const auto taken = [&](const std::optional<array>& part) { return mx::take(*part, tokens, 0); };
-  run.set(op.out, widen(matrix.scales ? mx::dequantize(taken(matrix.elements), taken(matrix.scales),
-                                                       taken(matrix.biases), matrix.group, matrix.bits)
-                                      : taken(matrix.elements)));
+  const array held = matrix.scales ? mx::dequantize(taken(matrix.elements), taken(matrix.scales), taken(matrix.biases),
+                                                    matrix.group, matrix.bits)
+                                   : taken(matrix.elements);
+  run.set(op.out, widen(matrix.close_gaps(held)));
 }
 
 void run(Run& run, const Linear& op) {

@@ -14,8 +14,8 @@ struct MlxOptions {
   int bits = 0;
 };
 
-// MLX's smallest group is 32, so the formats that have a scale for each 16 elements are rounded again, to 8 bits.
-constexpr bool mlx_rounds(Type type) { return type == Type::q2_k || type == Type::q3_k || type == Type::q6_k; }
+// MLX's smallest group is 32. These have a scale for each 16 elements, and are rounded again, to 8 bits.
+constexpr bool mlx_rounds(Type type) { return type == Type::q3_k || type == Type::q6_k; }
 
 std::unique_ptr<Backend> make_mlx_backend(const MlxOptions& options);
 

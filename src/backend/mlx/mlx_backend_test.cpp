@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "backend/reference/reference_backend.h"
+#include "backend/testing/qwen4_ops.h"
 #include "backend/testing/suite.h"
 #include "base/error.h"
 #include "graph/backward.h"
@@ -37,7 +38,7 @@ class Mlx : public ::testing::TestWithParam<int> {
   std::unique_ptr<Backend> backend_;
 };
 
-TEST_P(Mlx, HoldsEveryTypeExactlyButThoseWithGroupsOf16) {
+TEST_P(Mlx, HoldsEveryTypeExactlyButThoseThatItRounds) {
   std::mt19937 random;
   for (const TypeInfo& type : all_types) {
     const HostTensor matrix = random_tensor(random, type.type, 20, 512, 0.02F);
@@ -73,6 +74,18 @@ TEST_P(Mlx, MultipliesLargeAndSmallValuesThatPassAGate) {
       rig.run({Role::prefill, {{.rows = 5}}});
     });
   }
+}
+
+TEST_P(Mlx, RunsAndDifferentiatesExpertsThatAreHeldWithGaps) {
+  check(GetParam() == 32 ? rounded_limit : unrounded_limit, [](Rig& rig) {
+    Experts op = random_experts(rig, {3, 2, 256, 256}, Type::q2_k);
+    op.x = rig.graph.input(256);
+    op.logits = rig.graph.input(3);
+    const Value out = rig.graph.result(rig.graph.experts(op));
+    rig.graph.result(differentiate(rig.graph, op.x, out, rig.graph.input(256)));
+    rig.compile({33, 1});
+    for (const int rows : {2, 33}) rig.run({Role::prefill, {{.rows = rows}}});
+  });
 }
 
 TEST_P(Mlx, RunsAndDifferentiatesWholeLayers) {

@@ -1,5 +1,7 @@
 #include "backend/mlx/weights.h"
 
+#include <mlx/ops.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -15,6 +17,7 @@ constexpr int task_rows = 64;
 constexpr size_t bytes_between_evictions = size_t{64} << 20;
 
 constexpr int rounded_group = 64;
+constexpr int gap_columns = 16;
 
 // A Block's code is `lowest` + `step` * MLX's.
 struct CodeRange {
@@ -24,6 +27,7 @@ struct CodeRange {
 };
 
 CodeRange code_range(Type type) {
+  if (type == Type::q2_k) return {2};
   if (type == Type::q4_0) return {4, -8};
   if (type == Type::q5_0) return {5, -16};
   if (type == Type::iq3_s) return {4, -15, 2};
@@ -60,15 +64,19 @@ void keep_codes(const HostTensor& tensor, int row, Matrix& matrix, std::span<uin
   const TypeInfo& format = info(tensor.type);
   const auto [bits, lowest, step] = code_range(tensor.type);
   const std::byte* bytes = tensor.row(row);
+  const int group = matrix.has_gaps() ? gap_columns : matrix.group;  // without its gap
   Block block{};
   for (int column = 0; column < matrix.columns; column += format.block_elements, bytes += format.block_bytes) {
     unpack_block(tensor.type, bytes, block);
-    for (int i = 0; i < format.block_elements; ++i) codes[column + i] = (block.codes[i] - lowest) >> (step - 1);
-    for (int i = 0; i < format.block_elements && column % matrix.group == 0; i += matrix.group) {
+    for (int first = 0; first < format.block_elements; first += gap_columns) {
+      uint8_t* held = &codes[(column + first) * (matrix.group / group)];
+      for (int i = 0; i < gap_columns; ++i) held[i] = (block.codes[first + i] - lowest) >> (step - 1);
+    }
+    for (int i = 0; i < format.block_elements && column % group == 0; i += group) {
       const float scale = block.scale * static_cast<float>(block.group_scales[i / 16]);
       const float minimum = block.minimum * static_cast<float>(block.group_minimums[i / 16]);
-      store(*matrix.scales, row, (column + i) / matrix.group, scale * static_cast<float>(step));
-      store(*matrix.biases, row, (column + i) / matrix.group, scale * static_cast<float>(lowest) - minimum);
+      store(*matrix.scales, row, (column + i) / group, scale * static_cast<float>(step));
+      store(*matrix.biases, row, (column + i) / group, scale * static_cast<float>(lowest) - minimum);
     }
   }
 }
@@ -103,7 +111,7 @@ void pack_codes(std::span<const uint8_t> codes, int bits, uint32_t* words) {
 
 void convert_rows(const HostTensor& tensor, int begin, int end, Matrix& matrix) {
   std::vector<float> values(matrix.columns);
-  std::vector<uint8_t> codes(matrix.columns);
+  std::vector<uint8_t> codes(matrix.held_columns());
   array& elements = *matrix.elements;
   for (int row = begin; row < end; ++row) {
     if (!is_packed(tensor.type)) {
@@ -125,9 +133,9 @@ void convert(const HostTensor& tensor, mx::Dtype operand, ThreadPool& pool, Matr
   if (is_packed(tensor.type)) {
     matrix.bits = code_range(tensor.type).bits;
     matrix.group = group_of(tensor);
-    matrix.elements = allocate(matrix.rows, matrix.columns / 32 * matrix.bits, mx::uint32);
-    matrix.scales = allocate(matrix.rows, matrix.columns / matrix.group, operand);
-    matrix.biases = allocate(matrix.rows, matrix.columns / matrix.group, operand);
+    matrix.elements = allocate(matrix.rows, matrix.held_columns() / 32 * matrix.bits, mx::uint32);
+    matrix.scales = allocate(matrix.rows, matrix.held_columns() / matrix.group, operand);
+    matrix.biases = allocate(matrix.rows, matrix.held_columns() / matrix.group, operand);
   } else {
     matrix.elements = allocate(matrix.rows, matrix.columns, operand);
   }
@@ -141,7 +149,23 @@ void convert(const HostTensor& tensor, mx::Dtype operand, ThreadPool& pool, Matr
   }
 }
 
+array with_width(const array& x, const array& like, int width) {
+  mx::Shape shape = like.shape();
+  shape.back() = width;
+  return mx::reshape(x, std::move(shape));
+}
+
 }  // namespace
+
+array Matrix::open_gaps(const array& x) const {
+  if (!has_gaps()) return x;
+  const array groups = mx::reshape(x, {-1, gap_columns});
+  return with_width(mx::pad(groups, {{0, 0}, {0, gap_columns}}), x, held_columns());
+}
+
+array Matrix::close_gaps(const array& x) const {
+  return has_gaps() ? with_width(mx::split(mx::reshape(x, {-1, 2 * gap_columns}), 2, 1)[0], x, columns) : x;
+}
 
 std::unique_ptr<Matrix> load_matrix(const HostTensor& tensor, Use use, mx::Dtype operand, ThreadPool& pool) {
   auto matrix = describe<Matrix>(tensor);
