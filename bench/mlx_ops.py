@@ -56,7 +56,7 @@ def write_model(folder: Path, layers: int) -> None:
         "rope_parameters": {"type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
     }
     config = {"model_type": "qwen3_5", "text_config": settings}
-    model = qwen3_5.Model(qwen3_5.ModelArgs.from_dict(config))
+    model = qwen3_5.Model(qwen3_5.ModelArgs("qwen3_5", settings))
     model.set_dtype(mx.bfloat16)
     with contextlib.redirect_stdout(None):
         model, config = utils.quantize_model(model, config, 64, 4)

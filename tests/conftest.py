@@ -1,7 +1,8 @@
 """Fixtures for driving the silt program.
 
 SILT_BINARY names another program than build/silt. SILT_DEVICES, as in "cpu,cuda", names the devices to test, which
-then must work; without it, CUDA is skipped on a machine that has no GPU.
+then must work; without it, CUDA is skipped on a machine that has no GPU, and MLX's slow CPU build runs only the tests
+that are marked `on_mlx`.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,10 @@ from served import Served
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("SILT_BINARY", ROOT / "build/silt")).resolve()
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SETTINGS = BINARY.parent / "CMakeCache.txt"
+needs_mlx = pytest.mark.skipif(
+    not SETTINGS.exists() or "SILT_MLX:BOOL=ON" not in SETTINGS.read_text(), reason="built without MLX"
+)
 
 
 class Silt:
@@ -34,6 +40,8 @@ class Silt:
 
     def attempt(self, *arguments, stdin="", env=None, limit=None, **options):
         """`limit` is an option of prlimit, as in --data=1000000."""
+        if sys.platform != "linux" and (limit or "LD_PRELOAD" in (env or {})):
+            pytest.skip("limits and disk faults are injected on Linux alone")
         data = stdin.encode() if isinstance(stdin, str) else stdin
         command = [*(["prlimit", limit] if limit else []), BINARY, *map(str, arguments)]
         done = subprocess.run(
@@ -67,18 +75,50 @@ class Silt:
 def devices():
     if named := os.environ.get("SILT_DEVICES"):
         return named.split(",")
+    if sys.platform == "darwin":
+        return ["reference", "cpu", "metal"]
     has_gpu = shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
-    return ["reference", "cpu", pytest.param("cuda", marks=pytest.mark.skipif(not has_gpu, reason="no GPU"))]
+    cuda = pytest.param("cuda", marks=pytest.mark.skipif(not has_gpu, reason="no GPU"))
+    return ["reference", "cpu", cuda, pytest.param("mlx", marks=needs_mlx)]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "on_mlx(**parameters): the cases with these parameters also run on MLX's CPU")
+
+
+def pytest_collection_modifyitems(items):
+    def is_wanted(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        if "mlx" not in (given.get("device"), given.get("fast")):
+            return True
+        return any(mark.kwargs.items() <= given.items() for mark in item.iter_markers("on_mlx"))
+
+    if not os.environ.get("SILT_DEVICES"):
+        items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture
+def mlx(monkeypatch):
+    """The name of that device. On Linux it gets PyTorch's BLAS, which is faster but rounds by the number of rows."""
+    if (blas := Path(sys.prefix) / "lib/libopenblas.so.0").exists():
+        monkeypatch.setenv("LD_PRELOAD", str(blas))
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    return "mlx"
+
+
+def chosen_device(request):
+    hurried = request.param == "mlx" and request.node.get_closest_marker("on_mlx")
+    return request.getfixturevalue("mlx") if hurried else request.param
 
 
 @pytest.fixture(params=devices())
 def device(request):
-    return request.param
+    return chosen_device(request)
 
 
 @pytest.fixture(params=[name for name in devices() if name != "reference"])
 def fast(request):
-    return request.param
+    return chosen_device(request)
 
 
 @pytest.fixture(scope="session")

@@ -30,6 +30,24 @@ def save(model, folder, bits=4, group=64, overrides=None, dtype=mx.bfloat16):
     return folder
 
 
+def quantize_in_place(folder, bits=4, group=64):
+    """Converts the folder of a Qwen4, which mlx-lm does not know, in every matrix but the embedding."""
+    tensors = {}
+    for name, tensor in mx.load(str(folder / "model.safetensors")).items():
+        module = name.removesuffix(".weight")
+        if tensor.ndim == 2 and tensor.shape[1] % group == 0 and "embed_tokens" not in name:
+            names = (name, f"{module}.scales", f"{module}.biases")
+            tensors |= zip(names, mx.quantize(tensor, group, bits), strict=True)
+        else:
+            tensors[name] = tensor
+    mx.eval(tensors)
+    mx.save_safetensors(str(folder / "model.safetensors"), tensors, {"format": "mlx"})
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"quantization": {"bits": bits, "group_size": group}, "norm_weight_mode": "hf_gamma"}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
 def load(folder):
     """With F32 activations."""
     model, _ = utils.load_model(folder)

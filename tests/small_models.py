@@ -151,16 +151,34 @@ def save_learner(folder):
     sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 4}
     sizes |= {"head_dim": 32, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
     model = model_for(tokenizer, num_hidden_layers=len(kinds), layer_types=kinds, **sizes)
-    attention = model.model.layers[3].self_attn
+    return vocabularies.save_tokenizer(tokenizer, save(make_teachable(model, 3), folder), "qwen3_5_think")
+
+
+def save_qwen4_learner(folder):
+    """A Qwen4 of that kind, small enough to be taught on MLX's CPU build."""
+    tokenizer = vocabularies.qwen_tokenizer(700)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 2}
+    sizes |= {"head_dim": 32, "linear_key_head_dim": 16, "linear_value_head_dim": 16, "hc_count": 2, "hc_lowrank": 32}
+    sizes |= {"indexer_n_heads": 1, "indexer_head_dim": 32, "indexer_budget": 256}
+    kinds = ["linear_attention"] * 2 + ["indexed_attention"]
+    model = model_for(tokenizer, kind="qwen4_text", num_hidden_layers=3, layer_types=kinds, **sizes)
+    for name, tensor in model.named_parameters():
+        if name.endswith("hc_norm.weight"):
+            tensor.add_(1)  # makes up for the gates on the streams, which lie around a half
+    return vocabularies.save_tokenizer(tokenizer, save(make_teachable(model, 2), folder), "qwen3_5_think")
+
+
+def make_teachable(model, attention_layer):
+    attention = model.model.layers[attention_layer].self_attn
     model.model.embed_tokens.weight[:, 0] = 3  # the common direction of trained models, which only the queries read
-    mixers = [layer.linear_attn for layer in model.model.layers[:3]]
+    mixers = [layer.linear_attn for layer in model.model.layers[:attention_layer]]
     for reader in model.lm_head, attention.k_proj, attention.v_proj, *(mixer.in_proj_qkv for mixer in mixers):
         reader.weight[:, 0] = 0
     for mixer in mixers:
         mixer.out_proj.weight[0] = 0
     attention.o_proj.weight.mul_(100)
     attention.q_norm.weight.add_(1)
-    return vocabularies.save_tokenizer(tokenizer, save(model, folder), "qwen3_5_think")
+    return model
 
 
 def load(folder):

@@ -6,6 +6,7 @@ import json
 import random
 import shutil
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -222,4 +223,6 @@ def test_missing_or_broken_template(refusal, folder, tmp_path):
 
 @pytest.mark.parametrize("name", ["cuda", "metal"])
 def test_a_named_device_is_never_replaced(silt, babbler, name):
+    if name == "metal" and sys.platform == "darwin":
+        pytest.skip("a Mac has Metal")
     assert name in silt.error("run", babbler, "Hi", "--device", name, env={"CUDA_VISIBLE_DEVICES": "-1"}).lower()

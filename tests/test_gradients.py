@@ -49,6 +49,7 @@ def model_and_gradients(request, tmp_path_factory):
     return small_models.save(model, tmp_path_factory.mktemp("model")), autograd(model)
 
 
+@pytest.mark.on_mlx
 def test_gradients_at_every_matrix(model_and_gradients, device):
     folder, expected = model_and_gradients
     command = [BINARY.parent / "gradient_driver", folder, device, *map(str, TOKENS)]

@@ -36,6 +36,7 @@ def module(prefix, monkeypatch, tmp_path):
     return importlib.import_module("silt")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it asks ldd")
 def test_the_program_needs_nothing_from_the_build_folder(prefix):
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert output_of(sys.executable, "-m", "silt", "--version", cwd=prefix.parent) == f"silt {version}\n"

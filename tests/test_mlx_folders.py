@@ -42,6 +42,7 @@ def made(tmp_path_factory):
     return make
 
 
+@pytest.mark.on_mlx
 @pytest.mark.parametrize("name", FOLDERS)
 def test_logits(silt, made, name, device):
     folder, expected = made(name)

@@ -64,6 +64,9 @@ def stored(tmp_path_factory):
     return store
 
 
+@pytest.mark.on_mlx(layout="gguf", options=[])
+@pytest.mark.on_mlx(layout="gguf", name="qwen35-r3")
+@pytest.mark.on_mlx(layout="safetensors", name="llama")
 @feeding
 @pytest.mark.parametrize("layout", ["safetensors", "gguf"])
 @pytest.mark.parametrize("name", MODELS)
@@ -113,6 +116,7 @@ def packed_model(request, tmp_path_factory):
     return path, small_models.logits_of(model, TOKENS[:70])
 
 
+@pytest.mark.on_mlx(options=[])
 @feeding
 def test_block_format(silt, packed_model, options, device):
     path, expected = packed_model

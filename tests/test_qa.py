@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import sys
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -83,6 +84,7 @@ def test_thinking_does_not_use_up_the_answers_tokens(silt, scripted, tmp_path):
     assert statuses(receipt["models"][0])["answers"] == "passed"
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="a Mac has Metal")
 def test_what_could_not_run_never_passes(silt, babbler, tmp_path):
     absent, model = qa(silt, tmp_path / "absent", babbler, "--device", "metal,reference")["models"]
     assert set((statuses(absent) | {"supported": "not run"}).values()) == {"not run"}

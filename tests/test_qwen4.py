@@ -48,7 +48,7 @@ LAYOUTS = {
     "fused-gguf": lambda model, path: qwen4_files.convert(model, fused=True).write(path),
 }
 # How much worse a choice may be than the last that transformers would take, in deviations of the scores.
-MARGINS = {"reference": 1e-4, "cpu": 0.02, "cuda": 0.02}
+MARGINS = {"reference": 1e-4, "cpu": 0.02, "cuda": 0.02, "mlx": 0.02, "metal": 0.02}
 
 
 @functools.cache
@@ -102,6 +102,8 @@ def check(model, path, tokens, device, role="prefill", margin=None):
     return found
 
 
+@pytest.mark.on_mlx(role="prefill")
+@pytest.mark.on_mlx(name="qwen4-exp")
 @pytest.mark.parametrize("role", ["prefill", "decode"])
 @pytest.mark.parametrize("name", MODELS)
 def test_architecture(stored, name, role, device):
