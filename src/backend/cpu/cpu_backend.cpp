@@ -88,7 +88,9 @@ class CpuBackend final : public Backend {
     const int threads = machine_.pool.size();
     return text("{}, {}, {} thread{}", processor_name(), target_.name, threads, threads == 1 ? "" : "s");
   }
-  BatchSizes batch_sizes() const override { return {.prefill = 256, .decode = 32}; }
+  BatchSizes batch_sizes() const override {
+    return {.prefill = machine_.pool.size() < many_threads ? 256 : 512, .decode = 32};
+  }
   bool saves_midway_states() const override { return true; }
   size_t free_bytes() const override { return available_memory(); }
   size_t peak_bytes() const override { return peak_resident_memory(); }

@@ -78,6 +78,7 @@ struct WideInputBlock {
 // Rounded activations are [rows / input_tile][blocks][input_tile], or the same with amx_tile.
 inline constexpr int input_tile = 4;
 inline constexpr int amx_tile = 16;
+inline constexpr int least_amx_rows = 64;  // fewer wait for the weights, and gain nothing
 
 // A product of more rows than this computes whole tiles of them.
 inline constexpr int most_streamed_rows = 2;
@@ -157,7 +158,7 @@ struct Kernels : VectorKernels {
         has_amx(amx) {}
 
   int panel_width() const { return 2 * floats.lanes; }
-  int tile_for(int rows) const { return has_amx && rows >= amx_tile ? amx_tile : input_tile; }
+  int tile_for(int rows) const { return has_amx && rows >= least_amx_rows ? amx_tile : input_tile; }
 };
 
 }  // namespace silt::cpu

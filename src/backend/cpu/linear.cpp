@@ -4,7 +4,6 @@
 namespace silt::cpu {
 namespace {
 
-constexpr int most_task_rows = 256;
 constexpr int feature_unit = 32;  // whole panels on every target
 
 // The forms of the input that the segments' types need.
@@ -82,11 +81,14 @@ void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs
   format.multiply({tile.rows, inputs.tile, matrix.columns, features, matrix.panel(tile.feature), rounded, out, stride});
 }
 
+// Each thread has to fetch its tasks' inputs from the others' caches, so with many threads a task takes fewer.
+int most_task_rows(const Run& run) { return run.pool.size() < many_threads ? 256 : 128; }
+
 // With few rows a task streams its weights, and long runs keep the memory busy. With many, its sums fill the cache.
 int features_in_task(const Run& run, const Linear& op, int rows) {
   int total = 0;
   for (const Linear::Segment& segment : op.segments) total += segment.weight->rows;
-  const int share = (op.glu ? total / 2 : total) / (8 * run.pool.size());
+  const int share = (op.glu ? total / 2 : total) * divide_up(rows, most_task_rows(run)) / (8 * run.pool.size());
   return std::clamp(share / feature_unit * feature_unit, feature_unit, rows <= 8 ? 1024 : 64);
 }
 
@@ -97,7 +99,7 @@ void run(const Run& run, const Linear& op) {
   if (rows == 0) return;
   const Kernels& kernels = run.kernels;
   const Inputs inputs = prepare_inputs(run, op);
-  const int row_tasks = divide_up(rows, most_task_rows);
+  const int row_tasks = divide_up(rows, most_task_rows(run));
   const int task_rows = round_up(divide_up(rows, row_tasks), inputs.tile);
   const int step = features_in_task(run, op, rows);
   const auto tasks_of = [&](const Linear::Segment& segment) { return divide_up(segment.weight->rows, step); };

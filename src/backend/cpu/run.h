@@ -8,6 +8,8 @@
 
 namespace silt::cpu {
 
+inline constexpr int many_threads = 8;
+
 inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
 inline float inverse_rms(const Kernels& kernels, const float* x, Norm norm, int count) {
