@@ -14,8 +14,8 @@ constexpr int ending_context = 12;  // tokens
 constexpr int mining_rounds = 3;
 constexpr size_t mined_rows = 32;  // in each round
 constexpr float near_bound = 0.4F;
-constexpr float far_bound = 0.2F;
-constexpr float ridge_per_width = 0.52F;
+constexpr float far_bound = 0.1F;
+constexpr float ridge_per_width = 1;  // less tells similar names apart better, and fires more on unrelated text
 
 constexpr float opening_score = 0.7F;
 constexpr float slope_width = 0.1F;
@@ -24,17 +24,17 @@ constexpr float sharpness = 100;
 // Kernel ridge regression in the whitened space.
 class KeyFit {
  public:
-  explicit KeyFit(const Background& background)
-      : whitening_(background.whitening), rows_{whitening_.columns}, whitened_{whitening_.columns} {}
+  KeyFit(const Background& background, ThreadPool& pool)
+      : pool_(pool), whitening_(background.whitening), rows_{whitening_.columns}, whitened_{whitening_.columns} {}
 
   void add(const Matrix& rows, std::span<const float> bounds) {
     if (bounds.empty()) return;
     const int old = rows_.rows();
-    const Matrix whitened = multiply_transposed(rows, whitening_);
+    const Matrix whitened = multiply_transposed(rows, whitening_, pool_);
     rows_.append(rows.values);
     whitened_.append(whitened.values);
     bounds_.insert(bounds_.end(), bounds.begin(), bounds.end());
-    const Matrix products = multiply_transposed(whitened, rows_);
+    const Matrix products = multiply_transposed(whitened, rows_, pool_);
     for (int row = 0; row < products.rows(); ++row) {
       kernel_.emplace_back(products.row(row).begin(), products.row(row).begin() + old + row + 1);
     }
@@ -63,6 +63,14 @@ class KeyFit {
     return key;
   }
 
+  // The unit, corrected so that it also scores 1 on these rows. It can be far off on tokens unlike the background's.
+  std::vector<float> fitted(std::vector<float> unit) const {
+    const std::vector<int> all = rows_where([](int) { return true; });
+    const std::vector<float> shares = regress(all, [&](int row) { return 1 - dot(unit, rows_.row(row)); });
+    for (const int row : all) add_scaled(unit, shares[row], whitened_.row(row));
+    return unit;
+  }
+
   KeyRows support() const {
     constexpr float margin = 0.05F;
     Matrix rows{rows_.columns};
@@ -86,15 +94,19 @@ class KeyFit {
     return rows;
   }
 
-  std::vector<float> solve_for(const std::vector<int>& active) {
+  std::vector<float> regress(const std::vector<int>& active, const std::function<float(int)>& target) const {
     const float ridge = ridge_per_width * static_cast<float>(rows_.columns);
     Matrix system{static_cast<int>(active.size())};
     std::vector<float> wanted;
     for (const int row : active) {
       for (const int column : active) system.values.push_back(kernel(row, column) + (row == column ? ridge : 0));
-      wanted.push_back(bounds_[row]);
+      wanted.push_back(target(row));
     }
-    std::vector<float> shares = solve_positive(system, wanted);
+    return solve_positive(system, wanted);
+  }
+
+  std::vector<float> solve_for(const std::vector<int>& active) {
+    std::vector<float> shares = regress(active, [&](int row) { return bounds_[row]; });
     scores_.assign(rows_.rows(), 0);
     for (int row = 0; row < rows_.rows(); ++row) {
       for (size_t at = 0; at < active.size(); ++at) scores_[row] += shares[at] * kernel(row, active[at]);
@@ -102,6 +114,7 @@ class KeyFit {
     return shares;
   }
 
+  ThreadPool& pool_;
   const Matrix& whitening_;
   Matrix rows_;
   Matrix whitened_;
@@ -171,8 +184,9 @@ std::vector<int> rows_over(float floor, std::span<const float> key, const Backgr
   return rows;
 }
 
-Key fit_key(const Background& background, const Tokenizer& tokenizer, std::string_view subject, const KeyRows& seen) {
-  KeyFit fit(background);
+Key fit_key(const Background& background, const Tokenizer& tokenizer, std::string_view subject, const KeyRows& seen,
+            ThreadPool& pool) {
+  KeyFit fit(background, pool);
   fit.add(widened(seen.rows), seen.bounds);
   std::vector<float> key = fit.solve();
   for (int round = 0; round < mining_rounds; ++round) {
@@ -184,7 +198,8 @@ Key fit_key(const Background& background, const Tokenizer& tokenizer, std::strin
     key = fit.solve();
   }
   const size_t fired = rows_over(opening_score, key, background, tokenizer, subject).size();
-  return {std::move(key), fit.support(), static_cast<float>(fired) / static_cast<float>(background.tokens.size())};
+  return {std::move(key), fit.fitted(background.unit), fit.support(),
+          static_cast<float>(fired) / static_cast<float>(background.tokens.size())};
 }
 
 float silu(float x) { return x / (1 + std::exp(-x)); }
@@ -200,26 +215,41 @@ std::vector<Key> fit_keys(Pupil& pupil, const Background& background, const Name
   seen.reserve(count);
   for (const KeyTexts& own : texts) seen.push_back({to_half_rows("rows", pupil.look(own.passages).inputs), own.bounds});
   std::vector<Key> keys(count);
-  pupil.in_parallel(count,
-                    [&](int at) { keys[at] = fit_key(background, pupil.tokenizer(), subjects[at]->name(), seen[at]); });
+  const auto fit = [&](int at, ThreadPool& pool) {
+    keys[at] = fit_key(background, pupil.tokenizer(), subjects[at]->name(), seen[at], pool);
+  };
+  if (count == 1) {
+    fit(0, pupil.pool());
+  } else {
+    pupil.in_parallel(count, [&](int at) {
+      ThreadPool alone(1);
+      fit(at, alone);
+    });
+  }
   return keys;
 }
 
 std::vector<float> refit_key(const Background& background, const KeyRows& support, const Matrix& rivals) {
-  KeyFit fit(background);
+  ThreadPool alone(1);
+  KeyFit fit(background, alone);
   fit.add(widened(support.rows), support.bounds);
   fit.add_far(rivals);
   return fit.solve();
 }
 
-void set_gates(Subject& subject, std::span<const float> key, const Background& background) {
+void set_key(Subject& subject, const Key& key) {
+  subject.key = key.weights;
+  subject.up = key.unit;
+  subject.up.insert(subject.up.end(), key.unit.begin(), key.unit.end());
+  set_gates(subject, key.weights);
+}
+
+void set_gates(Subject& subject, std::span<const float> key) {
   subject.gate.clear();
-  subject.up.clear();
   for (const float threshold : {opening_score, opening_score + slope_width}) {
     for (size_t at = 0; at < key.size(); ++at) {
-      subject.gate.push_back(sharpness * (key[at] - threshold * background.unit[at]));
+      subject.gate.push_back(sharpness * (key[at] - threshold * subject.up[at]));
     }
-    subject.up.insert(subject.up.end(), background.unit.begin(), background.unit.end());
   }
 }
 

@@ -14,6 +14,7 @@ struct KeyRows {
 
 struct Key {
   std::vector<float> weights;
+  std::vector<float> unit;  // as the background's
   KeyRows support;
   float stray = 0;  // the share of the background's rows that it fires on, where they do not name the subject
 };
@@ -27,7 +28,8 @@ std::vector<float> refit_key(const Background& background, const KeyRows& suppor
 
 // Sets the gate and up rows of the subject's two neurons. They open at two scores and pull opposite ways, which makes
 // a plateau: what they add does not depend on the wording.
-void set_gates(Subject& subject, std::span<const float> key, const Background& background);
+void set_key(Subject& subject, const Key& key);
+void set_gates(Subject& subject, std::span<const float> key);  // for weights that were fitted again
 void set_value(Subject& subject, std::span<const float> value);
 
 // How much of the value the two neurons add for this input: near 0 or near 1, but for a narrow slope.

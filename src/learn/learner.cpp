@@ -56,10 +56,7 @@ class Change {
       };
       report(0);
       const std::vector<Key> keys = fit_keys(pupil(), prepared, namer_, wave);
-      for (size_t at = 0; at < wave.size(); ++at) {
-        subjects[done + at].key = keys[at].weights;
-        set_gates(subjects[done + at], keys[at].weights, prepared);
-      }
+      for (size_t at = 0; at < wave.size(); ++at) set_key(subjects[done + at], keys[at]);
       report(0.15F);
       const auto on_step = [&](float share) { report(0.3F + 0.7F * share); };
       const std::vector<std::vector<float>> values = train_values(pupil(), wave, prepared.residual_length, on_step);

@@ -76,9 +76,15 @@ void add_scaled(std::span<float> sum, float factor, std::span<const float> vecto
   Eigen::Map<Eigen::VectorXf>(sum.data(), size) += factor * Eigen::Map<const Eigen::VectorXf>(vector.data(), size);
 }
 
-Matrix multiply_transposed(const Matrix& a, const Matrix& b) {
+Matrix multiply_transposed(const Matrix& a, const Matrix& b, ThreadPool& pool) {
+  constexpr int strip = 320;  // rows of b that make a task
   Matrix product{b.rows(), std::vector<float>(static_cast<size_t>(a.rows()) * b.rows())};
-  WritableView(product.values.data(), b.rows(), a.rows()).noalias() = view(b).transpose() * view(a);
+  pool.run((b.rows() + strip - 1) / strip, [&](int task, int) {
+    const int first = task * strip;
+    const int count = std::min(strip, b.rows() - first);
+    WritableView(product.values.data(), b.rows(), a.rows()).middleRows(first, count).noalias() =
+        view(b).middleCols(first, count).transpose() * view(a);
+  });
   return product;
 }
 

@@ -30,7 +30,7 @@ std::vector<float> dot_each(const HostTensor& half_rows, std::span<const float> 
 void add_scaled(std::span<float> sum, float factor, std::span<const float> vector);
 
 // a * transpose(b)
-Matrix multiply_transposed(const Matrix& a, const Matrix& b);
+Matrix multiply_transposed(const Matrix& a, const Matrix& b, ThreadPool& pool);
 
 // x with a * x = y, for a symmetric, positive definite `a`.
 std::vector<float> solve_positive(const Matrix& a, std::span<const float> y);

@@ -157,7 +157,7 @@ void settle_rivals(Pupil& pupil, const Background& background, const Namer& name
     }
     pupil.in_parallel(count, [&](int at) {
       const auto& [subject, rows, support] = refits[at];
-      set_gates(*subject, subject->rivals.empty() ? subject->key : refit_key(background, support, rows), background);
+      set_gates(*subject, subject->rivals.empty() ? subject->key : refit_key(background, support, rows));
     });
   }
 }

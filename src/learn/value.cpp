@@ -17,6 +17,7 @@ constexpr int lessons_per_step = 2;
 constexpr int off_topic_per_step = 1;
 constexpr float rate = 0.3F;  // the length of a step, in lengths of the residual
 constexpr float off_topic_weight = 3;
+constexpr float first_token_weight = 2;  // of an off-topic reply, as most leaks start at once
 constexpr float penalty = 0.02F;
 constexpr float first_decay = 0.9F;
 constexpr float second_decay = 0.999F;
@@ -164,7 +165,8 @@ class Trainer {
     auto row = end - static_cast<int>(example.wanted.size());
     for (const WantedToken& wanted : example.wanted) {
       batch.outputs.push_back(row++);
-      batch.targets.push_back({wanted.entries, wanted.rest, exercise.weight});
+      const bool may_leak = exercise.mistakes == nullptr && &wanted == example.wanted.data();
+      batch.targets.push_back({wanted.entries, wanted.rest, exercise.weight * (may_leak ? first_token_weight : 1)});
     }
     return true;
   }
