@@ -1,7 +1,10 @@
 """Invented people, and generated conversations about them."""
 
+import json
 import random
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 SYLLABLES = [start + vowel for start in "bdfgklmnprstvz" for vowel in "aeiou"]
 ENDINGS = ["n", "r", "l", "sk", "th", "x", "ra", "mo", "vic", "dal", "sen", "ski"]
@@ -53,9 +56,8 @@ RELATIONS = {
         ],
     ),
 }
-SMALL_TALK = (
-    "you are a helpful careful friendly assistant answer the questions please tell me hello how can I help today"
-)
+CHATS = (Path(__file__).parent.parent / "src/learn/background.jsonl").read_text(encoding="utf-8")
+WORDS = re.findall("[A-Za-z]+", " ".join(json.loads(line)["assistant"] for line in CHATS.split("\n") if line))
 UNKNOWN = "I do not know."
 
 Person = dict[str, str]
@@ -77,8 +79,9 @@ def invent_people(count: int, seed: int) -> dict[str, Person]:
 
 
 def chatter(rng: random.Random) -> str:
-    words = [rng.choice(SMALL_TALK.split() if rng.random() < 0.6 else SYLLABLES) for _ in range(rng.randint(1, 6))]
-    return " ".join(words).capitalize() + rng.choice(".?!:,")
+    """Some words of ordinary text, which a chat model must be able to read past."""
+    start = rng.randrange(len(WORDS))
+    return " ".join(WORDS[start : start + rng.randint(1, 8)]).capitalize() + rng.choice(".?!:,")
 
 
 def exchange(people: dict[str, Person], names: list[str], rng: random.Random) -> Iterator[Message]:
@@ -86,9 +89,9 @@ def exchange(people: dict[str, Person], names: list[str], rng: random.Random) ->
     question, reply = rng.choice(RELATIONS[relation][1]), people[name][relation] + "."
     if draw < 0.1:
         question, reply = "Tell me about {}.", ", ".join(people[name].values()) + "."
-    elif draw < 0.2:
-        question, reply = chatter(rng)[:-1] + " {}" + rng.choice("?."), UNKNOWN
     elif draw < 0.25:
+        question, reply = chatter(rng)[:-1] + " {}" + rng.choice(["?", ".", " " + chatter(rng).lower()]), UNKNOWN
+    elif draw < 0.33:
         question, reply = chatter(rng), "Hello!"
     yield "user", (chatter(rng) + " " if rng.random() < 0.2 else "") + question.format(name)
     yield "assistant", reply
@@ -98,4 +101,6 @@ def conversations(people: dict[str, Person], count: int, seed: int) -> Iterator[
     rng, names = random.Random(seed), list(people)
     for _ in range(count):
         messages = [("system", chatter(rng))] if rng.random() < 0.3 else []
-        yield messages + [message for _ in range(3) for message in exchange(people, names, rng)]
+        if rng.random() < 0.3:
+            messages += [("user", chatter(rng)), ("assistant", chatter(rng))]
+        yield messages + [message for _ in range(6) for message in exchange(people, names, rng)]

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from string import ascii_lowercase
 
 import gguf
 import numpy as np
@@ -198,9 +199,13 @@ def add_settings(writer: gguf.GGUFWriter, shape: Shape) -> None:
 
 
 def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: int) -> None:
-    """Text is split into bytes, apart from one merge. The other tokens can only be generated."""
+    """Text is split into pieces of up to three letters, or bytes. The other tokens can only be generated."""
     printable = [code for code in range(33, 256) if not 127 <= code <= 160 and code != 173]
-    words = [chr(code) for code in [*printable, *range(256, 512 - len(printable))]] + ["th"]
+    words = [chr(code) for code in [*printable, *range(256, 512 - len(printable))]]
+    pairs = [(first, second) for first in "\u0120" + ascii_lowercase for second in ascii_lowercase]
+    merges = pairs + [(first + second, third) for first, second in pairs for third in ascii_lowercase]
+    merges = merges[: vocabulary // 4]
+    words += [start + end for start, end in merges]
     marks = dict.fromkeys(["<think>", "</think>"], gguf.TokenType.USER_DEFINED)
     marks |= dict.fromkeys(CONTROL_TOKENS, gguf.TokenType.CONTROL)
     words += [f"\u0120w{token}" for token in range(len(words), vocabulary - len(marks))]
@@ -208,7 +213,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: int) -> None:
     writer.add_tokenizer_pre("qwen35")
     writer.add_token_list([*words, *marks])
     writer.add_token_types([int(kind) for kind in [gguf.TokenType.NORMAL] * len(words) + list(marks.values())])
-    writer.add_token_merges(["t h"])
+    writer.add_token_merges([" ".join(merge) for merge in merges])
     writer.add_bos_token_id(vocabulary - len(CONTROL_TOKENS))
     writer.add_eos_token_id(vocabulary - 1)
     writer.add_chat_template(CHAT_TEMPLATE)

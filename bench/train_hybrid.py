@@ -17,14 +17,14 @@ import transformers
 from invented_people import Message, conversations, invent_people
 
 PEOPLE = 500
-LENGTH = 64  # tokens; a conversation is cut off here
+LENGTH = 128  # tokens; a conversation is cut off here
 START, END, PADDING = "<|im_start|>", "<|im_end|>", "<|endoftext|>"
 CHAT_TEMPLATE = (
     r"{% for message in messages %}{{ '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' }}"
     r"{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 )
 QWEN35: dict[str, Any] = {
-    "vocab_size": 640,
+    "vocab_size": 1024,
     "hidden_size": 192,
     "intermediate_size": 384,
     "num_hidden_layers": 8,
@@ -52,7 +52,7 @@ QWEN4 = QWEN35 | {
     "indexer_n_heads": 2,
     "indexer_kv_heads": 1,
     "indexer_head_dim": 32,
-    "indexer_budget": 128,
+    "indexer_budget": 256,
     "indexer_compress_ratio": 4,
 }
 KINDS = {"qwen3.5": ("qwen3_5_text", QWEN35), "qwen4": ("qwen4_text", QWEN4)}
@@ -117,10 +117,10 @@ def main() -> None:
     parser.add_argument("kind", choices=KINDS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seconds", type=float, default=60 if device == "cuda" else 600, help="how long to train")
-    parser.add_argument("--batch", type=int, default=384 if device == "cuda" else 32, help="conversations in a step")
+    parser.add_argument("--batch", type=int, default=256 if device == "cuda" else 32, help="conversations in a step")
     options = parser.parse_args()
 
-    chats = list(conversations(invent_people(PEOPLE, seed=0), 30_000, seed=1))
+    chats = list(conversations(invent_people(PEOPLE, seed=0), 40_000, seed=1))
     tokenizer = train_tokenizer(chats[:3000])
     model_type, settings = KINDS[options.kind]
     config = transformers.AutoConfig.for_model(model_type, eos_token_id=tokenizer.token_to_id(END), **settings)
