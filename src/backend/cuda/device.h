@@ -105,7 +105,7 @@ class Device {
   }
 
  private:
-  static constexpr int static_shared_bytes = 5120;  // allowed for, in the kernels that take all there is
+  static constexpr int static_shared_bytes = 4096;  // allowed for, in the kernels that take all there is
 
   cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape, bool beside);
   size_t pool_bytes(cudaMemPoolAttr attribute) const;

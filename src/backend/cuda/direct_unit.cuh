@@ -1,5 +1,5 @@
-// Products with units that are read straight from global memory, for kernels whose warps take only a few of them or
-// learn late which they need.
+// Products with units that lie whole in memory: in a chain's ring, or in global memory for kernels whose warps take
+// only a few of them or learn late which they need.
 #pragma once
 
 #include "backend/cuda/operand.cuh"
@@ -7,32 +7,53 @@
 
 namespace silt::cuda {
 
-// A warp's product of one unit with that chunk of an operand of up to 8 rows: sums[row][tile_rows], without the
-// factors.
+// A warp's product of one unit with that chunk of an operand of up to 8 rows, without the factors. The lane's loads of
+// the operand lie `stride` apart.
+template <Codes codes>
+__device__ __forceinline__ void multiply_unit(float (&parts)[4], const Matrix& matrix, const std::byte* unit,
+                                              const uint4* halves, int stride) {
+  DirectUnit<codes> reader;
+  reader.open(matrix, unit);
+#pragma unroll
+  for (int group = 0; group < unit_groups; ++group) {
+    Pair weights[group_pairs];
+    reader.decode(matrix, group, weights);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint4 x = halves[(2 * group + half) * stride];
+      multiply_add(parts, weights + 8 * half, x.x, x.y);
+      multiply_add(parts, weights + 8 * half + 4, x.z, x.w);
+    }
+  }
+}
+
+// Where a lane's parts of such a product lie in sums[row][tile_rows].
+class SumPlaces {
+ public:
+  __device__ SumPlaces(float* sums, int rows, uint32_t lane)
+      : first_(sums + 2 * (lane % 4) * tile_rows + lane / 4), rows_(rows - static_cast<int>(2 * (lane % 4))) {}
+
+  __device__ __forceinline__ void store(const float (&parts)[4], int offset = 0) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i % 2 < rows_) first_[offset + i % 2 * tile_rows + i / 2 * 8] = parts[i];
+    }
+  }
+
+ private:
+  float* first_;
+  int rows_;
+};
+
+// From global memory, with an operand of one group of rows.
 __device__ __forceinline__ void multiply_unit(const Matrix& matrix, int tile, int chunk, const uint4* halves, int rows,
                                               float* sums) {
-  const int lane = lane_index();
-  halves += min(lane / 4, rows - 1) * 4 + lane % 4;
+  halves += min(lane_index() / 4, rows - 1) * 4 + lane_index() % 4;
   float parts[4] = {};
   with_codes(matrix.codes, [&](auto codes) {
-    DirectUnit<codes.value> unit;
-    unit.open(matrix, matrix.unit(tile, chunk));
-#pragma unroll
-    for (int group = 0; group < unit_groups; ++group) {
-      Pair weights[group_pairs];
-      unit.decode(matrix, group, weights);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const uint4 x = halves[(2 * group + half) * rows * 4];
-        multiply_add(parts, weights + 8 * half, x.x, x.y);
-        multiply_add(parts, weights + 8 * half + 4, x.z, x.w);
-      }
-    }
+    multiply_unit<codes.value>(parts, matrix, matrix.unit(tile, chunk), halves, rows * 4);
   });
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (const int row = 2 * (lane % 4) + i % 2; row < rows) sums[row * tile_rows + lane / 4 + i / 2 * 8] = parts[i];
-  }
+  SumPlaces(sums, rows, lane_index()).store(parts);
 }
 
 // By a warp. Brings neighbouring units into the L2 cache.

@@ -15,11 +15,16 @@ __device__ __forceinline__ Element* dynamic_shared() {
 }
 
 // threadIdx.x, read anew. What follows from it is then not worked out ahead of an outer loop, and spilled.
-__device__ __forceinline__ int fresh_thread_index() {
-  int index;
+__device__ __forceinline__ uint32_t fresh_thread_index() {
+  uint32_t index;
   asm volatile("mov.u32 %0, %tid.x;" : "=r"(index));
   return index;
 }
+
+__device__ __forceinline__ uint32_t fresh_lane_index() { return fresh_thread_index() % 32; }
+
+// The same number, which the compiler then keeps and does not work out again for each use.
+__device__ __forceinline__ uint32_t settled(uint32_t number) { return __shfl_sync(~0U, number, 0); }
 
 // From sm_90 on, lets the next kernel start as soon as there is room for it.
 __device__ __forceinline__ void release_next_kernel() {
@@ -50,6 +55,12 @@ __device__ __forceinline__ void warp_prefetch(const void* memory, int bytes) {
 
 __device__ __forceinline__ uint32_t shared_address(const void* shared) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+}
+
+template <class Element>
+__device__ __forceinline__ Element* shared_at(uint32_t address) {
+  std::byte* start = dynamic_shared<std::byte>();
+  return reinterpret_cast<Element*>(start + static_cast<int>(address - shared_address(start)));
 }
 
 // Starts to copy 16 bytes to shared memory, or to write zeros there without reading.
@@ -85,26 +96,42 @@ __device__ __forceinline__ void arrive_at_barrier(uint64_t* barrier) {
   asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
+__device__ constexpr int copy_arrivals([[maybe_unused]] int due_lanes) {
 #if __CUDA_ARCH__ >= 900
-inline constexpr int copy_arrivals = 1;
+  return due_lanes;
 #else
-inline constexpr int copy_arrivals = 32;
+  return 32;
 #endif
+}
 
-// Starts to copy data that is read only once. When it is there, the barrier gets copy_arrivals.
-__device__ __forceinline__ void warp_copy(std::byte* shared, const std::byte* global, int bytes, uint64_t* barrier) {
+// By a whole warp. Starts to copy data that is read only once, a piece for each lane that is due. Those have the same
+// barrier, which gets copy_arrivals() when all is there.
+__device__ __forceinline__ void copy_pieces(bool is_due, std::byte* shared, const std::byte* global, int bytes,
+                                            uint64_t* barrier) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile(
-      "{.reg .pred one; .reg .b64 policy; elect.sync _|one, 0xffffffff;"
-      "createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
-      "@one mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
-      "@one cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1], %2, [%3], policy;}" ::"r"(shared_address(shared)),
-      "l"(global), "r"(bytes), "r"(shared_address(barrier))
-      : "memory");
+  if (is_due && bytes > 0) {
+    asm volatile(
+        "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
+        "policy;}" ::"r"(shared_address(shared)),
+        "l"(global), "r"(bytes), "r"(shared_address(barrier))
+        : "memory");
+  }
+  if (is_due)
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
+                 : "memory");
 #else
-  for (int at = threadIdx.x % 32 * 16; at < bytes; at += 32 * 16) start_copy(shared + at, global + at);
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+  const uint32_t due = __ballot_sync(~0U, is_due);
+  for (uint32_t lanes = due; lanes != 0; lanes &= lanes - 1) {
+    const int lane = __ffs(lanes) - 1;
+    std::byte* to = shared_at<std::byte>(__shfl_sync(~0U, shared_address(shared), lane));
+    const auto* from = reinterpret_cast<const std::byte*>(__shfl_sync(~0U, reinterpret_cast<uint64_t>(global), lane));
+    const int size = __shfl_sync(~0U, bytes, lane);
+    for (int at = threadIdx.x % 32 * 16; at < size; at += 32 * 16) start_copy(to + at, from + at);
+  }
+  asm volatile(
+      "cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(__shfl_sync(~0U, shared_address(barrier), __ffs(due) - 1))
+      : "memory");
 #endif
 }
 
@@ -138,20 +165,36 @@ __device__ __forceinline__ void sync_first_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory");
 }
 
-// Adds 1. Whoever acquires the count sees what was written before.
+// Reads and writes that meet those of other blocks in the L2 cache. They put no other access in order.
 __device__ __forceinline__ void count_arrival(uint32_t* counter) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+  asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(counter));
 }
 
-// Adds 1, and returns the counter to 0 at `limit`.
-__device__ __forceinline__ void count_departure(uint32_t* counter, uint32_t limit) {
-  asm volatile("red.relaxed.gpu.global.inc.u32 [%0], %1;" ::"l"(counter), "r"(limit - 1) : "memory");
+__device__ __forceinline__ uint32_t peek(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from));
+  return word;
 }
 
-__device__ __forceinline__ uint32_t acquire(const uint32_t* counter) {
-  uint32_t count;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
-  return count;
+__device__ __forceinline__ void peek_if(bool wanted, float& value, const float* from) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.relaxed.gpu.global.f32 %0, [%1];}"
+               : "+f"(value)
+               : "l"(from), "r"(wanted ? 1 : 0));
+}
+
+__device__ __forceinline__ void peek_if(bool wanted, float4& v, const float4* from) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.relaxed.gpu.global.v4.f32 {%0, %1, %2, %3}, [%4];}"
+               : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
+               : "l"(from), "r"(wanted ? 1 : 0));
+}
+
+__device__ __forceinline__ void post(float* to, float value) {
+  asm volatile("st.relaxed.gpu.global.f32 [%0], %1;" ::"l"(to), "f"(value));
+}
+
+__device__ __forceinline__ void post(float4* to, float4 v) {
+  asm volatile("st.relaxed.gpu.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(v.x), "f"(v.y), "f"(v.z),
+               "f"(v.w));
 }
 
 // Before sm_90 a cluster is one block, and these four need no barriers.

@@ -1,9 +1,9 @@
-// Chooses and orders the kernels of Linear and LinearBackward, and gathers ops into chains.
+// Chooses and orders the kernels of Linear and LinearBackward where no chain takes them.
 #include <cmath>
 #include <limits>
 
 #include "backend/cuda/blas.h"
-#include "backend/cuda/chain.h"
+#include "backend/cuda/product.h"
 
 namespace silt::cuda {
 namespace {
@@ -34,7 +34,6 @@ void choose_splits(Product& product, int processors) {
   }
 }
 
-// The op's segments from `first` on, as many as a product holds.
 Product describe(const Linear& op, int first, const Run& run) {
   Product product{.input = input_of(op, run),
                   .count = std::min(static_cast<int>(op.segments.size()) - first, Product::most_segments),
@@ -72,27 +71,8 @@ Scratch& handed_on(Run& run) {
   return memory;
 }
 
-// None if a chain cannot do the op.
-std::vector<ChainStep> steps_of(const Op& op, const Run& run) {
-  std::vector<ChainStep> steps;
-  if (const auto* linear = std::get_if<Linear>(&op)) {
-    for (int first = 0; first < std::ssize(linear->segments); first += Product::most_segments) {
-      Product product = describe(*linear, first, run);
-      choose_splits(product, run.device.processors());
-      steps.emplace_back(product);
-    }
-  } else if (const auto* write = std::get_if<WriteStreams>(&op)) {
-    steps.emplace_back(describe_write(*write, run));
-  } else if (const auto* read = std::get_if<ReadStreams>(&op)) {
-    if (const auto fused = describe_read(*read, run)) steps.emplace_back(*fused);
-  }
-  if (!std::ranges::all_of(steps, [&](const ChainStep& step) { return can_chain(step, run.device); })) steps.clear();
-  return steps;
-}
-
 void enqueue_split(const Linear& op, int first, Run& run) {
-  Product product = describe(op, first, run);
-  choose_splits(product, run.device.processors());
+  Product product = describe_product(op, first, run);
   const bool staged = run.staged == &op;
   const Operand operand = take_operand(product.input, staged ? handed_on(run) : run.scratch);
   if (!staged) stage_operand(product.input, operand, run);
@@ -177,22 +157,10 @@ void enqueue_unpacked(const Linear& op, Run& run) {
 
 }  // namespace
 
-bool try_chain(Run& run) {
-  if (run.rehearsal) {  // it counts the costlier way
-    run.counters.take<uint32_t>(1);
-    return false;
-  }
-  std::vector<ChainStep> chain;
-  for (; !run.later.empty(); run.later = run.later.subspan(1)) {
-    const std::vector<ChainStep> steps = steps_of(run.later.front(), run);
-    if (steps.empty() || chain.size() + steps.size() > most_chained) break;
-    chain.insert(chain.end(), steps.begin(), steps.end());
-  }
-  if (chain.empty()) return false;
-  const auto next = std::ranges::find_if(run.later, [](const Op& op) { return std::holds_alternative<Linear>(op); });
-  const bool has_next = next != run.later.end() && run.rows(std::get<Linear>(*next).x) > 0;
-  enqueue_chain(chain, has_next ? describe(std::get<Linear>(*next), 0, run) : Product{}, run);
-  return true;
+Product describe_product(const Linear& op, int first, const Run& run) {
+  Product product = describe(op, first, run);
+  choose_splits(product, run.device.processors());
+  return product;
 }
 
 void enqueue(const Linear& op, Run& run) {

@@ -139,6 +139,10 @@ __device__ inline Eight operator*(const Eight& a, float b) { return {a.low * b, 
 __device__ inline Eight operator+(const Eight& a, const Eight& b) { return {a.low + b.low, a.high + b.high}; }
 __device__ inline float dot(const Eight& a, const Eight& b) { return dot(a.high, b.high, dot(a.low, b.low)); }
 
+__device__ inline Eight add_scaled(const Eight& sum, const Eight& a, float b) {
+  return {add_scaled(sum.low, a.low, b), add_scaled(sum.high, a.high, b)};
+}
+
 // From a multiple of 8; zeros past the row's end.
 __device__ inline Eight load_eight(const float* row, int column, int width) {
   if (column >= width) return {};

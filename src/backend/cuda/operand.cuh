@@ -63,12 +63,25 @@ __device__ inline float norm_factor(const Input& input, const float* squares, in
   return inverse_rms(warp_sum(sum), input.columns, input.epsilon);
 }
 
-__device__ inline float scale_sum(float sum, const ProductSegment& segment, float row_factor, int column) {
-  const float value = __fmul_rn(__fmul_rn(sum, segment.matrix.scale), row_factor);
-  return segment.bias == nullptr ? value : __fadd_rn(value, segment.bias[column]);
+__device__ inline float scale_sum(float sum, float matrix_scale, float row_factor) {
+  return __fmul_rn(__fmul_rn(sum, matrix_scale), row_factor);
+}
+
+__device__ inline float bias_of(const ProductSegment& segment, int column) {
+  return segment.bias == nullptr ? 0 : segment.bias[column];
 }
 
 __device__ inline float gate_product(float gate, float up) { return __fmul_rn(silu(gate), up); }
+
+__device__ inline float gate_stream(float sum, float matrix_scale, float x) {
+  return __fmul_rn(sigmoid(__fmul_rn(sum, matrix_scale)), x);
+}
+
+// Of part(0) to part(7): a product's splits, or the streams of a read.
+template <class Part>
+__device__ __forceinline__ auto add_in_pairs(Part part) {
+  return ((part(0) + part(4)) + (part(2) + part(6))) + ((part(1) + part(5)) + (part(3) + part(7)));
+}
 
 // The segment that a block works on.
 template <class Segmented>

@@ -2,7 +2,7 @@
 //
 // Up to most_streamed_rows, the tensor cores multiply the packed weights directly, in one order of summation: a chunk
 // is summed from zero, the chunks of a split in turn, and then the splits in pairs. For a few rows, one kernel does a
-// chain of whole products; for more, each split goes to its own block. Beyond, weights are unpacked for cuBLAS.
+// chain of products; for more, each split goes to its own block. Beyond, weights are unpacked for cuBLAS.
 #pragma once
 
 #include "backend/cuda/run.h"
@@ -53,6 +53,9 @@ struct Product {
 
 inline constexpr int most_splits = 8;
 inline constexpr int split_block_rows = 128;  // of the weights
+
+// The op's segments from `first` on, as many as a product holds, and their splits.
+Product describe_product(const Linear& op, int first, const Run& run);
 
 void stage_operand(const Input& input, const Operand& operand, Run& run);
 void sum_splits(Product product, const Operand& operand, Run& run);

@@ -128,7 +128,7 @@ __device__ Eight add_splits(const Product& product, const ProductSegment& segmen
   };
   static_assert(most_splits == 8);
   if (product.splits == 1) return part(0);
-  return ((part(0) + part(4)) + (part(2) + part(6))) + ((part(1) + part(5)) + (part(3) + part(7)));
+  return add_in_pairs(part);
 }
 
 // Blocks are [row, chunks of a segment's outs].
@@ -153,8 +153,9 @@ __global__ void __launch_bounds__(threads, 6) finish_outs(const __grid_constant_
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     if (column + i >= width) continue;
-    float value = scale_sum(first[i], segment, factor, column + i);
-    if (product.glu) value = gate_product(value, scale_sum(second[i], product.segments[1], factor, column + i));
+    float value = scale_sum(first[i], segment.matrix.scale, factor);
+    value = product.glu ? gate_product(value, scale_sum(second[i], product.segments[1].matrix.scale, factor))
+                        : __fadd_rn(value, bias_of(segment, column + i));
     outs[i] = __fadd_rn(value, outs[i]);
     if (width % 8 != 0) segment.out[start + column + i] = outs[i];
   }

@@ -3,7 +3,7 @@
 #include <deque>
 #include <limits>
 
-#include "backend/cuda/run.h"
+#include "backend/cuda/chain.h"
 #include "backend/ngrams.h"
 #include "base/error.h"
 #include "graph/fuse.h"
@@ -16,6 +16,19 @@ constexpr size_t most_captures = 256;
 using CapturedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using ReplayableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
+std::vector<int> find_last_readers(const Graph& graph) {
+  std::vector<int> readers(graph.shapes.size());
+  for (int index = 0; index < std::ssize(graph.ops); ++index) {
+    for (const Value value : operands(graph.ops[index]).reads) readers[value.id] = index;
+  }
+  for (const Value value : graph.results) readers[value.id] = static_cast<int>(graph.ops.size());
+  return readers;
+}
+
+void wipe(std::span<std::byte> mail, const Device& device) {
+  if (!mail.empty()) check(cudaMemsetAsync(mail.data(), unsent & 0xffU, mail.size(), device.stream()), "clear memory");
+}
+
 void enqueue_all(Run& run) {
   for (run.later = run.graph.ops; !run.later.empty();) {
     run.scratch.reset();
@@ -25,6 +38,7 @@ void enqueue_all(Run& run) {
     run.later = run.later.subspan(1);
     std::visit([&](const auto& op) { enqueue(op, run); }, next);
   }
+  wipe(run.stale_mail, run.device);
 }
 
 class CudaProgram final : public Program {
@@ -32,11 +46,14 @@ class CudaProgram final : public Program {
   CudaProgram(Device& device, Blas& blas, const Graph& graph, Capacity capacity)
       : graph_(fuse(graph, {.norm = true, .glu = true, .residual = true, .experts = true, .streams = true})),
         plan_(plan_memory(graph_, capacity)),
+        last_readers_(find_last_readers(graph_)),
         capacity_(capacity),
         uploader_(device),
-        start_{.device = device, .blas = blas, .graph = graph_, .plan = plan_} {
+        start_{.device = device, .blas = blas, .graph = graph_, .plan = plan_, .last_readers = last_readers_} {
     start_.arena = own<float>(plan_.size, "activations");
     allocate_scratch();
+    start_.mailboxes = own<std::byte>(2 * mailbox_bytes, "working memory");
+    wipe({start_.mailboxes, 2 * mailbox_bytes}, device);
     picks_ = allocate_pinned<Pick>(std::max(capacity.outputs, 1));
     start_.picks = picks_.get();
   }
@@ -143,6 +160,7 @@ class CudaProgram final : public Program {
 
   Graph graph_;
   MemoryPlan plan_;
+  std::vector<int> last_readers_;
   Capacity capacity_;
   BatchUploader uploader_;
   Run start_;  // what each run begins as, with the last batch

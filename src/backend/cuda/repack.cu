@@ -59,10 +59,6 @@ Layout layout_of(Type type) {
   }
 }
 
-int scale_bytes(Scales scales) {
-  return scales == Scales::none ? 0 : scales == Scales::halves ? 256 : scales == Scales::half_pairs ? 512 : 320;
-}
-
 // Sixteen elements of a row: scale * step * (code - zero) - minimum * drop, as in tensor/blocks.h.
 struct Group {
   float scale = 0;

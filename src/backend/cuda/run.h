@@ -17,9 +17,13 @@ inline constexpr int most_decode_rows = 256;
 // Up to here, and in any decode batch, products read the packed weights directly.
 inline constexpr int most_streamed_rows = 160;
 
+inline constexpr size_t mailbox_bytes = size_t{8} << 20U;
+
 // Memory for one op, handed out again to the next.
 class Scratch {
  public:
+  static constexpr size_t alignment = 256;
+
   Scratch() = default;
   explicit Scratch(std::byte* memory) : start_(reinterpret_cast<uintptr_t>(memory)) {}
 
@@ -35,8 +39,6 @@ class Scratch {
   size_t peak() const { return peak_; }
 
  private:
-  static constexpr size_t alignment = 256;
-
   uintptr_t start_ = 0;  // a number, since a rehearsal counts from null
   size_t used_ = 0;
   size_t peak_ = 0;
@@ -56,9 +58,13 @@ struct Run {
   const Linear* staged = nullptr;  // whose input was left there last
   std::span<const Op> later;       // the ops that are still to come
   Scratch counters;                // zeros, which a kernel leaves as it found them
+  std::byte* mailboxes = nullptr;  // two, that chains take in turn; wiped, apart from the stale mail
+  std::span<std::byte> stale_mail;
+  std::span<const int> last_readers;  // by value, the index of an op; past them all for a result
   Pick* picks = nullptr;
 
   float* at(Value value) const { return value && !rehearsal ? arena + plan.offsets[value.id] : nullptr; }
+  int next_index() const { return static_cast<int>(graph.ops.size() - later.size()); }
   int width(Value value) const { return graph.width(value); }
   int rows(Value value) const { return graph.shape(value).rows == Rows::tokens ? batch.row_count : batch.output_count; }
 

@@ -1,12 +1,13 @@
 // Hyper-connections, and the n-gram embedding that is added to their streams.
 #include "backend/cuda/direct_unit.cuh"
-#include "backend/cuda/stream_write.cuh"
+#include "backend/cuda/streams.h"
 
 namespace silt::cuda {
 namespace {
 
 constexpr int threads = 256;
 constexpr int warps = threads / 32;
+constexpr int stream_threads = 512;
 constexpr int gated_rows = 8;  // in a block of gate_and_read
 
 // Where blocks are [row, stream]: a thread's fours of the block's stream.
@@ -19,13 +20,33 @@ __device__ __forceinline__ void each_four(int width, Body body) {
 
 __device__ int stream_slot() { return blockIdx.x * gridDim.y + blockIdx.y; }
 
-// The limit on registers lets it start beside a chain.
+// A warp takes a chunk at a time, as in a chain. The limit on registers lets it start beside one.
 __global__ void __maxnreg__(48) write_and_normalize(StreamWrite op) {
   release_next_kernel();
-  if (op.normed != nullptr && warp_index() == 0)
-    warp_prefetch(op.scale + blockIdx.y * op.width, op.width * sizeof(float));
+  const float* scale = op.scale + blockIdx.y * op.width;
+  if (op.normed != nullptr && warp_index() == 0) warp_prefetch(scale, op.width * sizeof(float));
   await_inputs();
-  write_stream(op, stream_slot());
+  const int64_t start = int64_t{stream_slot()} * op.width;
+  const float strength = op.gates != nullptr ? op.gain * sigmoid(op.gates[stream_slot()]) : 1;
+  const auto each_chunk = [&](auto use) {
+    for (int chunk = warp_index(); chunk < op.stream().chunks(); chunk += stream_threads / 32) {
+      const int column = chunk * chunk_columns + 8 * lane_index();
+      const Eight x = load_whole_eight(op.x + start, column, op.x != nullptr ? op.width : 0);
+      const Eight y = load_whole_eight(op.y + int64_t{blockIdx.x} * op.width, column, op.y != nullptr ? op.width : 0);
+      use(chunk, column, add_scaled(x, y, strength));
+    }
+  };
+  each_chunk([&](int chunk, int column, const Eight& x) {
+    if (op.out != nullptr) store_whole_eight(op.out + start, column, op.width, x);
+    const float squares = warp_sum(dot(x, x));
+    if (lane_index() == 0) dynamic_shared<float>()[chunk] = squares;
+  });
+  if (op.normed == nullptr) return;
+  __syncthreads();
+  const float factor = norm_factor(op.stream(), dynamic_shared<float>(), 0);
+  each_chunk([&](int /*chunk*/, int column, const Eight& x) {
+    store_whole_eight(op.normed + start, column, op.width, x * factor * load_whole_eight(scale, column, op.width));
+  });
 }
 
 __global__ void __launch_bounds__(stream_threads)
@@ -100,14 +121,11 @@ __global__ void __launch_bounds__(threads, 3)
   }
   __syncthreads();
   if (row >= rows) return;
-  float sum = 0;
-#pragma unroll
-  for (int stream = 0; stream < most_streams; ++stream) {
-    if (stream >= streams) break;
-    const float gate = operand.total(stream * chunks, row * chunks, chunks, row, threadIdx.x % tile_rows);
-    sum = fmaf(sigmoid(gate * matrix.scale), own[stream], sum);
-  }
-  out[(first_row + row) * width + column] = sum;
+  out[(first_row + row) * width + column] = add_in_pairs([&](int stream) {
+    if (stream >= streams) return 0.0F;
+    const float sum = operand.total(stream * chunks, row * chunks, chunks, row, threadIdx.x % tile_rows);
+    return gate_stream(sum, matrix.scale, own[stream]);
+  });
 }
 
 __global__ void __launch_bounds__(stream_threads)
@@ -205,6 +223,11 @@ StreamWrite with_norm(StreamWrite write, const StreamNorm& op, const Run& run) {
   return write;
 }
 
+void enqueue_write(const StreamWrite& write, int rows, Run& run) {
+  run.launch(write_and_normalize, {dim3(rows, write.streams), stream_threads, write.stream().chunks() * sizeof(float)},
+             write);
+}
+
 size_t reading_bytes(const StreamRead& read, int rows) {
   return SharedOperand::bytes(rows, read.matrix.chunks, read.streams * read.matrix.chunks);
 }
@@ -217,9 +240,8 @@ void enqueue_silu(Value x, Value d_out, Value out, Run& run) {
 }  // namespace
 
 void enqueue(const StreamNorm& op, Run& run) {
-  const StreamWrite write{
-      .x = run.at(op.x), .rows = run.rows(op.x), .streams = op.streams, .width = run.width(op.x) / op.streams};
-  run.launch(write_and_normalize, by_stream(op.x, op.streams, run), with_norm(write, op, run));
+  const StreamWrite write{.x = run.at(op.x), .streams = op.streams, .width = run.width(op.x) / op.streams};
+  enqueue_write(with_norm(write, op, run), run.rows(op.x), run);
 }
 
 StreamWrite describe_write(const WriteStreams& op, const Run& run) {
@@ -228,15 +250,12 @@ StreamWrite describe_write(const WriteStreams& op, const Run& run) {
                           .y = run.at(op.y),
                           .out = run.at(op.out),
                           .gain = op.gain,
-                          .rows = run.rows(op.y),
                           .streams = op.streams,
                           .width = run.width(op.y)};
   return op.norm ? with_norm(write, *op.norm, run) : write;
 }
 
-void enqueue(const WriteStreams& op, Run& run) {
-  run.launch(write_and_normalize, by_stream(op.y, op.streams, run), describe_write(op, run));
-}
+void enqueue(const WriteStreams& op, Run& run) { enqueue_write(describe_write(op, run), run.rows(op.y), run); }
 
 void enqueue(const Silu& op, Run& run) { enqueue_silu(op.x, {}, op.out, run); }
 void enqueue(const SiluBackward& op, Run& run) { enqueue_silu(op.x, op.d_out, op.d_x, run); }

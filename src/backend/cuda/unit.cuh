@@ -38,9 +38,31 @@ __device__ __forceinline__ void with_codes(Codes codes, Function function) {
   }
 }
 
+// As with_codes(). Also passes a copy of the matrix, whose scales the compiler knows if they are those of 256 columns,
+// which most files have. That spares a unit an eighth of its instructions.
+template <class Function>
+__device__ __forceinline__ void with_layout(Matrix matrix, Function function) {
+  with_codes(matrix.codes, [&](auto codes) {
+    constexpr bool signs = codes.value == Codes::levels4 || codes.value == Codes::bits6;
+    constexpr Scales usual = signs ? Scales::signed_bytes : Scales::byte_pairs;
+    if (codes.value == Codes::bits6 || (code_bits(codes.value) < 8 && matrix.scales == usual)) {
+      matrix.scales = usual;
+      matrix.unit_bytes = code_bits(codes.value) * plane_bytes + scale_bytes(usual);
+      return function(codes, matrix);
+    }
+    function(codes, matrix);
+  });
+}
+
+static __constant__ uint32_t minus_one = ~0U;  // which the compiler cannot see through
+
+// ~bits, as a product: the units for logic are busier than those that multiply.
+__device__ __forceinline__ uint32_t inverted(uint32_t bits) { return bits * minus_one + minus_one; }
+
 // Four IQ4 levels plus 128, a byte each, for the four low nibbles. A nibble meant for the other table picks a sign: 0.
-__device__ __forceinline__ uint32_t look_up_levels(uint32_t nibbles, uint32_t flipped) {
-  return 0x80808080U + pick_bytes(0x26190d01U, 0x71594535U, flipped) - pick_bytes(0x4153687fU, 0x0a162331U, nibbles);
+__device__ __forceinline__ uint32_t look_up_levels(uint32_t nibbles) {
+  return 0x80808080U + pick_bytes(0x35455971U, 0x010d1926U, inverted(nibbles)) -
+         pick_bytes(0x4153687fU, 0x0a162331U, nibbles);
 }
 
 // Wide codes are read in several pieces, to fit the registers.
@@ -101,7 +123,7 @@ class UnitReader {
       return words[p / 4] >> 8 * (p / 2 % 2) & 0x000f000fU << shift(p);
     } else if constexpr (codes == Codes::levels4) {
       const int half = 16 * (p / 2 % 2);
-      return byte_pair(look_up_levels(words[p / 4] >> half, (words[p / 4] ^ 0x88888888U) >> half), p % 2);
+      return byte_pair(look_up_levels(words[p / 4] >> half), p % 2);
     } else if constexpr (codes == Codes::bits5) {
       if (p < 15) return words[p / 3] >> (p % 3 == 2 ? 10 : 0) & 0x001f001fU << shift(p);
       Pair spare = 0;
@@ -130,7 +152,8 @@ class UnitReader {
         });
       } else if (bits != 8 && matrix.scales == Scales::signed_bytes) {
         fill_lines([](uint32_t word, Pair factors, int group) {
-          return integer_line(pick_bytes(word, bias_bytes, 0x4040 + 0x0101 * group), signed_bias, factors);
+          const int own = codes == Codes::levels4 ? group & 2 : group;  // theirs change every 32 columns
+          return integer_line(pick_bytes(word, bias_bytes, 0x4040 + 0x0101 * own), signed_bias, factors);
         });
       } else if (codes == Codes::bits4 && matrix.scales == Scales::nibble_pairs) {
         fill_lines([](uint32_t word, Pair factors, int group) {

@@ -37,6 +37,10 @@ enum class Scales : uint8_t {
   half_pairs,    // the same, and a second word of F16 offsets
 };
 
+__host__ __device__ constexpr int scale_bytes(Scales scales) {
+  return scales == Scales::none ? 0 : scales == Scales::halves ? 256 : scales == Scales::half_pairs ? 512 : 320;
+}
+
 struct Matrix {
   const std::byte* units = nullptr;
   float scale = 1;  // a power of two
