@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "chat/reply.h"
 #include "hub/hub.h"
 #include "learn/learner.h"
 #include "silt.h"
@@ -52,41 +53,14 @@ Request make_request(const Assistant& assistant, const Prompt& prompt, const sil
   return request;
 }
 
-class Stream {
- public:
-  Stream(Assistant& assistant, const Prompt& prompt, const silt_settings& settings)
-      : parser_(prompt.start), scheduler_(assistant.engine()) {
-    Request request = make_request(assistant, prompt, settings);
-    request.on_token = [this, &assistant](const Sampled& sampled) {
-      text_ = parser_.feed(assistant.tokenizer().bytes(sampled.token));
-      return true;
-    };
-    request.on_finish = [this](Finish finish) { finish_ = finish; };
-    scheduler_.add(std::move(request));
-  }
-
-  bool next(silt_piece& piece) {
-    if (finish_) return false;
-    text_ = {};
-    while (!finish_ && text_.answer.empty() && text_.reasoning.empty() && scheduler_.step()) {
-    }
-    if (finish_ == Finish::failed) fail("the model gives logits that are not numbers; its weights are damaged");
-    if (finish_) {
-      const ReplyText rest = parser_.finish();
-      text_.reasoning += rest.reasoning;
-      text_.answer += rest.answer;
-    }
-    const char* reason = finish_ == Finish::stop ? "stop" : "length";
-    piece = {text_.answer.c_str(), text_.reasoning.c_str(), finish_ ? reason : nullptr};
-    return true;
-  }
-
- private:
-  ReplyParser parser_;
-  Scheduler scheduler_;
-  ReplyText text_;
-  std::optional<Finish> finish_;
-};
+// The piece points into `text`.
+void next_piece(ReplyStream& stream, ReplyText& text, silt_piece& piece) {
+  do {
+    text = stream.next();
+  } while (!stream.has_ended() && text.answer.empty() && text.reasoning.empty());
+  const char* reason = stream.reply().finish == Finish::stop ? "stop" : "length";
+  piece = {text.answer.c_str(), text.reasoning.c_str(), stream.has_ended() ? reason : nullptr};
+}
 
 void tell(silt_on_fact on_fact, void* user, const Fact& fact, const char* reason = nullptr) {
   const silt_fact told{fact.id.c_str(), fact.text.c_str(), reason};
@@ -110,7 +84,8 @@ struct silt_model {  // NOLINT(readability-identifier-naming)
 
 struct silt_reply {  // NOLINT(readability-identifier-naming)
   std::shared_ptr<silt::Loaded> loaded;
-  std::unique_ptr<silt::Stream> stream;
+  silt::ReplyStream stream;
+  silt::ReplyText text;
 };
 
 const char* silt_error() { return silt::last_error.c_str(); }
@@ -139,12 +114,16 @@ silt_reply* silt_start(silt_model* model, const silt_message* messages, size_t c
     if (given.thinking >= 0) options.thinking = given.thinking != 0;
     silt::Assistant& assistant = model->loaded->assistant;
     const silt::Prompt prompt = assistant.chat_prompt(conversation, options);
-    return new silt_reply{model->loaded, std::make_unique<silt::Stream>(assistant, prompt, given)};
+    return new silt_reply{model->loaded, {assistant, silt::make_request(assistant, prompt, given), prompt.start}, {}};
   });
 }
 
 int silt_next(silt_reply* reply, silt_piece* piece) {
-  return silt::in_turn(*reply->loaded, [&] { return reply->stream->next(*piece) ? 1 : 0; });
+  return silt::in_turn(*reply->loaded, [&] {
+    if (reply->stream.has_ended()) return 0;
+    silt::next_piece(reply->stream, reply->text, *piece);
+    return 1;
+  });
 }
 
 void silt_end(silt_reply* reply) {

@@ -1,37 +1,44 @@
 #include "chat/reply.h"
 
+#include <utility>
+
 #include "base/error.h"
 
 namespace silt {
 
-Reply generate_reply(Assistant& assistant, Request request, ReplyParser::Start start,
-                     const std::function<bool(const ReplyText&)>& on_text) {
-  Reply reply;
-  ReplyParser parser(start);
-  const auto pass_on = [&](const ReplyText& piece) {
-    reply.text.reasoning += piece.reasoning;
-    reply.text.answer += piece.answer;
-    return on_text(piece);
+ReplyStream::ReplyStream(Assistant& assistant, Request request, ReplyParser::Start start)
+    : assistant_(assistant), parser_(start), scheduler_(assistant.engine()) {
+  request.on_token = [this](const Sampled& sampled) {
+    reply_.tokens.push_back(sampled.token);
+    add(parser_.feed(assistant_.tokenizer().bytes(sampled.token)));
+    return true;
   };
-  request.on_token = [&](const Sampled& sampled) {
-    reply.tokens.push_back(sampled.token);
-    return pass_on(parser.feed(assistant.tokenizer().bytes(sampled.token)));
+  request.on_checked = [this](int drafted, int accepted) {
+    reply_.drafted += drafted;
+    reply_.accepted += accepted;
   };
-  request.on_checked = [&](int drafted, int accepted) {
-    reply.drafted += drafted;
-    reply.accepted += accepted;
+  request.on_finish = [this](Finish finish) {
+    ended_ = true;
+    reply_.finish = finish;
+    reply_.still_thinking = parser_.thinking();
+    add(parser_.finish());
   };
-  request.on_finish = [&](Finish finish) { reply.finish = finish; };
+  scheduler_.add(std::move(request));
+}
 
-  Scheduler scheduler(assistant.engine());
-  scheduler.add(std::move(request));
-  scheduler.run();
-  if (reply.finish == Finish::failed) {
-    fail("{} gives logits that are not numbers; its weights are damaged", assistant.file().path.string());
+ReplyText ReplyStream::next() {
+  scheduler_.step();
+  if (reply_.finish == Finish::failed) {
+    fail("{} gives logits that are not numbers; its weights are damaged", assistant_.file().path.string());
   }
-  reply.still_thinking = parser.thinking();
-  pass_on(parser.finish());
-  return reply;
+  return std::exchange(piece_, {});
+}
+
+void ReplyStream::add(const ReplyText& text) {
+  for (ReplyText* to : {&piece_, &reply_.text}) {
+    to->reasoning += text.reasoning;
+    to->answer += text.answer;
+  }
 }
 
 }  // namespace silt

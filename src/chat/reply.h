@@ -1,4 +1,4 @@
-// Generates one reply, and streams its text.
+// Generates one reply, a piece at a time.
 #pragma once
 
 #include "chat/assistant.h"
@@ -14,9 +14,26 @@ struct Reply {
   bool still_thinking = false;  // it ended before its answer began
 };
 
-// `on_text` gets each new piece, which may be empty, and returns whether to go on. Fails if the model's logits are
-// not numbers.
-Reply generate_reply(Assistant& assistant, Request request, ReplyParser::Start start,
-                     const std::function<bool(const ReplyText&)>& on_text);
+class ReplyStream {
+ public:
+  ReplyStream(Assistant& assistant, Request request, ReplyParser::Start start);
+
+  bool has_ended() const { return ended_; }
+
+  // What one more step adds, which may be nothing. Fails if the model's logits are not numbers.
+  ReplyText next();
+
+  const Reply& reply() const { return reply_; }
+
+ private:
+  void add(const ReplyText& text);
+
+  Assistant& assistant_;
+  ReplyParser parser_;
+  Reply reply_;
+  ReplyText piece_;
+  bool ended_ = false;
+  Scheduler scheduler_;
+};
 
 }  // namespace silt

@@ -19,11 +19,11 @@ void run_command(const ModelOptions& model, const ReplyOptions& options, const R
       run.raw ? assistant->raw_prompt(input) : assistant->chat_prompt(messages, {.thinking = options.thinking});
   Request request = make_request(*assistant, prompt, options);
 
-  const Reply reply = model.json
-                          ? generate_reply(*assistant, std::move(request), prompt.start, [](auto&) { return true; })
-                          : speak(*assistant, std::move(request), prompt.start, false);
-  explain_ending(reply);
-  if (model.json) print_json(reply, prompt, assistant->engine().backend());
+  if (!model.json) return explain_ending(speak(*assistant, std::move(request), prompt.start, false));
+  ReplyStream stream(*assistant, std::move(request), prompt.start);
+  while (!stream.has_ended()) stream.next();
+  explain_ending(stream.reply());
+  print_json(stream.reply(), prompt, assistant->engine().backend());
 }
 
 }  // namespace silt

@@ -18,7 +18,10 @@ Reply speak(Assistant& assistant, Request request, ReplyParser::Start start, con
   const auto close_reasoning = [&] {
     if (std::exchange(reasoning_open, false)) print_aside("\n");
   };
-  Reply reply = generate_reply(assistant, std::move(request), start, [&](const ReplyText& piece) {
+  request.is_wanted = [&] { return !interrupted; };
+  ReplyStream stream(assistant, std::move(request), start);
+  while (!stream.has_ended()) {
+    const ReplyText piece = stream.next();
     if (!piece.reasoning.empty()) {
       print_aside(piece.reasoning);
       reasoning_open = true;
@@ -27,11 +30,10 @@ Reply speak(Assistant& assistant, Request request, ReplyParser::Start start, con
       close_reasoning();
       print(piece.answer);
     }
-    return !interrupted;
-  });
+  }
   close_reasoning();
-  if (!reply.text.answer.ends_with('\n')) print("\n");
-  return reply;
+  if (!stream.reply().text.answer.ends_with('\n')) print("\n");
+  return stream.reply();
 }
 
 void explain_ending(const Reply& reply) {
