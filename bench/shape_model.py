@@ -204,7 +204,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: int) -> None:
     words = [chr(code) for code in [*printable, *range(256, 512 - len(printable))]]
     pairs = [(first, second) for first in "\u0120" + ascii_lowercase for second in ascii_lowercase]
     merges = pairs + [(first + second, third) for first, second in pairs for third in ascii_lowercase]
-    merges = merges[: vocabulary // 4]
+    merges = merges[: (vocabulary - len(words)) // 2]
     words += [start + end for start, end in merges]
     marks = dict.fromkeys(["<think>", "</think>"], gguf.TokenType.USER_DEFINED)
     marks |= dict.fromkeys(CONTROL_TOKENS, gguf.TokenType.CONTROL)
