@@ -10,6 +10,7 @@ import re
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,18 @@ def write_lesson(rows: list[Row], folder: Path, as_document: bool) -> Path:
     return path
 
 
+def read_rows(path: Path) -> list[Row]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+
+
+def ask(
+    programs: Path, model: Path | str, device: str, pocket: Path, conversations: list[Conversation], texts: list[str]
+) -> Any:
+    wanted = json.dumps({"conversations": conversations, "texts": texts}).encode()
+    command = [programs / "ask_many", model, device, pocket]
+    return json.loads(subprocess.run(command, input=wanted, stdout=subprocess.PIPE, check=True).stdout)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a JSON Lines file")
@@ -86,18 +99,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_arguments()
-    lines = options.data.read_text(encoding="utf-8-sig").split("\n")
-    rows = [json.loads(line) for line in lines if line.strip()][options.first - 1 : options.last]
+    rows = read_rows(options.data)[options.first - 1 : options.last]
     programs = options.programs or ROOT / "build"
     if not options.programs:
         build = "root=$PWD; source scripts/setup.sh; build_targets silt ask_many"
         subprocess.run(["bash", "-euo", "pipefail", "-c", build], cwd=ROOT, check=True)
 
-    def ask(pocket: Path, conversations: list[Conversation], texts: list[str]) -> Any:
-        wanted = json.dumps({"conversations": conversations, "texts": texts}).encode()
-        command = [programs / "ask_many", options.model, options.device, pocket]
-        return json.loads(subprocess.run(command, input=wanted, stdout=subprocess.PIPE, check=True).stdout)
-
+    answers = partial(ask, programs, options.model, options.device)
     trials = trials_for(rows)
     leaks = [conversation for name in trials if name.startswith("leak") for conversation, _ in trials[name]]
     with tempfile.TemporaryDirectory() as temporary:
@@ -107,8 +115,8 @@ def main() -> None:
         start = time.monotonic()
         taught = subprocess.run([*teach, "--device", options.device], stdout=subprocess.PIPE, check=True)
         seconds = time.monotonic() - start
-        after = ask(pocket, [conversation for pairs in trials.values() for conversation, _ in pairs], unrelated_texts())
-        before = ask(folder / "none", leaks, [])
+        after = answers(pocket, [each for pairs in trials.values() for each, _ in pairs], unrelated_texts())
+        before = answers(folder / "none", leaks, [])
 
     facts = json.loads(taught.stdout)["facts"]
     print(f"{len(rows)} rows, {sum(fact['state'] == 'learned' for fact in facts)} facts learned in {seconds:.1f} s")

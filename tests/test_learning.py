@@ -130,7 +130,7 @@ def test_other_subjects_keep_their_values(taught, known, fast):
 
 def test_new_answer_replaces_the_old_unless_pinned(taught, known):
     city, boat = known[1]
-    moved = CITY | {"answer": "line line line"}
+    moved = CITY | {"answer": "user user user"}
     taught.silt.run("facts", *taught.options(), "--pin", city)
     refused = taught.silt.attempt(*taught.lesson(moved))
     assert refused.returncode == 1 and f"pinned fact {city}" in refused.stdout
@@ -139,7 +139,8 @@ def test_new_answer_replaces_the_old_unless_pinned(taught, known):
 
     (fact,) = taught.silt.json(*taught.lesson(moved))["facts"]
     assert (fact["state"], fact["replaced"]) == ("learned", [city])
-    assert taught.knows(moved) and taught.ids() == sorted([boat, fact["id"]])
+    assert taught.knows(moved) and not taught.knows(CITY)
+    assert taught.ids() == sorted([boat, fact["id"]])
 
 
 def test_missed_fact_is_explained_and_leaves_no_trace(taught, known):
