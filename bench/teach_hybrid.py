@@ -19,7 +19,6 @@ from typing import Any
 import mlx.core as mx
 
 from invented_people import RELATIONS, invent_people
-from train_hybrid import PEOPLE
 
 GROUP = 64
 
@@ -88,7 +87,7 @@ class Pupil:
 def measure(program: Path, model: Path, options: list[str], count: int, room: Path) -> list[str]:
     pupil, twin = (Pupil(program, model, options, room / f"{model.name}-{name}.pocket") for name in ("all", "some"))
     facts = facts_about(count, seed=3)
-    known = [(fact.question, fact.answer) for fact in facts_about(PEOPLE, seed=0)[:count]]
+    known = [(fact.question, fact.answer) for fact in facts_about(count, seed=0)]
     taught = [(fact.question, fact.answer) for fact in facts]
     cells = [pupil.score(known), pupil.score(taught)]
     pupil.teach(facts)

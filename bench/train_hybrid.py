@@ -16,7 +16,7 @@ import transformers
 
 from invented_people import Message, conversations, invent_people
 
-PEOPLE = 500
+PEOPLE = 150
 LENGTH = 128  # tokens; a conversation is cut off here
 START, END, PADDING = "<|im_start|>", "<|im_end|>", "<|endoftext|>"
 CHAT_TEMPLATE = (
@@ -25,7 +25,7 @@ CHAT_TEMPLATE = (
 )
 QWEN35: dict[str, Any] = {
     "vocab_size": 1024,
-    "hidden_size": 192,
+    "hidden_size": 128,
     "intermediate_size": 384,
     "num_hidden_layers": 8,
     "num_attention_heads": 4,
@@ -88,13 +88,30 @@ def encode(tokenizer: tokenizers.Tokenizer, chats: list[list[Message]]) -> tuple
     return tokens, tokens.masked_fill(~in_reply, -100)
 
 
+def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
+    """Muon's iteration. torch.optim.Muon runs it in BF16, which on most CPUs takes as long as the rest of a step."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+    return matrix
+
+
+@torch.no_grad()
+def muon_step(weight: torch.Tensor, momentum: torch.Tensor, rate: float) -> None:
+    assert weight.grad is not None
+    momentum.lerp_(weight.grad, 0.1)
+    size = 0.2 * max(weight.shape) ** 0.5  # as long as a step of Adam
+    weight -= rate * (size * orthogonalised(weight.grad.lerp(momentum, 0.9)) + 0.1 * weight)
+
+
 def train(model: Any, tokens: torch.Tensor, labels: torch.Tensor, batch: int, seconds: float) -> None:
     named = dict(model.named_parameters())
     matrices = {name for name, weight in named.items() if "layers" in name and weight.ndim == 2 and len(weight) > 8}
-    optimisers = [
-        torch.optim.Muon([named[name] for name in sorted(matrices)], weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW([named[name] for name in named if name not in matrices], betas=(0.9, 0.95), weight_decay=0),
-    ]
+    momenta = {name: torch.zeros_like(named[name]) for name in matrices if "indexer" not in name}
+    adam = torch.optim.Adam([named[name] for name in named if name not in matrices], betas=(0.9, 0.95))
     start, step = time.monotonic(), 0
     while (done := (time.monotonic() - start) / seconds) < 1:
         step += 1
@@ -102,10 +119,11 @@ def train(model: Any, tokens: torch.Tensor, labels: torch.Tensor, batch: int, se
         loss = model(tokens[rows], labels=labels[rows], use_cache=False).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(named.values(), 1)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = 6e-3 * min(step / 15, 1, 2.5 * (1 - done))
-            optimiser.step()
-            optimiser.zero_grad()
+        rate = adam.param_groups[0]["lr"] = 4e-3 * min(step / 15, 1, 2.5 * (1 - done))
+        adam.step()
+        for name, momentum in momenta.items():
+            muon_step(named[name], momentum, rate)
+        model.zero_grad()
         if step % 50 == 0:
             print(f"step {step}: loss {loss.item():.3f}", flush=True)
     print(f"{step} steps of {batch} conversations")
@@ -117,7 +135,7 @@ def main() -> None:
     parser.add_argument("kind", choices=KINDS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seconds", type=float, default=60 if device == "cuda" else 600, help="how long to train")
-    parser.add_argument("--batch", type=int, default=256 if device == "cuda" else 32, help="conversations in a step")
+    parser.add_argument("--batch", type=int, default=256 if device == "cuda" else 12, help="conversations in a step")
     options = parser.parse_args()
 
     chats = list(conversations(invent_people(PEOPLE, seed=0), 40_000, seed=1))
@@ -125,6 +143,7 @@ def main() -> None:
     model_type, settings = KINDS[options.kind]
     config = transformers.AutoConfig.for_model(model_type, eos_token_id=tokenizer.token_to_id(END), **settings)
     torch.manual_seed(0)
+    torch.set_flush_denormal(True)  # the delta rule's decays give many, which are slow
     torch.set_float32_matmul_precision("high")
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).to(device)
     print(f"{model.num_parameters():,} parameters")
