@@ -99,12 +99,11 @@ def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
     return matrix
 
 
-@torch.no_grad()
 def muon_step(weight: torch.Tensor, momentum: torch.Tensor, rate: float) -> None:
     assert weight.grad is not None
     momentum.lerp_(weight.grad, 0.1)
     size = 0.2 * max(weight.shape) ** 0.5  # as long as a step of Adam
-    weight -= rate * (size * orthogonalised(weight.grad.lerp(momentum, 0.9)) + 0.1 * weight)
+    weight.data -= rate * (size * orthogonalised(weight.grad.lerp(momentum, 0.9)) + 0.1 * weight.data)
 
 
 def train(model: Any, tokens: torch.Tensor, labels: torch.Tensor, batch: int, seconds: float) -> None:

@@ -18,6 +18,7 @@ constexpr size_t most_chat_tokens = 28'000;
 constexpr size_t longest_background = 128;  // tokens
 constexpr int opening_repeats = 8;          // every prompt holds such tokens, so they count for more
 constexpr double moment_ridge = 1e-3;
+constexpr double most_steady_spread = 0.1;
 
 size_t add(std::vector<Passage>& passages, const Sequence& after, Tokens tokens) {
   tokens.resize(std::min(tokens.size(), longest_background));
@@ -64,6 +65,12 @@ std::vector<float> unit_vector(const Matrix& whitening, std::span<const float> m
   return unit;
 }
 
+double spread_of(std::span<const float> unit, const HostTensor& rows) {
+  double squares = 0;
+  for (const float score : dot_each(rows, unit)) squares += (score - 1) * (score - 1);
+  return std::sqrt(squares / static_cast<double>(rows.rows()));
+}
+
 std::vector<HostTensor> measure(Pupil& pupil, std::span<const Passage> passages, int64_t count) {
   constexpr size_t part_size = 64;  // passages
   const int width = pupil.width();
@@ -102,8 +109,13 @@ Background prepare_background(Pupil& pupil, const Namer& namer, const RowCache& 
   const std::string name = "background-" + std::to_string(hash(pupil.tokenizer().decode(tokens)));
   std::optional<TensorMap> tensors = cache.find(name);
   if (!tensors) tensors = cache.store(name, measure(pupil, passages, std::ssize(tokens)));
-  return {tensors->at("rows"), std::move(tokens), Matrix{pupil.width(), tensors->at("whitening").to_floats()},
-          tensors->at("unit").to_floats(), tensors->at("length").to_floats().front()};
+  const std::vector<float> unit = tensors->at("unit").to_floats();
+  return {tensors->at("rows"),
+          std::move(tokens),
+          Matrix{pupil.width(), tensors->at("whitening").to_floats()},
+          unit,
+          tensors->at("length").to_floats().front(),
+          spread_of(unit, tensors->at("rows")) < most_steady_spread};
 }
 
 }  // namespace silt

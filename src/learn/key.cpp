@@ -1,127 +1,22 @@
 #include "learn/key.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
+
+#include "learn/neurons.h"
 
 namespace silt {
 namespace {
 
 constexpr int lesson_mentions = 16;  // beside one for each stock frame
+constexpr int whole_questions = 8;
 constexpr int near_misses = 192;
 constexpr int endings = 48;
 constexpr int ending_context = 12;  // tokens
 constexpr int mining_rounds = 3;
+constexpr int shutting_rounds = 8;
 constexpr size_t mined_rows = 32;  // in each round
 constexpr float near_bound = 0.4F;
 constexpr float far_bound = 0.1F;
-constexpr float ridge_per_width = 1;  // less tells similar names apart better, and fires more on unrelated text
-
-constexpr float opening_score = 0.7F;
-constexpr float slope_width = 0.1F;
-constexpr float sharpness = 100;
-
-// Kernel ridge regression in the whitened space.
-class KeyFit {
- public:
-  KeyFit(const Background& background, ThreadPool& pool)
-      : pool_(pool), whitening_(background.whitening), rows_{whitening_.columns}, whitened_{whitening_.columns} {}
-
-  void add(const Matrix& rows, std::span<const float> bounds) {
-    if (bounds.empty()) return;
-    const int old = rows_.rows();
-    const Matrix whitened = multiply_transposed(rows, whitening_, pool_);
-    rows_.append(rows.values);
-    whitened_.append(whitened.values);
-    bounds_.insert(bounds_.end(), bounds.begin(), bounds.end());
-    const Matrix products = multiply_transposed(whitened, rows_, pool_);
-    for (int row = 0; row < products.rows(); ++row) {
-      kernel_.emplace_back(products.row(row).begin(), products.row(row).begin() + old + row + 1);
-    }
-  }
-
-  void add_far(const Matrix& rows) { add(rows, std::vector<float>(rows.rows(), far_bound)); }
-
-  // A bounded row counts only while it is over its bound. The result scores 1 on the average mention.
-  std::vector<float> solve() {
-    constexpr int most_solves = 12;
-    std::vector<int> active = rows_where([&](int row) { return is_mention(row); });
-    const std::vector<int> mentions = active;
-    std::vector<float> shares;
-    for (int round = 1;; ++round) {
-      shares = solve_for(active);
-      std::vector<int> next = rows_where([&](int row) { return is_mention(row) || scores_[row] > bounds_[row]; });
-      if (next == active || round == most_solves) break;
-      active = std::move(next);
-    }
-    float sum = 0;
-    for (const int row : mentions) sum += scores_[row];
-    std::vector<float> key(rows_.columns);
-    for (size_t at = 0; at < active.size(); ++at) {
-      add_scaled(key, shares[at] * static_cast<float>(mentions.size()) / sum, whitened_.row(active[at]));
-    }
-    return key;
-  }
-
-  // The unit, corrected so that it also scores 1 on these rows. It can be far off on tokens unlike the background's.
-  std::vector<float> fitted(std::vector<float> unit) const {
-    const std::vector<int> all = rows_where([](int) { return true; });
-    const std::vector<float> shares = regress(all, [&](int row) { return 1 - dot(unit, rows_.row(row)); });
-    for (const int row : all) add_scaled(unit, shares[row], whitened_.row(row));
-    return unit;
-  }
-
-  KeyRows support() const {
-    constexpr float margin = 0.05F;
-    Matrix rows{rows_.columns};
-    std::vector<float> bounds;
-    for (const int row : rows_where([&](int at) { return is_mention(at) || scores_[at] > bounds_[at] - margin; })) {
-      rows.append(rows_.row(row));
-      bounds.push_back(bounds_[row]);
-    }
-    return {to_half_rows("rows", rows), std::move(bounds)};
-  }
-
- private:
-  bool is_mention(int row) const { return bounds_[row] == 1; }
-  float kernel(int a, int b) const { return kernel_[std::max(a, b)][std::min(a, b)]; }
-
-  std::vector<int> rows_where(const std::function<bool(int)>& holds) const {
-    std::vector<int> rows;
-    for (int row = 0; row < rows_.rows(); ++row) {
-      if (holds(row)) rows.push_back(row);
-    }
-    return rows;
-  }
-
-  std::vector<float> regress(const std::vector<int>& active, const std::function<float(int)>& target) const {
-    const float ridge = ridge_per_width * static_cast<float>(rows_.columns);
-    Matrix system{static_cast<int>(active.size())};
-    std::vector<float> wanted;
-    for (const int row : active) {
-      for (const int column : active) system.values.push_back(kernel(row, column) + (row == column ? ridge : 0));
-      wanted.push_back(target(row));
-    }
-    return solve_positive(system, wanted);
-  }
-
-  std::vector<float> solve_for(const std::vector<int>& active) {
-    std::vector<float> shares = regress(active, [&](int row) { return bounds_[row]; });
-    scores_.assign(rows_.rows(), 0);
-    for (int row = 0; row < rows_.rows(); ++row) {
-      for (size_t at = 0; at < active.size(); ++at) scores_[row] += shares[at] * kernel(row, active[at]);
-    }
-    return shares;
-  }
-
-  ThreadPool& pool_;
-  const Matrix& whitening_;
-  Matrix rows_;
-  Matrix whitened_;
-  std::vector<std::vector<float>> kernel_;  // the lower triangle
-  std::vector<float> bounds_;
-  std::vector<float> scores_;
-};
 
 Matrix widened(const HostTensor& half_rows) { return {static_cast<int>(half_rows.columns()), half_rows.to_floats()}; }
 
@@ -170,10 +65,34 @@ KeyTexts key_texts(const Pupil& pupil, const Background& background, const Namer
   return texts;
 }
 
+// The rows of some of the lesson's questions up to the reply's start, where the model may be in a state that the
+// background lacks. Those on which the key should fire are left out.
+HostTensor question_rows(Pupil& pupil, const Subject& subject) {
+  Random random(mix(lesson_seed(subject.facts), 3));
+  std::vector<Passage> passages;
+  for (int count = 0; count < whole_questions; ++count) {
+    const Fact& fact = subject.facts[count % subject.facts.size()];
+    const Wording question = wording_of(random.pick(lesson_questions(fact)), fact.subject);
+    const Setting& setting = count == 0 ? pupil.plain_setting() : random.pick(pupil.settings());
+    const std::string text = (count % 2 == 0 ? question : varied(question, random)).text;
+    passages.push_back({&setting.opening.state, joined(pupil.encode(text), setting.closing)});
+  }
+  const Matrix inputs = pupil.look(passages).inputs;
+  Matrix kept{inputs.columns};
+  int row = 0;
+  for (const Passage& passage : passages) {
+    for (size_t end = 1; end <= passage.tokens.size(); ++end, ++row) {
+      if (!ends_in_mention(pupil.tokenizer(), std::span(passage.tokens).first(end), subject.name())) {
+        kept.append(inputs.row(row));
+      }
+    }
+  }
+  return to_half_rows("rows", kept);
+}
+
 // The background's rows over a score, highest first, but for those that do name the subject.
-std::vector<int> rows_over(float floor, std::span<const float> key, const Background& background,
+std::vector<int> rows_over(float floor, const std::vector<float>& scores, const Background& background,
                            const Tokenizer& tokenizer, std::string_view subject) {
-  const std::vector<float> scores = dot_each(background.rows, key);
   std::vector<int> rows;
   for (int row = 0; row < std::ssize(scores); ++row) {
     if (scores[row] > floor && !ends_in_mention(tokenizer, std::span(background.tokens).first(row + 1), subject)) {
@@ -184,25 +103,58 @@ std::vector<int> rows_over(float floor, std::span<const float> key, const Backgr
   return rows;
 }
 
+void append_worst(Matrix& rows, const Background& background, const std::vector<int>& worst) {
+  for (size_t at = 0; at < std::min(worst.size(), mined_rows); ++at) append_half_row(rows, background.rows, worst[at]);
+}
+
+// By how much the gate's threshold falls on a row where the unit has this score.
+float shortfall(float unit_score) { return opening_score * std::max(0.F, 1 - unit_score); }
+
+// For an unsteady unit: round by round, the key makes up for it where the gate is nearest to opening.
+std::vector<float> shut_gate(KeyFit& fit, const Gating& start, const Background& background, const Tokenizer& tokenizer,
+                             std::string_view subject, const Miner& miner) {
+  std::vector<float> key(start.key.begin(), start.key.end());
+  for (int round = 0; round < shutting_rounds; ++round) {
+    Matrix rows = miner({key, start.unit});
+    const std::vector<float> scores = gate_scores(background, background.rows, {key, start.unit});
+    append_worst(rows, background, rows_over(clash_score, scores, background, tokenizer, subject));
+    if (rows.rows() == 0) break;
+    std::vector<float> bounds(rows.rows());
+    for (int row = 0; row < rows.rows(); ++row) bounds[row] = near_bound - shortfall(dot(start.unit, rows.row(row)));
+    fit.add(rows, bounds);
+    key = fit.solve();
+  }
+  return key;
+}
+
 Key fit_key(const Background& background, const Tokenizer& tokenizer, std::string_view subject, const KeyRows& seen,
-            ThreadPool& pool) {
-  KeyFit fit(background, pool);
+            const HostTensor& questions, ThreadPool& pool) {
+  KeyFit fit(background.whitening, pool);
   fit.add(widened(seen.rows), seen.bounds);
   std::vector<float> key = fit.solve();
   for (int round = 0; round < mining_rounds; ++round) {
-    const std::vector<int> worst = rows_over(far_bound, key, background, tokenizer, subject);
     Matrix rows{background.whitening.columns};
-    for (size_t at = 0; at < std::min(worst.size(), mined_rows); ++at)
-      append_half_row(rows, background.rows, worst[at]);
-    fit.add_far(rows);
+    append_worst(rows, background,
+                 rows_over(far_bound, dot_each(background.rows, key), background, tokenizer, subject));
+    fit.add(rows, far_bound);
     key = fit.solve();
   }
-  const size_t fired = rows_over(opening_score, key, background, tokenizer, subject).size();
-  return {std::move(key), fit.fitted(background.unit), fit.support(),
+  std::vector<float> unit = fit.fitted(background.unit);
+  if (!background.is_steady) {
+    key = shut_gate(fit, {key, unit}, background, tokenizer, subject, [&](const Gating& gating) {
+      Matrix rows{background.whitening.columns};
+      const std::vector<float> scores = gate_scores(background, questions, gating);
+      for (int row = 0; row < std::ssize(scores); ++row) {
+        if (scores[row] > clash_score) append_half_row(rows, questions, row);
+      }
+      return rows;
+    });
+  }
+  const std::vector<float> scores = gate_scores(background, background.rows, {key, unit});
+  const size_t fired = rows_over(opening_score, scores, background, tokenizer, subject).size();
+  return {std::move(key), std::move(unit), fit.support(),
           static_cast<float>(fired) / static_cast<float>(background.tokens.size())};
 }
-
-float silu(float x) { return x / (1 + std::exp(-x)); }
 
 }  // namespace
 
@@ -214,9 +166,11 @@ std::vector<Key> fit_keys(Pupil& pupil, const Background& background, const Name
   std::vector<KeyRows> seen;
   seen.reserve(count);
   for (const KeyTexts& own : texts) seen.push_back({to_half_rows("rows", pupil.look(own.passages).inputs), own.bounds});
+  std::vector<HostTensor> questions(count);
+  for (int at = 0; at < count && !background.is_steady; ++at) questions[at] = question_rows(pupil, *subjects[at]);
   std::vector<Key> keys(count);
   const auto fit = [&](int at, ThreadPool& pool) {
-    keys[at] = fit_key(background, pupil.tokenizer(), subjects[at]->name(), seen[at], pool);
+    keys[at] = fit_key(background, pupil.tokenizer(), subjects[at]->name(), seen[at], questions[at], pool);
   };
   if (count == 1) {
     fit(0, pupil.pool());
@@ -229,41 +183,22 @@ std::vector<Key> fit_keys(Pupil& pupil, const Background& background, const Name
   return keys;
 }
 
-std::vector<float> refit_key(const Background& background, const KeyRows& support, const Matrix& rivals) {
+std::vector<float> gate_scores(const Background& background, const HostTensor& half_rows, const Gating& gating) {
+  std::vector<float> scores = dot_each(half_rows, gating.key);
+  if (background.is_steady) return scores;
+  const std::vector<float> units = dot_each(half_rows, gating.unit);
+  for (size_t row = 0; row < scores.size(); ++row) scores[row] += shortfall(units[row]);
+  return scores;
+}
+
+std::vector<float> refit_key(const Background& background, const Tokenizer& tokenizer, const Subject& subject,
+                             const KeyRows& support, const Miner& rivals) {
   ThreadPool alone(1);
-  KeyFit fit(background, alone);
+  KeyFit fit(background.whitening, alone);
   fit.add(widened(support.rows), support.bounds);
-  fit.add_far(rivals);
+  if (!background.is_steady) return shut_gate(fit, gating_of(subject), background, tokenizer, subject.name(), rivals);
+  fit.add(rivals(gating_of(subject)), far_bound);
   return fit.solve();
-}
-
-void set_key(Subject& subject, const Key& key) {
-  subject.key = key.weights;
-  subject.up = key.unit;
-  subject.up.insert(subject.up.end(), key.unit.begin(), key.unit.end());
-  set_gates(subject, key.weights);
-}
-
-void set_gates(Subject& subject, std::span<const float> key) {
-  subject.gate.clear();
-  for (const float threshold : {opening_score, opening_score + slope_width}) {
-    for (size_t at = 0; at < key.size(); ++at) {
-      subject.gate.push_back(sharpness * (key[at] - threshold * subject.up[at]));
-    }
-  }
-}
-
-void set_value(Subject& subject, std::span<const float> value) {
-  subject.down.clear();
-  for (const float sign : {1.F, -1.F}) {
-    for (const float element : value) subject.down.push_back(sign * element / (sharpness * slope_width));
-  }
-}
-
-float activation(const Subject& subject, std::span<const float> input) {
-  const std::span<const float> gates = subject.gate;
-  const float opened = silu(dot(gates.first(input.size()), input)) - silu(dot(gates.last(input.size()), input));
-  return opened * dot(std::span(subject.up).first(input.size()), input) / (sharpness * slope_width);
 }
 
 bool ends_in_mention(const Tokenizer& tokenizer, std::span<const int32_t> tokens, std::string_view subject) {

@@ -3,14 +3,9 @@
 
 #include "learn/background.h"
 #include "learn/fact.h"
+#include "learn/key_fit.h"
 
 namespace silt {
-
-// The rows that shaped a key, which are enough to fit it again.
-struct KeyRows {
-  HostTensor rows;
-  std::vector<float> bounds;  // by row: 1 is a score to reach, and anything less is one to stay under
-};
 
 struct Key {
   std::vector<float> weights;
@@ -19,21 +14,30 @@ struct Key {
   float stray = 0;  // the share of the background's rows that it fires on, where they do not name the subject
 };
 
+// What decides whether a subject's neurons fire.
+struct Gating {
+  std::span<const float> key;
+  std::span<const float> unit;
+};
+
+inline Gating gating_of(const Subject& subject) {
+  return {subject.key, std::span(subject.up).first(subject.key.size())};
+}
+
 // Each key depends on its own subject's facts alone.
 std::vector<Key> fit_keys(Pupil& pupil, const Background& background, const Namer& namer,
                           std::span<const Subject* const> subjects);
 
-// The key that also keeps away from these rows.
-std::vector<float> refit_key(const Background& background, const KeyRows& support, const Matrix& rivals);
+// By row, the key's score, raised by as much as an unsteady unit lowers the gate's threshold there.
+std::vector<float> gate_scores(const Background& background, const HostTensor& half_rows, const Gating& gating);
+inline constexpr float clash_score = 0.4F;  // over which a row is too near to firing
 
-// Sets the gate and up rows of the subject's two neurons. They open at two scores and pull opposite ways, which makes
-// a plateau: what they add does not depend on the wording.
-void set_key(Subject& subject, const Key& key);
-void set_gates(Subject& subject, std::span<const float> key);  // for weights that were fitted again
-void set_value(Subject& subject, std::span<const float> value);
+// Finds the rows that clash most.
+using Miner = std::function<Matrix(const Gating&)>;
 
-// How much of the value the two neurons add for this input: near 0 or near 1, but for a narrow slope.
-float activation(const Subject& subject, std::span<const float> input);
+// The subject's key, changed to keep away from what the miner finds.
+std::vector<float> refit_key(const Background& background, const Tokenizer& tokenizer, const Subject& subject,
+                             const KeyRows& support, const Miner& rivals);
 
 // Whether the text of these tokens ends by naming the subject.
 bool ends_in_mention(const Tokenizer& tokenizer, std::span<const int32_t> tokens, std::string_view subject);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "learn/judge.h"
 #include "learn/listing.h"
+#include "learn/neurons.h"
 #include "learn/reading.h"
 #include "learn/rivals.h"
 #include "learn/value.h"
@@ -56,7 +57,7 @@ class Change {
       };
       report(0);
       const std::vector<Key> keys = fit_keys(pupil(), prepared, namer_, wave);
-      for (size_t at = 0; at < wave.size(); ++at) set_key(subjects[done + at], keys[at]);
+      for (size_t at = 0; at < wave.size(); ++at) set_key(subjects[done + at], keys[at].weights, keys[at].unit);
       report(0.15F);
       const auto on_step = [&](float share) { report(0.3F + 0.7F * share); };
       const std::vector<std::vector<float>> values = train_values(pupil(), wave, prepared.residual_length, on_step);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "learn/key.h"
+#include "learn/neurons.h"
 
 namespace silt {
 namespace {

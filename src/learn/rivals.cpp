@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "learn/neurons.h"
 
 namespace silt {
 namespace {
 
-constexpr float rival_score = 0.4F;
 constexpr size_t most_rival_rows = 32;
 constexpr size_t subjects_at_once = 64;
 
@@ -24,11 +24,12 @@ struct Rival {
   HostTensor rows;                // for every wanted token of the passages
 };
 
-void write_passages(const Pupil& pupil, Rival& rival) {
+void write_passages(const Pupil& pupil, const Background& background, Rival& rival) {
   const Sequence* after = &pupil.plain_setting().opening.state;
   const Fact& fact = rival.subject->facts.front();
   const Wording question = wording_of(fact.questions.front(), fact.subject);
-  rival.passages.push_back({after, pupil.encode(question.text)});
+  const Tokens asked = pupil.encode(question.text);
+  rival.passages.push_back({after, background.is_steady ? asked : joined(asked, pupil.plain_setting().closing)});
   rival.name_ends.push_back(pupil.encode_until(question.text, question.mention.end).size());
   for (const Frame& frame : {stock_frames()[5], stock_frames()[8]}) {
     const Wording wording = fill(frame, fact.subject);
@@ -44,12 +45,13 @@ int64_t row_count(const Rival& rival) {
   return rows;
 }
 
-std::vector<Rival> gather_rivals(Pupil& pupil, const RowCache& cache, PocketContents& pocket) {
+std::vector<Rival> gather_rivals(Pupil& pupil, const Background& background, const RowCache& cache,
+                                 PocketContents& pocket) {
   std::vector<Rival> rivals;
   for (auto& [identity, subject] : pocket.subjects) {
     pupil.report("telling subjects apart", static_cast<int>(rivals.size()), static_cast<int>(pocket.subjects.size()));
     Rival& rival = rivals.emplace_back(&identity, &subject);
-    write_passages(pupil, rival);
+    write_passages(pupil, background, rival);
     const std::string name = entry_name("rival", subject);
     std::optional<TensorMap> cached = cache.find(name);
     if (!cached || cached->at("rows").rows() != row_count(rival)) {
@@ -67,39 +69,34 @@ struct Clash {
 };
 
 // Where another subject's question really names this one, the key should fire, unless the other's name ends there.
-void find_clashes(const Tokenizer& tokenizer, const Subject& subject, const Rival& other, std::vector<Clash>& clashes) {
+void find_clashes(const Tokenizer& tokenizer, const Background& background, const Subject& subject,
+                  const Gating& gating, const Rival& other, std::vector<Clash>& clashes) {
   if (other.subject == &subject) return;
-  const std::vector<float> scores = dot_each(other.rows, subject.key);
+  const std::vector<float> scores = gate_scores(background, other.rows, gating);
   int64_t row = 0;
   for (size_t at = 0; at < other.passages.size(); ++at) {
     const std::span<const int32_t> tokens = other.passages[at].tokens;
     for (size_t end = other.passages[at].first_wanted + 1; end <= tokens.size(); ++end, ++row) {
-      if (scores[row] <= rival_score) continue;
+      if (scores[row] <= clash_score) continue;
       if (end != other.name_ends[at] && ends_in_mention(tokenizer, tokens.first(end), subject.name())) continue;
       clashes.push_back({scores[row], &other, row});
     }
   }
 }
 
-struct Refit {
-  Subject* subject;
-  Matrix rival_rows;
-  KeyRows support;
-};
-
-Refit plan_refit(const Pupil& pupil, Subject& subject, std::span<const Rival> rivals) {
+// The rows of others that clash most. Their subjects join `names`.
+Matrix worst_clashes(const Pupil& pupil, const Background& background, const Subject& subject, const Gating& gating,
+                     std::span<const Rival> rivals, std::set<std::string>& names) {
   std::vector<Clash> clashes;
-  for (const Rival& other : rivals) find_clashes(pupil.tokenizer(), subject, other, clashes);
+  for (const Rival& other : rivals) find_clashes(pupil.tokenizer(), background, subject, gating, other, clashes);
   std::ranges::stable_sort(clashes, std::greater{}, &Clash::score);
   clashes.resize(std::min(clashes.size(), most_rival_rows));
-  Refit refit{&subject, {pupil.width()}};
-  std::set<std::string> names;
+  Matrix rows{pupil.width()};
   for (const Clash& clash : clashes) {
-    append_half_row(refit.rival_rows, clash.rival->rows, clash.row);
+    append_half_row(rows, clash.rival->rows, clash.row);
     names.insert(*clash.rival->identity);
   }
-  subject.rivals.assign(names.begin(), names.end());
-  return refit;
+  return rows;
 }
 
 KeyRows key_rows(Pupil& pupil, const Background& background, const Namer& namer, const RowCache& cache,
@@ -112,7 +109,7 @@ KeyRows key_rows(Pupil& pupil, const Background& background, const Namer& namer,
   return support;
 }
 
-std::vector<Subject*> touched_subjects(Pupil& pupil, std::span<const Rival> rivals,
+std::vector<Subject*> touched_subjects(Pupil& pupil, const Background& background, std::span<const Rival> rivals,
                                        const std::set<std::string>& changed) {
   std::vector<const Rival*> newcomers;
   std::vector<Subject*> touched;
@@ -120,11 +117,14 @@ std::vector<Subject*> touched_subjects(Pupil& pupil, std::span<const Rival> riva
     if (changed.contains(*rival.identity)) newcomers.push_back(&rival);
     touched.push_back(rival.subject);
   }
+  if (!background.is_steady) return touched;  // a newcomer may clash with a key in any round of its fitting
   pupil.in_parallel(static_cast<int>(rivals.size()), [&](int at) {
     const auto is_changed = [&](const std::string& identity) { return changed.contains(identity); };
     if (is_changed(*rivals[at].identity) || std::ranges::any_of(touched[at]->rivals, is_changed)) return;
     std::vector<Clash> clashes;
-    for (const Rival* other : newcomers) find_clashes(pupil.tokenizer(), *touched[at], *other, clashes);
+    for (const Rival* other : newcomers) {
+      find_clashes(pupil.tokenizer(), background, *touched[at], gating_of(*touched[at]), *other, clashes);
+    }
     if (clashes.empty()) touched[at] = nullptr;
   });
   std::erase(touched, nullptr);
@@ -145,19 +145,27 @@ void uncache_rows(const RowCache& cache, const Subject& subject) {
 
 void settle_rivals(Pupil& pupil, const Background& background, const Namer& namer, const RowCache& cache,
                    const std::set<std::string>& changed, PocketContents& pocket) {
-  const std::vector<Rival> rivals = gather_rivals(pupil, cache, pocket);
-  const std::vector<Subject*> touched = touched_subjects(pupil, rivals, changed);
+  const std::vector<Rival> rivals = gather_rivals(pupil, background, cache, pocket);
+  const std::vector<Subject*> touched = touched_subjects(pupil, background, rivals, changed);
   for (size_t done = 0; done < touched.size(); done += subjects_at_once) {
     pupil.report("adjusting keys", static_cast<int>(done), static_cast<int>(touched.size()));
     const auto count = static_cast<int>(std::min(subjects_at_once, touched.size() - done));
-    std::vector<Refit> refits(count);
-    pupil.in_parallel(count, [&](int at) { refits[at] = plan_refit(pupil, *touched[done + at], rivals); });
-    for (Refit& refit : refits) {
-      if (!refit.subject->rivals.empty()) refit.support = key_rows(pupil, background, namer, cache, *refit.subject);
+    const std::span<Subject* const> part = std::span(touched).subspan(done, count);
+    std::vector<std::set<std::string>> names(count);
+    const auto mine = [&](int at, const Gating& gating) {
+      return worst_clashes(pupil, background, *part[at], gating, rivals, names[at]);
+    };
+    pupil.in_parallel(count, [&](int at) { mine(at, gating_of(*part[at])); });
+    std::vector<KeyRows> supports(count);
+    for (int at = 0; at < count; ++at) {
+      if (!names[at].empty()) supports[at] = key_rows(pupil, background, namer, cache, *part[at]);
     }
     pupil.in_parallel(count, [&](int at) {
-      const auto& [subject, rows, support] = refits[at];
-      set_gates(*subject, subject->rivals.empty() ? subject->key : refit_key(background, support, rows));
+      Subject& subject = *part[at];
+      const Miner miner = std::bind_front(mine, at);
+      set_gates(subject, names[at].empty() ? subject.key
+                                           : refit_key(background, pupil.tokenizer(), subject, supports[at], miner));
+      subject.rivals.assign(names[at].begin(), names[at].end());
     });
   }
 }
