@@ -109,8 +109,6 @@ bool is_everyday_word(std::string_view word) {
          fold_case(word.substr(1)) == word.substr(1);
 }
 
-bool is_name(std::string_view word) { return uncapitalised(word) != word && !is_function_word(word); }
-
 // The runs of words that end in a content word, and hold no part of a name without the rest.
 std::vector<Place> spans_of(std::string_view sentence) {
   const std::vector<Place> words = find_words(sentence);
@@ -334,6 +332,7 @@ void drop_giveaways(Fact& fact) {
 void finish(Fact& fact) {
   drop_giveaways(fact);
   if (is_speaker(fact.subject)) widen_speaker(fact);
+  fact.subject = std::string(without_kind(fact.subject));
   const std::string first = fact.subject.substr(0, fact.subject.find(' '));
   if (fact.text.starts_with(fact.subject) && first != "I" && is_function_word(first)) {
     fact.subject = uncapitalised(fact.subject);

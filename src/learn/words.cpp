@@ -92,6 +92,8 @@ bool is_function_word(std::string_view word) {
   return function_words.find(" " + fold_case(word) + " ") != std::string_view::npos;
 }
 
+bool is_name(std::string_view word) { return uncapitalised(word) != word && !is_function_word(word); }
+
 std::vector<std::string> content_words(std::string_view whole) {
   std::vector<std::string> words;
   for (const Place place : find_words(whole)) {
@@ -118,6 +120,21 @@ std::string_view mention_of(std::string_view subject) {
 
 std::optional<Place> find_mention(std::string_view whole, std::string_view subject) {
   return find_phrase(whole, mention_of(subject));
+}
+
+std::string_view without_kind(std::string_view subject) {
+  const std::vector<Place> words = find_words(subject);
+  if (words.size() < 3 || fold_case(words[0].in(subject)) != "the") return subject;
+  const std::string_view kind = words[1].in(subject);
+  constexpr std::string_view among_namesakes = " other new old first second third last next former elder younger ";
+  if (among_namesakes.find(" " + std::string(kind) + " ") != std::string_view::npos) return subject;
+  const bool is_kind = capitalised(kind) != kind && fold_case(kind) == kind && !is_function_word(kind);
+  const auto is_part = [&](Place word) { return is_name(word.in(subject)); };
+  if (!is_kind || !std::all_of(words.begin() + 2, words.end(), is_part)) return subject;
+  // A lone label, as in "the staging DB", says too little without its kind.
+  const std::string_view first = words[2].in(subject);
+  const bool is_label = words.size() == 3 && (first.size() < 3 || fold_case(first) != uncapitalised(first));
+  return is_label ? subject : subject.substr(words[2].begin);
 }
 
 std::string subject_identity(std::string_view subject) {

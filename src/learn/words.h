@@ -27,6 +27,7 @@ std::string uncapitalised(std::string_view words);
 std::vector<Place> find_words(std::string_view whole);
 
 bool is_function_word(std::string_view word);
+bool is_name(std::string_view word);
 
 // The other words, in order, in lower case and without English endings.
 std::vector<std::string> content_words(std::string_view whole);
@@ -40,6 +41,9 @@ std::optional<Place> find_phrase(std::string_view whole, std::string_view phrase
 // Where a text names a subject: without its article, and without closing marks, which merge with what follows them.
 std::optional<Place> find_mention(std::string_view whole, std::string_view subject);
 std::string_view mention_of(std::string_view subject);
+
+// "Ada Moss" for "the painter Ada Moss", since people ask by the name alone. Any other subject stays whole.
+std::string_view without_kind(std::string_view subject);
 
 // Equal for "The Billing  Service" and "billing service".
 std::string subject_identity(std::string_view subject);
