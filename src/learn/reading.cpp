@@ -221,6 +221,7 @@ class Reader {
     write([](const Fact& fact) { return ": " + fact.subject + "\nQuestion"; });
     ask();
     drop([](const Fact& fact) { return fact.questions.empty(); });
+    for (const Form& form : forms_) lead_with_a_grounded_question(form.reading->fact);
     write([](const Fact& fact) { return ": " + fact.questions.front() + "\nAnswer"; });
     choose(&Fact::answer, answer_options);
     drop([](const Fact& fact) { return fact.answer.empty(); });
@@ -399,6 +400,26 @@ std::vector<Reading> read_rows(Pupil& pupil, std::span<const FactRow> rows) {
   fill_forms(pupil, worked_rewordings, readings, &Reader::reword);
   for (Reading& reading : readings) drop_giveaways(reading.fact);
   return readings;
+}
+
+void lead_with_a_grounded_question(Fact& fact) {
+  const std::vector<std::string> stated = content_words(fact.text), subject = content_words(fact.subject);
+  const auto asked_in = [&](const std::string& question) {
+    std::vector<std::string> words = content_words(question);
+    std::erase_if(words, [&](const std::string& word) { return std::ranges::count(subject, word) > 0; });
+    return words;
+  };
+  const std::vector<std::string> likeliest = asked_in(fact.questions.front());
+  if (likeliest.empty() || count_shared(likeliest, stated) > 0) return;
+  const auto votes = [&](const std::string& question) {
+    const std::string opening = question.substr(0, question.find_first_of(" '") + 1);
+    return std::ranges::count_if(fact.questions, [&](const std::string& other) { return other.starts_with(opening); });
+  };
+  const auto grounded = std::ranges::find_if(fact.questions, [&](const std::string& question) {
+    const std::vector<std::string> words = asked_in(question);
+    return !words.empty() && count_shared(words, stated) == words.size() && votes(question) > votes(fact.questions[0]);
+  });
+  if (grounded != fact.questions.end()) std::rotate(fact.questions.begin(), grounded, grounded + 1);
 }
 
 void add_question(const Pupil& pupil, Fact& fact, const std::string& question) {

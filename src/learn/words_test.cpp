@@ -11,9 +11,9 @@ TEST(Words, ANameLosesTheKindBeforeIt) {
 }
 
 TEST(Words, OtherSubjectsStayWhole) {
-  for (const char* subject :
-       {"the office in Graz", "the Sydney Opera House", "the payroll export", "my friend Ada", "the staging DB",
-        "the plan B", "the 2019 Olympics", "the iPhone Mini", "the other Ada", "the old Volvo", "the new Berlin office", "the", ""}) {
+  for (const char* subject : {"the office in Graz", "the Sydney Opera House", "the payroll export", "my friend Ada",
+                              "the staging DB", "the plan B", "the 2019 Olympics", "the iPhone Mini", "the other Ada",
+                              "the old Volvo", "the new Berlin office", "the", ""}) {
     EXPECT_EQ(without_kind(subject), subject);
   }
 }
