@@ -154,10 +154,12 @@ def smollm():
     """The folder of a small trained model: SILT_SMOLLM, or the one that huggingface_hub downloads."""
     if folder := os.environ.get("SILT_SMOLLM"):
         return Path(folder).resolve()
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
     names = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"]
-    return Path(snapshot_download(SMOLLM, allow_patterns=["model.safetensors", *(f"{name}.json" for name in names)]))
+    for name in names:
+        hf_hub_download(SMOLLM, f"{name}.json")
+    return Path(hf_hub_download(SMOLLM, "model.safetensors")).parent
 
 
 @pytest.fixture(scope="session")

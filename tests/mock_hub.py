@@ -64,15 +64,26 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def do_HEAD(self):
+        hub = self.server
+        hub.requests += 1
+        name = unquote(self.path.removeprefix(f"/{REPOSITORY}/resolve/main/"))
+        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            self.reply(401)
+        elif name not in hub.files:
+            self.reply(404)
+        elif hub.storage and is_large(name):
+            self.reply(302, Location=f"{hub.storage.url}/elsewhere", X_Repo_Commit=hub.commit)
+        else:
+            self.reply(200, X_Repo_Commit=hub.commit)
+
     def do_GET(self):
         hub, url = self.server, urlsplit(self.path)
         hub.requests += 1
         folder = f"/{REPOSITORY}/resolve/{hub.commit}/"
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(401)
-        elif url.path == f"/api/models/{REPOSITORY}/revision/main":
-            self.reply(200, json.dumps({"sha": hub.commit}).encode())
-        elif url.path == f"/api/models/{REPOSITORY}/tree/{hub.commit}":
+        elif url.path.removeprefix(f"/api/models/{REPOSITORY}/tree/") in ("main", hub.commit):
             self.list_files(url.path, int(parse_qs(url.query).get("cursor", [0])[0]))
         elif url.path.startswith(folder):
             self.send_file(unquote(url.path.removeprefix(folder)))

@@ -121,6 +121,12 @@ def test_the_token_goes_to_the_hub_alone(silt, hub, tmp_path):
     assert pull(silt).is_dir()
 
 
+def test_the_commit_is_read_from_a_redirect_to_the_storage(silt, hub):
+    with MockHub() as hub.storage:
+        hub.files = hub.storage.files = dict(reversed(hub.files.items()))
+        assert pull(silt).name == hub.commit
+
+
 def test_a_file_name_cannot_leave_the_cache(silt, hub):
     hub.files["../../outside-Q4_0.gguf"] = b"x"
     assert "unsafe file name" in silt.error("pull", f"{REPOSITORY}:Q4_0")

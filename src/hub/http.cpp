@@ -59,6 +59,7 @@ void set_request(CURL* curl, const HttpRequest& request) {
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds);
   curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(request.offset));
+  if (request.headers_only) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
   if (!request.bearer_token.empty()) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
@@ -73,6 +74,14 @@ std::string next_page(CURL* curl) {
   if (end == std::string_view::npos) return "";
   const size_t begin = links.rfind('<', end) + 1;
   return std::string(links.substr(begin, end - begin));
+}
+
+std::string named_commit(CURL* curl) {
+  curl_header* header = nullptr;
+  for (int reply = 0; reply <= most_redirects; ++reply) {
+    if (curl_easy_header(curl, "X-Repo-Commit", 0, CURLH_HEADER, reply, &header) == CURLHE_OK) return header->value;
+  }
+  return "";
 }
 
 }  // namespace
@@ -91,7 +100,7 @@ HttpResult http_get(const HttpRequest& request, const std::function<void(std::st
   const CURLcode code = curl_easy_perform(curl);
   if (receiver.error) std::rethrow_exception(receiver.error);
 
-  HttpResult result{.next_page = next_page(curl)};
+  HttpResult result{.next_page = next_page(curl), .commit = named_commit(curl)};
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &result.status);
   if (code == CURLE_OK) return result;
   result.problem = printable(detail.front() != '\0' ? detail.data() : curl_easy_strerror(code));

@@ -1,4 +1,4 @@
-// One HTTP GET, with the usual proxy and certificate variables.
+// One HTTP request, with the usual proxy and certificate variables.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,7 @@ struct HttpRequest {
   std::string url;
   std::string bearer_token;  // never follows a redirect to another host, port or scheme
   uint64_t offset = 0;       // asks for the body from this byte on
+  bool headers_only = false;
 };
 
 struct HttpResult {
@@ -26,6 +27,7 @@ struct HttpResult {
   long status = 0;
   std::string problem;    // in words, unless it is done
   std::string next_page;  // the URL in a Link header with rel="next"
+  std::string commit;     // the X-Repo-Commit header of the reply, or of a redirect before it
 };
 
 // Passes the body of a successful reply to `sink`, which may throw to end the transfer.

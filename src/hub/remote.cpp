@@ -88,10 +88,38 @@ Page fetch_page(const std::string& url, const std::string& repository) {
   return {Json::parse(body), result.next_page};
 }
 
+std::string file_url(const std::string& repository, const std::string& revision, const std::string& name) {
+  return text("{}/{}/resolve/{}/{}", endpoint(), repository, revision, escape_path(name));
+}
+
+std::string tree_url(const std::string& repository, const std::string& revision) {
+  return text("{}/api/models/{}/tree/{}?recursive=true", endpoint(), repository, revision);
+}
+
+bool is_file(const Json& entry) { return entry.at("type") == "file"; }
+
+std::string listed_name(const Json& entry, const std::string& repository) {
+  auto name = entry.at("path").get<std::string>();
+  if (!stays_inside(name)) fail("the hub lists the unsafe file name {} in {}", printable(name), repository);
+  return name;
+}
+
+// It is asked of a file, as a mirror's record of the repository can name a commit of which it has no copy.
+std::string main_commit(const std::string& repository) {
+  const Json entries = fetch_page(tree_url(repository, "main"), repository).content;
+  const auto file = std::find_if(entries.begin(), entries.end(), is_file);
+  if (file == entries.end()) fail("{} has no files", repository);
+  const std::string url = file_url(repository, "main", listed_name(*file, repository));
+  const HttpResult result =
+      http_get({.url = url, .bearer_token = access_token(), .headers_only = true}, [](std::string_view) {});
+  if (is_digest(result.commit, sha1_digits)) return result.commit;
+  if (result.outcome != Outcome::done) report(result, repository);
+  fail("the hub gives {} the invalid commit '{}'", repository, printable(result.commit));
+}
+
 void add_listed_file(const Json& entry, HubRevision& revision) {
-  if (entry.at("type") != "file") return;
-  const auto name = entry.at("path").get<std::string>();
-  if (!stays_inside(name)) fail("the hub lists the unsafe file name {} in {}", printable(name), revision.repository);
+  if (!is_file(entry)) return;
+  const std::string name = listed_name(entry, revision.repository);
   const bool large = entry.contains("lfs") && !entry["lfs"].is_null();
   auto checksum = (large ? entry["lfs"] : entry).at("oid").get<std::string>();
   if (!is_digest(checksum, large ? sha256_digits : sha1_digits)) checksum.clear();
@@ -131,8 +159,7 @@ HttpResult append_rest(const HubRevision& revision, const std::string& name, con
   };
   check_written();
   if (done == total) return {};
-  const std::string url =
-      text("{}/{}/resolve/{}/{}", endpoint(), revision.repository, revision.commit, escape_path(name));
+  const std::string url = file_url(revision.repository, revision.commit, name);
   return http_get({url, access_token(), done}, [&](std::string_view part) {
     if (part.size() > total - done) fail("the hub sent more than the {} bytes of {}", total, printable(name));
     out << part;
@@ -147,14 +174,9 @@ HttpResult append_rest(const HubRevision& revision, const std::string& name, con
 std::optional<std::string> sha256_of(const Path& path) { return checksum_of(path, {}); }
 
 HubRevision fetch_main_revision(const std::string& repository) {
-  const std::string api = text("{}/api/models/{}", endpoint(), repository);
   try {
-    HubRevision revision{repository,
-                         fetch_page(api + "/revision/main", repository).content.at("sha").get<std::string>()};
-    if (!is_digest(revision.commit, sha1_digits)) {
-      fail("the hub gives {} the invalid commit {}", repository, printable(revision.commit));
-    }
-    std::string url = text("{}/tree/{}?recursive=true", api, revision.commit);
+    HubRevision revision{repository, main_commit(repository)};
+    std::string url = tree_url(repository, revision.commit);
     for (int pages = 0; !url.empty(); ++pages) {
       if (pages == most_pages) fail("the hub's list of {} has more than {} pages", repository, most_pages);
       const Page page = fetch_page(url, repository);
