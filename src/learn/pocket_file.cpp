@@ -23,10 +23,16 @@ constexpr const char* format_name = "silt-pocket";
 
 std::string hexadecimal(uint64_t fingerprint) { return text("{:016x}", fingerprint); }
 
-// Lower layers learn slowly, and higher ones mix subjects up. There must be a layer above, to read the values.
+// Lower layers learn slowly, and higher ones mix subjects up. There must be a layer above, to read the values,
+// and if the model has two layers of attention, then two of those.
 int pocket_layer(const Model& model) {
   const auto layers = static_cast<int>(model.layers().size());
-  return std::max(0, std::min((layers * 38 + 50) / 100, layers - 2));
+  std::vector<int> attending;
+  for (int at = 0; at < layers; ++at) {
+    if (std::holds_alternative<AttentionBlock>(model.layers()[at].mixer)) attending.push_back(at);
+  }
+  const int reader = attending.size() > 1 ? attending[attending.size() - 2] : layers - 1;
+  return std::max(0, std::min((layers * 38 + 50) / 100, reader - 1));
 }
 
 HostTensor gather(const PocketContents& pocket, const char* name, Field field, int rows_each) {

@@ -19,6 +19,7 @@ constexpr float rate = 0.3F;  // the length of a step, in lengths of the residua
 constexpr float off_topic_weight = 3;
 constexpr float first_token_weight = 2;  // of an off-topic reply, as most leaks start at once
 constexpr float penalty = 0.02F;
+constexpr float eased_penalty = 0.002F;  // after half the extra steps, as the value may need to be longer
 constexpr float first_decay = 0.9F;
 constexpr float second_decay = 0.999F;
 constexpr float faintest = 1e-4F;  // activation that is worth adding
@@ -74,7 +75,7 @@ class Student {
     const auto done = static_cast<float>(step);
     const float left = static_cast<float>(steps() - step) / static_cast<float>(planned_steps());
     const float size = rate / std::sqrt(static_cast<float>(value_.size())) * std::min(1.F, 2 * left + 0.05F);
-    const float pull = 2 * penalty / static_cast<float>(facts());
+    const float pull = 2 * (2 * extra_steps_ > most_extra_steps ? eased_penalty : penalty) / static_cast<float>(facts());
     const float first_bias = 1 - std::pow(first_decay, done + 1);
     const float second_bias = 1 - std::pow(second_decay, done + 1);
     for (size_t at = 0; at < value_.size(); ++at) {
