@@ -22,7 +22,7 @@ from served import Served
 
 CHAT = "/v1/chat/completions"
 TOPICS = ["rain", "the moon", "bread", "a violin", "Rome", "owls", "chess", "tea", "glass", "a bridge", "salt", "ice"]
-PEOPLE = {"Marla Quennick": "Pepper", "Tobin Vashti": "Biscuit", "Ilse Dorrow": "Maple"}
+PEOPLE = {"Pegu Sader": "ferret", "Bufe Tasor": "goat", "Pogu Vison": "parrot"}  # also for train_hybrid.py's models
 NONSENSE = [b"{", b"[" * 5000, b"\xff", b'{"messages": 1}', b'{"messages": [{"role": "user"}], "n": 3}']
 SCHEMA = {"type": "object", "properties": {"good": {"type": "boolean"}}, "required": ["good"]}
 
@@ -71,12 +71,12 @@ class Soak:
 
     def teacher(self) -> list[str]:
         outcomes = []
-        for name, dog in itertools.takewhile(lambda _: time.monotonic() < self.end, itertools.cycle(PEOPLE.items())):
+        for name, pet in itertools.takewhile(lambda _: time.monotonic() < self.end, itertools.cycle(PEOPLE.items())):
             if len(self.saved) > 1:
                 told = dict(self.server.events(f"/v1/slide/fact/{self.saved.pop()}", method="DELETE"))
                 outcomes.append("facts forgotten" if "forgot" in told else f"WRONG forgetting: {told}")
-            rows = f"subject,question,answer\n{name},What is the name of {name}'s dog?,{dog}\n"
-            told = dict(self.server.events("/v1/slide/learn", {"text": rows, "source": "dogs.csv"}))
+            rows = f"subject,question,answer\n{name},What pet does {name} have?,{pet}\n"
+            told = dict(self.server.events("/v1/slide/learn", {"text": rows, "source": "pets.csv"}))
             outcomes.append("lessons" if "saved" in told else f"WRONG lesson: {told}")
             if "saved" in told and told["learned"]["recalled"]:
                 self.saved.add(told["learned"]["id"])
