@@ -14,6 +14,9 @@ set(CMAKE_CUDA_ARCHITECTURES "80;90-real;100-real;120-real" CACHE STRING "The GP
 set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
+foreach(dialect STANDARD EXTENSION)
+  set(CMAKE_CUDA20_${dialect}_COMPILE_OPTION -std=c++20) # which CMake 3.25.1, the one in Debian 12, does not know
+endforeach()
 find_package(CUDAToolkit 12.8 REQUIRED)
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/backend/cuda/*.cpp src/backend/cuda/*.cu)
