@@ -75,7 +75,8 @@ class Student {
     const auto done = static_cast<float>(step);
     const float left = static_cast<float>(steps() - step) / static_cast<float>(planned_steps());
     const float size = rate / std::sqrt(static_cast<float>(value_.size())) * std::min(1.F, 2 * left + 0.05F);
-    const float pull = 2 * (2 * extra_steps_ > most_extra_steps ? eased_penalty : penalty) / static_cast<float>(facts());
+    const bool is_stubborn = 2 * extra_steps_ > most_extra_steps;
+    const float pull = 2 * (is_stubborn ? eased_penalty : penalty) / static_cast<float>(facts());
     const float first_bias = 1 - std::pow(first_decay, done + 1);
     const float second_bias = 1 - std::pow(second_decay, done + 1);
     for (size_t at = 0; at < value_.size(); ++at) {
