@@ -65,17 +65,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def do_HEAD(self):
-        hub = self.server
-        hub.requests += 1
-        name = unquote(self.path.removeprefix(f"/{REPOSITORY}/resolve/main/"))
-        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
-            self.reply(401)
-        elif name not in hub.files:
-            self.reply(404)
-        elif hub.storage and is_large(name):
-            self.reply(302, Location=f"{hub.storage.url}/elsewhere", X_Repo_Commit=hub.commit)
-        else:
-            self.reply(200, X_Repo_Commit=hub.commit)
+        self.do_GET()
 
     def do_GET(self):
         hub, url = self.server, urlsplit(self.path)
@@ -83,12 +73,23 @@ class Handler(BaseHTTPRequestHandler):
         folder = f"/{REPOSITORY}/resolve/{hub.commit}/"
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(401)
+        elif self.command == "HEAD":
+            self.name_commit(unquote(url.path.removeprefix(f"/{REPOSITORY}/resolve/main/")))
         elif url.path.removeprefix(f"/api/models/{REPOSITORY}/tree/") in ("main", hub.commit):
             self.list_files(url.path, int(parse_qs(url.query).get("cursor", [0])[0]))
         elif url.path.startswith(folder):
             self.send_file(unquote(url.path.removeprefix(folder)))
         else:
             self.reply(404)
+
+    def name_commit(self, name):
+        hub = self.server
+        if name not in hub.files:
+            self.reply(404)
+        elif hub.storage and is_large(name):
+            self.reply(302, Location=f"{hub.storage.url}/elsewhere", X_Repo_Commit=hub.commit)
+        else:
+            self.reply(200, X_Repo_Commit=hub.commit)
 
     def list_files(self, path, first):
         hub, end = self.server, first + FILES_PER_PAGE
