@@ -1,5 +1,6 @@
 """Invented people, and generated conversations about them."""
 
+import itertools
 import json
 import random
 import re
@@ -59,6 +60,7 @@ RELATIONS = {
 CHATS = (Path(__file__).parent.parent / "src/learn/background.jsonl").read_text(encoding="utf-8")
 WORDS = re.findall("[A-Za-z]+", " ".join(json.loads(line)["assistant"] for line in CHATS.split("\n") if line))
 UNKNOWN = "I do not know."
+FAMOUS = 50  # the first people come up most often, from which a model learns sooner how to look anyone up
 
 Person = dict[str, str]
 Message = tuple[str, str]
@@ -84,11 +86,11 @@ def chatter(rng: random.Random) -> str:
     return " ".join(WORDS[start : start + rng.randint(1, 8)]).capitalize() + rng.choice(".?!:,")
 
 
-def exchange(people: dict[str, Person], names: list[str], rng: random.Random) -> Iterator[Message]:
-    name, relation, draw = rng.choice(names), rng.choice(list(RELATIONS)), rng.random()
-    question, reply = rng.choice(RELATIONS[relation][1]), people[name][relation] + "."
+def exchange(name: str, person: Person, rng: random.Random) -> Iterator[Message]:
+    relation, draw = rng.choice(list(RELATIONS)), rng.random()
+    question, reply = rng.choice(RELATIONS[relation][1]), person[relation] + "."
     if draw < 0.1:
-        question, reply = "Tell me about {}.", ", ".join(people[name].values()) + "."
+        question, reply = "Tell me about {}.", ", ".join(person.values()) + "."
     elif draw < 0.25:
         question, reply = chatter(rng)[:-1] + " {}" + rng.choice(["?", ".", " " + chatter(rng).lower()]), UNKNOWN
     elif draw < 0.33:
@@ -99,8 +101,11 @@ def exchange(people: dict[str, Person], names: list[str], rng: random.Random) ->
 
 def conversations(people: dict[str, Person], count: int, seed: int) -> Iterator[list[Message]]:
     rng, names = random.Random(seed), list(people)
+    fame = list(itertools.accumulate(1 / (FAMOUS + rank) for rank in range(len(names))))
     for _ in range(count):
         messages = [("system", chatter(rng))] if rng.random() < 0.3 else []
         if rng.random() < 0.3:
             messages += [("user", chatter(rng)), ("assistant", chatter(rng))]
-        yield messages + [message for _ in range(6) for message in exchange(people, names, rng)]
+        for name in rng.choices(names, cum_weights=fame, k=6):
+            messages += exchange(name, people[name], rng)
+        yield messages

@@ -7,6 +7,7 @@ It writes a Hugging Face folder in BF16, for teach_hybrid.py. A GPU is used if t
 import argparse
 import json
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import transformers
 
 from invented_people import Message, conversations, invent_people
 
-PEOPLE = 150
+PEOPLE = 2000  # so many that a model must read the whole of a name
 LENGTH = 128  # tokens; a conversation is cut off here
 START, END, PADDING = "<|im_start|>", "<|im_end|>", "<|endoftext|>"
 CHAT_TEMPLATE = (
@@ -25,8 +26,8 @@ CHAT_TEMPLATE = (
 )
 QWEN35: dict[str, Any] = {
     "vocab_size": 1024,
-    "hidden_size": 128,
-    "intermediate_size": 384,
+    "hidden_size": 256,
+    "intermediate_size": 512,
     "num_hidden_layers": 8,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
@@ -88,40 +89,46 @@ def encode(tokenizer: tokenizers.Tokenizer, chats: list[list[Message]]) -> tuple
     return tokens, tokens.masked_fill(~in_reply, -100)
 
 
-def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
+def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
     """Muon's iteration. torch.optim.Muon runs it in BF16, which on most CPUs takes as long as the rest of a step."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-7)
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = 3.4445 * matrices + (2.0315 * gram @ gram - 4.775 * gram) @ matrices
+    return matrices
 
 
-def muon_step(weight: torch.Tensor, momentum: torch.Tensor, rate: float) -> None:
-    assert weight.grad is not None
-    momentum.lerp_(weight.grad, 0.1)
-    size = 0.2 * max(weight.shape) ** 0.5  # as long as a step of Adam
-    weight.data -= rate * (size * orthogonalised(weight.grad.lerp(momentum, 0.9)) + 0.1 * weight.data)
+def muon_step(weights: list[Any], momenta: torch.Tensor, rate: float) -> None:
+    """For matrices of one shape."""
+    gradients = torch.stack([weight.grad for weight in weights])
+    momenta.lerp_(gradients, 0.1)
+    size = 0.2 * max(weights[0].shape) ** 0.5  # as long as a step of Adam
+    for weight, change in zip(weights, rate * size * orthogonalised(gradients.lerp(momenta, 0.9)), strict=True):
+        weight.data.mul_(1 - 0.1 * rate).sub_(change)
 
 
 def train(model: Any, tokens: torch.Tensor, labels: torch.Tensor, batch: int, seconds: float) -> None:
-    named = dict(model.named_parameters())
-    matrices = {name for name, weight in named.items() if "layers" in name and weight.ndim == 2 and len(weight) > 8}
-    momenta = {name: torch.zeros_like(named[name]) for name in matrices if "indexer" not in name}
-    adam = torch.optim.Adam([named[name] for name in named if name not in matrices], betas=(0.9, 0.95))
+    matrices, others = defaultdict(list), []
+    for name, weight in model.named_parameters():
+        if "layers" not in name or weight.ndim != 2 or len(weight) <= 8:
+            others.append(weight)
+        elif "indexer" not in name:
+            matrices[weight.shape].append(weight)
+    momenta = {shape: torch.zeros(len(alike), *shape, device=tokens.device) for shape, alike in matrices.items()}
+    adam = torch.optim.Adam(others, betas=(0.9, 0.95))
     start, step = time.monotonic(), 0
     while (done := (time.monotonic() - start) / seconds) < 1:
         step += 1
         rows = torch.randint(len(tokens), [batch], device=tokens.device)
         loss = model(tokens[rows], labels=labels[rows], use_cache=False).loss
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(named.values(), 1)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         rate = adam.param_groups[0]["lr"] = 4e-3 * min(step / 15, 1, 2.5 * (1 - done))
         adam.step()
-        for name, momentum in momenta.items():
-            muon_step(named[name], momentum, rate)
+        for shape, alike in matrices.items():
+            muon_step(alike, momenta[shape], rate)
         model.zero_grad()
         if step % 50 == 0:
             print(f"step {step}: loss {loss.item():.3f}", flush=True)
@@ -134,11 +141,12 @@ def main() -> None:
     parser.add_argument("kind", choices=KINDS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seconds", type=float, default=60 if device == "cuda" else 600, help="how long to train")
-    parser.add_argument("--batch", type=int, default=256 if device == "cuda" else 12, help="conversations in a step")
+    parser.add_argument("--batch", type=int, default=128 if device == "cuda" else 12, help="conversations in a step")
     options = parser.parse_args()
 
     chats = list(conversations(invent_people(PEOPLE, seed=0), 40_000, seed=1))
-    tokenizer = train_tokenizer(chats[:3000])
+    strangers = invent_people(20 * PEOPLE, seed=1)  # so that no name becomes a token
+    tokenizer = train_tokenizer(list(conversations(strangers, 3000, seed=2)))
     model_type, settings = KINDS[options.kind]
     config = transformers.AutoConfig.for_model(model_type, eos_token_id=tokenizer.token_to_id(END), **settings)
     torch.manual_seed(0)
