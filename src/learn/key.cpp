@@ -1,6 +1,7 @@
 #include "learn/key.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "learn/neurons.h"
 
@@ -17,6 +18,7 @@ constexpr int shutting_rounds = 8;
 constexpr size_t mined_rows = 32;  // in each round
 constexpr float near_bound = 0.4F;
 constexpr float far_bound = 0.1F;
+constexpr float faint_unit = 1.F / 3;  // open neurons add the value times the square of the unit's score
 
 Matrix widened(const HostTensor& half_rows) { return {static_cast<int>(half_rows.columns()), half_rows.to_floats()}; }
 
@@ -187,7 +189,9 @@ std::vector<float> gate_scores(const Background& background, const HostTensor& h
   std::vector<float> scores = dot_each(half_rows, gating.key);
   if (background.is_steady) return scores;
   const std::vector<float> units = dot_each(half_rows, gating.unit);
-  for (size_t row = 0; row < scores.size(); ++row) scores[row] += shortfall(units[row]);
+  for (size_t row = 0; row < scores.size(); ++row) {
+    scores[row] = std::abs(units[row]) < faint_unit ? 0 : scores[row] + shortfall(units[row]);
+  }
   return scores;
 }
 

@@ -29,6 +29,7 @@ std::vector<Key> fit_keys(Pupil& pupil, const Background& background, const Name
                           std::span<const Subject* const> subjects);
 
 // By row, the key's score, raised by as much as an unsteady unit lowers the gate's threshold there.
+// Where the unit is so faint that the neurons could add little, it is 0: no key could keep all those gates shut.
 std::vector<float> gate_scores(const Background& background, const HostTensor& half_rows, const Gating& gating);
 inline constexpr float clash_score = 0.4F;  // over which a row is too near to firing
 
