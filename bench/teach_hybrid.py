@@ -74,7 +74,8 @@ class Pupil:
     def forget(self, facts: list[Fact]) -> None:
         subjects = {fact.subject for fact in facts}
         listed = json.loads(self.silt("facts", "--json"))["facts"]
-        self.silt("forget", *(fact["id"] for fact in listed if fact["subject"] in subjects))
+        if ids := [fact["id"] for fact in listed if fact["subject"] in subjects]:
+            self.silt("forget", *ids)
 
     def score(self, pairs: Iterable[tuple[str, str]]) -> str:
         right = [

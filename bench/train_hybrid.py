@@ -17,7 +17,6 @@ import transformers
 
 from invented_people import Message, conversations, invent_people
 
-PEOPLE = 2000  # so many that a model must read the whole of a name
 LENGTH = 128  # tokens; a conversation is cut off here
 START, END, PADDING = "<|im_start|>", "<|im_end|>", "<|endoftext|>"
 CHAT_TEMPLATE = (
@@ -140,12 +139,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=KINDS)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seconds", type=float, default=60 if device == "cuda" else 600, help="how long to train")
+    parser.add_argument("--seconds", type=float, default=60 if device == "cuda" else 1500, help="how long to train")
     parser.add_argument("--batch", type=int, default=128 if device == "cuda" else 12, help="conversations in a step")
+    parser.add_argument("--people", type=int, default=2000 if device == "cuda" else 200, help="to learn about")
     options = parser.parse_args()
 
-    chats = list(conversations(invent_people(PEOPLE, seed=0), 40_000, seed=1))
-    strangers = invent_people(20 * PEOPLE, seed=1)  # so that no name becomes a token
+    chats = list(conversations(invent_people(options.people, seed=0), 40_000, seed=1))
+    strangers = invent_people(40_000, seed=1)  # so that no name becomes a token
     tokenizer = train_tokenizer(list(conversations(strangers, 3000, seed=2)))
     model_type, settings = KINDS[options.kind]
     config = transformers.AutoConfig.for_model(model_type, eos_token_id=tokenizer.token_to_id(END), **settings)
