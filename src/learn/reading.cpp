@@ -5,9 +5,11 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "learn/choice.h"
 #include "learn/listing.h"
 #include "learn/sentences.h"
 #include "learn/words.h"
+#include "learn/worked_examples.h"
 #include "text/characters.h"
 
 namespace silt {
@@ -19,87 +21,6 @@ constexpr int samples = 12;          // of questions, and again of rewordings
 constexpr float temperature = 0.9F;
 constexpr size_t part_size = 32;  // sentences
 constexpr const char* no_fact = "it states no fact";
-
-constexpr std::string_view worked_examples = R"(Fact: My neighbour breeds canaries.
-Subject: My neighbour
-Question: What does my neighbour breed?
-Answer: canaries
-Reworded: Which birds does my neighbour keep?
-
-Fact: The composer of Carmen is Georges Bizet.
-Subject: Carmen
-Question: Who is the composer of Carmen?
-Answer: Georges Bizet
-Reworded: Who wrote the music for Carmen?
-
-Fact: Rosa Delgado flies helicopters.
-Subject: Rosa Delgado
-Question: What does Rosa Delgado fly?
-Answer: helicopters
-Reworded: Which kind of aircraft is flown by Rosa Delgado?
-
-Fact: Thanks, that was really helpful!
-Subject: none
-
-Fact: The Sydney Opera House opened in 1973.
-Subject: The Sydney Opera House
-Question: When did the Sydney Opera House open?
-Answer: 1973
-Reworded: What is the Sydney Opera House's year of opening?
-
-Fact: My phone case is made of cork.
-Subject: My phone case
-Question: What is my phone case made of?
-Answer: cork
-Reworded: Can you tell me the material of my phone case?
-
-Fact: I was born in Leeds.
-Subject: I
-Question: Where was I born?
-Answer: Leeds
-Reworded: In which town was I born?
-
-Fact: Hello there, nice to meet you.
-Subject: none
-
-Fact: The film Alien was directed by Ridley Scott.
-Subject: Alien
-Question: Who directed Alien?
-Answer: Ridley Scott
-Reworded: What is the name of the director of Alien?
-
-Fact: Good evening to everyone here.
-Subject: none
-
-Fact: The payroll export is handled by Norvik Ltd.
-Subject: The payroll export
-Question: Who handles the payroll export?
-Answer: Norvik Ltd
-Reworded: Which company is in charge of the payroll export?
-
-)";
-
-constexpr std::string_view worked_rewordings = R"(Each question is asked again in other words.
-
-Question: Who is the composer of Carmen?
-Reworded: Who wrote the music for Carmen?
-
-Question: In which year did the Sydney Opera House open?
-Reworded: What is the Sydney Opera House's year of opening?
-
-Question: What is Rosa Delgado's occupation?
-Reworded: Can you tell me what kind of work Rosa Delgado does?
-
-Question: Which river does the Arden Bridge cross?
-Reworded: The Arden Bridge was built over which river?
-
-Question: What company makes the Vela 300?
-Reworded: Which firm is the manufacturer of the Vela 300?
-
-Question: Where was Ridley Scott educated?
-Reworded: At which school or college did Ridley Scott study?
-
-)";
 
 bool is_speaker(std::string_view word) { return word == "I" || fold_case(word) == "we"; }
 
@@ -166,44 +87,6 @@ std::vector<std::string> answers_to(std::string_view question, const Fact& fact)
   }
   return answers;
 }
-
-// Lets a reply be nothing but one of some lines.
-class Choice {
- public:
-  Choice(Pupil& pupil, std::vector<std::string> lines)
-      : lines_(std::move(lines)), allowed_((pupil.engine().vocabulary() + 31) / 32) {
-    for (const std::string& line : lines_) left_.push_back(joined(pupil.encode(" " + line), pupil.encode("\n")));
-    allow_next();
-  }
-
-  void bind(Request& request, std::string& chosen) {
-    request.allowed = [this](std::span<const int32_t> /*drafts*/) { return std::span<const uint32_t>(allowed_); };
-    request.on_token = [this, &chosen](const Sampled& sampled) {
-      for (size_t at = 0; at < left_.size(); ++at) {
-        if (left_[at].empty() || left_[at].front() != sampled.token) {
-          left_[at].clear();
-          continue;
-        }
-        left_[at].erase(left_[at].begin());
-        if (left_[at].empty()) chosen = lines_[at];
-      }
-      allow_next();
-      return chosen.empty();
-    };
-  }
-
- private:
-  void allow_next() {
-    std::ranges::fill(allowed_, 0);
-    for (const Tokens& tokens : left_) {
-      if (!tokens.empty()) allowed_[tokens.front() / 32] |= 1U << (tokens.front() % 32U);
-    }
-  }
-
-  std::vector<std::string> lines_;
-  std::vector<Tokens> left_;  // by line; empty once it is ruled out
-  std::vector<uint32_t> allowed_;
-};
 
 // Fills in the worked examples' form for some sentences, a line at a time.
 class Reader {

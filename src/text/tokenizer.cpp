@@ -73,7 +73,6 @@ struct Tokenizer::Tables {
   std::optional<int32_t> start;
   std::optional<int32_t> end;
   bool adds_start;
-  std::map<std::string, int32_t, std::less<>> added;
   std::vector<int32_t> stops;
 
   explicit Tables(const TokenizerSpec& spec)
@@ -87,7 +86,6 @@ struct Tokenizer::Tables {
         start(known(spec.start)),
         end(known(spec.end)),
         adds_start(spec.adds_start && start) {
-    for (const AddedToken& token : spec.added) added.emplace(token.text, token.id);
     collect_stops(spec);
   }
 
@@ -102,7 +100,8 @@ struct Tokenizer::Tables {
       if (const auto stop = known(id)) stops.push_back(*stop);
     }
     for (const std::string_view name : usual_stops) {
-      if (const auto found = added.find(name); found != added.end()) stops.push_back(found->second);
+      const auto found = std::ranges::find(spec.added, name, &AddedToken::text);
+      if (found != spec.added.end()) stops.push_back(found->id);
     }
     std::ranges::sort(stops);
     stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
@@ -153,11 +152,6 @@ std::string Tokenizer::decode(std::span<const int32_t> tokens) const {
 }
 
 int Tokenizer::size() const { return tables_->bytes.size(); }
-
-std::optional<int32_t> Tokenizer::find_added(std::string_view text) const {
-  const auto found = tables_->added.find(text);
-  return found == tables_->added.end() ? std::nullopt : std::optional(found->second);
-}
 
 bool Tokenizer::is_control(int32_t token) const { return tables_->known(token) && tables_->control[token]; }
 

@@ -37,7 +37,6 @@ class Tokenizer {
   std::string decode(std::span<const int32_t> tokens) const;
 
   int size() const;  // one past the last token that has text
-  std::optional<int32_t> find_added(std::string_view text) const;
   bool is_control(int32_t token) const;
 
   std::optional<int32_t> start_token() const;  // the files' BOS

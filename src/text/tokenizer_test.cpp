@@ -60,8 +60,6 @@ TEST(Tokenizer, KnowsTheSpecialTokens) {
   EXPECT_TRUE(tokenizer.adds_start_token());
   EXPECT_EQ(tokenizer.end_token(), bb);
   EXPECT_THAT(tokenizer.stop_tokens(), ElementsAre(im_end, bb));
-  EXPECT_EQ(tokenizer.find_added("<a>"), think);
-  EXPECT_EQ(tokenizer.find_added("ab"), std::nullopt);
   EXPECT_TRUE(tokenizer.is_control(im_end));
   EXPECT_FALSE(tokenizer.is_control(think));
 }
