@@ -197,8 +197,10 @@ TEST_P(Ops, AddsTheNeuronsThatEachSpanSees) {
     rig.graph.result(rig.graph.pocket({rig.graph.input(96), rig.norm(96), rig.graph.input(96), 300}));
     const Neurons* many = rig.neurons(300, 96);
     const Neurons* few = rig.neurons(4, 96);
+    const Neurons* often_shut = rig.neurons(300, 96, 100);
     rig.compile({90, 1});
     for (const auto& [role, rows] : {std::pair{Role::decode, 1}, std::pair{Role::prefill, 21}}) {
+      rig.run({role, {{.rows = rows, .pocket = {often_shut, 0, 300}}, {.rows = 2, .pocket = {often_shut, 1, 299}}}});
       rig.run({role, {{.rows = rows, .pocket = {many, 0, 300}}}});
       rig.run({role, {{.rows = rows, .pocket = {many, 7, 130}}, {.rows = 2}, {.rows = rows, .pocket = {few, 2, 4}}}});
     }

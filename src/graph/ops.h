@@ -164,6 +164,9 @@ struct DeltaNet {
 //   out = residual + sum of silu(gate[n] . u) * (up[n] . u) * down[n]
 // A row that sees none gets the residual's bits.
 struct Pocket {
+  // A backend may leave out a neuron whose silu() is smaller than this, as nearly all are for nearly every token.
+  static constexpr float least_opening = 1e-11F;
+
   Value x;
   std::optional<Norm> norm;
   Value residual;

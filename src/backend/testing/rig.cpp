@@ -104,9 +104,9 @@ const Weight* Rig::parameters(std::vector<int64_t> shape, float low, float high)
 
 Norm Rig::norm(int width) { return {parameters({width}, 0.5F, 1.5F), 1e-6F}; }
 
-const Neurons* Rig::neurons(int count, int width) {
+const Neurons* Rig::neurons(int count, int width, float sharpness) {
   const float rms = 1 / std::sqrt(static_cast<float>(width));
-  const HostTensor gate = random_tensor(random_, Type::f32, count, width, 3 * rms);
+  const HostTensor gate = random_tensor(random_, Type::f32, count, width, sharpness * rms);
   const HostTensor up = random_tensor(random_, Type::f32, count, width, rms);
   const HostTensor down = random_tensor(random_, Type::f32, count, width, 0.2F);
   return neurons_.emplace_back(backend.load_neurons(gate, up, down)).get();

@@ -61,7 +61,7 @@ class Rig {
   const Weight* matrix(Type type, int rows, int columns, Use use = Use::product);  // keeps its input's scale
   const Weight* parameters(std::vector<int64_t> shape, float low, float high);
   Norm norm(int width);
-  const Neurons* neurons(int count, int width);
+  const Neurons* neurons(int count, int width, float sharpness = 3);
 
   // Ops with their weights, still to be given their operands.
   Attention attention(const AttentionShape& shape);
