@@ -154,7 +154,7 @@ def save_learner(folder):
     return vocabularies.save_tokenizer(tokenizer, save(make_teachable(model, 3), folder), "qwen3_5_think")
 
 
-def save_qwen4_learner(folder):
+def save_qwen4_learner(folder, shut_gate=False):
     """A Qwen4 of that kind, small enough to be taught on MLX's CPU build."""
     tokenizer = vocabularies.qwen_tokenizer(700)
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 2}
@@ -165,6 +165,8 @@ def save_qwen4_learner(folder):
     for name, tensor in model.named_parameters():
         if name.endswith("hc_norm.weight"):
             tensor.add_(1)  # makes up for the gates on the streams, which lie around a half
+    if shut_gate:  # the common direction shuts the gates through which the pocket's layer writes
+        model.model.layers[1].mlp_hyper_connection.block_inject_weight.weight[:, :: sizes["hidden_size"]] = -0.5
     return vocabularies.save_tokenizer(tokenizer, save(make_teachable(model, 2), folder), "qwen3_5_think")
 
 

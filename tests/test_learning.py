@@ -167,6 +167,13 @@ def test_quantised_gguf(session_silt, learner, tmp_path):
     assert np.array_equal(pupil.logits(CITY["question"]), before)
 
 
+def test_value_makes_up_for_a_gate_that_is_nearly_shut(silt, tmp_path):
+    pupil = Pupil(silt, small_models.save_qwen4_learner(tmp_path / "model", shut_gate=True), tmp_path / "pocket")
+    row = CITY | {"answer": "is is is"}
+    pupil.teach(row)
+    assert pupil.knows(row)
+
+
 def test_two_writers_lose_nothing(untaught, known):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda row: untaught.teach(row, options=["--threads", 1]), [CITY, BOAT]))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "learn/neurons.h"
 
@@ -15,6 +16,7 @@ constexpr size_t plain_question_every = 8;
 constexpr size_t off_topic_examples = 24;
 constexpr int off_topic_tokens = 10;
 constexpr int likely_tokens = 24;
+constexpr float least_share = 1e-4F;
 constexpr size_t most_watched_tokens = Sampling::most_alternatives - likely_tokens;
 
 size_t examples_per_fact(const Subject& subject) {
@@ -131,9 +133,25 @@ void compute(Pupil& pupil, std::span<const Draft> drafts, bool freeze) {
     for (auto token = std::ssize(heads[at].tokens); token < std::ssize(made.tokens); ++token, ++row) {
       example.residual.append(rows.residual.row(row));
       const float fired = token < made.mention ? 0 : activation(*made.subject, rows.inputs.row(row));
-      for (const float share : rows.shares.row(row)) example.activations.push_back(fired * share);
+      const std::span<const float> shares = rows.shares.row(row);
+      for (const float share : shares) example.activations.push_back(fired * share);
+      if (token == made.mention) example.share = std::sqrt(dot(shares, shares) / static_cast<float>(shares.size()));
     }
   }
+}
+
+// A hyper-connection or a shared expert's gate can be nearly shut on a name.
+void make_up_for_gates(Lesson& lesson) {
+  std::vector<float> shares;
+  for (const Example& example : lesson.by_fact | std::views::join) shares.push_back(example.share);
+  const auto median = shares.begin() + std::ssize(shares) / 2;
+  std::ranges::nth_element(shares, median);
+  lesson.share = std::max(*median, least_share);
+  const auto rescale = [&](Example& example) {
+    for (float& activation : example.activations) activation /= lesson.share;
+  };
+  std::ranges::for_each(lesson.by_fact | std::views::join, rescale);
+  std::ranges::for_each(lesson.off_topic, rescale);
 }
 
 }  // namespace
@@ -165,6 +183,7 @@ std::vector<Lesson> write_lessons(Pupil& pupil, std::span<const Subject* const> 
   answer_untaught(pupil, off_topic);
   compute(pupil, drafts, freeze);
   compute(pupil, off_topic, freeze);
+  std::ranges::for_each(lessons, make_up_for_gates);
   return lessons;
 }
 

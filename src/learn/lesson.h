@@ -15,7 +15,8 @@ struct WantedToken {
 struct Example {
   std::optional<Sequence> state;
   Matrix residual;                  // by row: leaving the pocket's layer, without the value
-  std::vector<float> activations;   // by row and stream: how much of the value is added
+  std::vector<float> activations;   // by row and stream: how much of the value is added, over the lesson's share
+  float share = 1;                  // of the MLP's output, that the layer's gates let through on the subject
   std::vector<WantedToken> wanted;  // after each of the last rows
 
   int rows() const { return residual.rows(); }
@@ -24,6 +25,7 @@ struct Example {
 struct Lesson {
   std::vector<std::vector<Example>> by_fact;
   std::vector<Example> off_topic;  // these want what the untaught model says
+  float share = 1;                 // the median one, which the value must make up for
 };
 
 // What a subject's lesson holds on the device.

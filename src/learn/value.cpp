@@ -42,6 +42,7 @@ class Student {
 
   int steps() const { return planned_steps() + extra_steps_; }
   std::span<const float> value() const { return value_; }
+  float share() const { return lesson_.share; }
 
   // The most rows in a step, and in one example.
   std::pair<int, int> rows() const {
@@ -222,7 +223,7 @@ std::vector<std::vector<float>> train_values(Pupil& pupil, std::span<const Subje
   }
   std::vector<std::vector<float>> values;
   for (const Student& student : students)
-    add_scaled(values.emplace_back(pupil.width()), residual_length, student.value());
+    add_scaled(values.emplace_back(pupil.width()), residual_length / student.share(), student.value());
   return values;
 }
 
