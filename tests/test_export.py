@@ -39,11 +39,13 @@ MLX_OVERRIDES = {
 }
 
 
-def plant_pocket(silt, model, subjects=3):
+def plant_pocket(silt, model, subjects=3, longest=1):
     """Writes the model's own pocket file. Returns its gate, up and down neurons, which are exact in BF16 and F16."""
     described = silt.json("info", model)
     rng = np.random.default_rng(subjects)
     tensors = {name: rng.integers(-63, 64, (2 * subjects, described["width"])) / 512 for name in ("gate", "up", "down")}
+    tensors["down"][0] *= longest
+    tensors["up"][0] /= longest
     tensors["key"] = np.zeros((subjects, described["width"]))
     listed = {}
     for name in (f"{SECRET} {index:03}" for index in range(subjects)):
@@ -120,7 +122,7 @@ def test_transformers_gives_the_taught_logits(silt, sources, tmp_path, name):
 @pytest.mark.parametrize("name", ["mlx", "mlx-mixed"])
 def test_mlx_lm_gives_the_taught_logits(silt, sources, tmp_path, name):
     untaught = silt.logits(sources[name], TOKENS, "reference")
-    plant_pocket(silt, sources[name])
+    plant_pocket(silt, sources[name], longest=256)
     taught = silt.logits(sources[name], TOKENS, "reference")
     assert cosines(taught, untaught).min() < 0.9
     out = export(silt, sources[name], tmp_path / "out", "--shard-size", 1)

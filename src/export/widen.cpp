@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "formats/appendix.h"
 #include "formats/mlx.h"
+#include "learn/matrix.h"
 #include "tensor/blocks.h"
 #include "tensor/half.h"
 
@@ -65,6 +66,26 @@ void write_exact_row(OutputFile& out, Type type, const HostTensor& tensor, int64
     unpack_block(tensor.type, tensor.row(row) + at, block);
     write_q8_block(out, block.scale, block.codes);
   }
+}
+
+// Neighbouring neurons share the scales of `down`, and behind a gate their values can differ a hundredfold in length.
+// So powers of two move from `down` to `up`, which changes no product.
+std::array<HostTensor, 3> balanced(const std::array<HostTensor, 3>& neurons) {
+  const auto width = static_cast<int>(neurons[2].columns());
+  std::vector<float> up = neurons[1].to_floats();
+  Matrix down{width, neurons[2].to_floats()};
+  std::vector<float> lengths(down.rows());
+  for (int row = 0; row < down.rows(); ++row) lengths[row] = std::sqrt(dot(down.row(row), down.row(row)));
+  const float usual = median(lengths);
+  for (size_t row = 0; row < lengths.size(); ++row) {
+    const float factor = std::exp2(std::trunc(std::log2(lengths[row] / usual)));
+    if (!std::isnormal(factor)) continue;
+    for (size_t at = row * width; at < (row + 1) * width; ++at) {
+      up[at] *= factor;
+      down.values[at] /= factor;
+    }
+  }
+  return {neurons[0], make_tensor("up", neurons[1].shape, up), make_tensor("down", neurons[2].shape, down.values)};
 }
 
 // What one of an MLP's tensors gains.
@@ -191,7 +212,7 @@ void choose_widths(const ModelFile& file, int64_t neurons, Widened& widened) {
 }  // namespace
 
 Widened widen(const ModelFile& file, const PocketContents& pocket) {
-  const std::array<HostTensor, 3> neurons = neuron_tensors(pocket);
+  const std::array<HostTensor, 3> neurons = balanced(neuron_tensors(pocket));
   Widened widened;
   choose_widths(file, neurons[0].rows(), widened);
   const auto growth_of = [&](const MlpTensor& mlp) {

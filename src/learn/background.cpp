@@ -89,12 +89,11 @@ std::vector<HostTensor> measure(Pupil& pupil, std::span<const Passage> passages,
       lengths.push_back(std::sqrt(dot(part.residual.row(row), part.residual.row(row)) / streams));
     }
   }
-  const auto median = lengths.begin() + std::ssize(lengths) / 2;
-  std::ranges::nth_element(lengths, median);
+  const float length = median(lengths);
   const HostTensor rows = make_tensor("rows", Type::bf16, {count, width}, std::move(bytes));
   const Matrix whitening = inverse_second_moment(rows, moment_ridge, pupil.pool());
   return {rows, make_tensor("whitening", {width, width}, whitening.values),
-          make_tensor("unit", {width}, unit_vector(whitening, mean)), make_tensor("length", {1}, {&*median, 1})};
+          make_tensor("unit", {width}, unit_vector(whitening, mean)), make_tensor("length", {1}, {&length, 1})};
 }
 
 }  // namespace

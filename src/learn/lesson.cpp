@@ -144,9 +144,7 @@ void compute(Pupil& pupil, std::span<const Draft> drafts, bool freeze) {
 void make_up_for_gates(Lesson& lesson) {
   std::vector<float> shares;
   for (const Example& example : lesson.by_fact | std::views::join) shares.push_back(example.share);
-  const auto median = shares.begin() + std::ssize(shares) / 2;
-  std::ranges::nth_element(shares, median);
-  lesson.share = std::max(*median, least_share);
+  lesson.share = std::max(median(shares), least_share);
   const auto rescale = [&](Example& example) {
     for (float& activation : example.activations) activation /= lesson.share;
   };

@@ -1,6 +1,7 @@
 #include "learn/matrix.h"
 
 #include <Eigen/Cholesky>
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <numeric>
@@ -69,6 +70,13 @@ std::vector<float> dot_each(const HostTensor& half_rows, std::span<const float> 
     row += vector.size() * sizeof(uint16_t);
   }
   return products;
+}
+
+float median(std::vector<float> values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
 }
 
 void add_scaled(std::span<float> sum, float factor, std::span<const float> vector) {

@@ -26,6 +26,8 @@ void append_half_row(Matrix& matrix, const HostTensor& half_rows, int64_t index)
 float dot(std::span<const float> a, std::span<const float> b);
 std::vector<float> dot_each(const HostTensor& half_rows, std::span<const float> vector);
 
+float median(std::vector<float> values);  // 0 of none
+
 // sum += factor * vector
 void add_scaled(std::span<float> sum, float factor, std::span<const float> vector);
 
