@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <ranges>
 
 #include "learn/neurons.h"
@@ -109,6 +110,11 @@ void answer_untaught(Pupil& pupil, std::span<Draft> drafts) {
   for (Draft& made : drafts) made.tokens.pop_back();
 }
 
+float root_mean_square(std::span<const float> values) {
+  const float squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.F);
+  return std::sqrt(squares / static_cast<float>(values.size()));
+}
+
 // With `freeze`, an example's rows start at the subject. Without it they start at the question, which takes more time
 // and no recurrent state of its own.
 void compute(Pupil& pupil, std::span<const Draft> drafts, bool freeze) {
@@ -135,7 +141,7 @@ void compute(Pupil& pupil, std::span<const Draft> drafts, bool freeze) {
       const float fired = token < made.mention ? 0 : activation(*made.subject, rows.inputs.row(row));
       const std::span<const float> shares = rows.shares.row(row);
       for (const float share : shares) example.activations.push_back(fired * share);
-      if (token == made.mention) example.share = std::sqrt(dot(shares, shares) / static_cast<float>(shares.size()));
+      if (token == made.mention) example.share = root_mean_square(shares);
     }
   }
 }
