@@ -141,6 +141,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seconds", type=float, default=60 if device == "cuda" else 1500, help="how long to train")
     parser.add_argument("--batch", type=int, default=128 if device == "cuda" else 12, help="conversations in a step")
+    # With 2,000 there are so many that a model must read the whole of a name.
     parser.add_argument("--people", type=int, default=2000 if device == "cuda" else 200, help="to learn about")
     options = parser.parse_args()
 
