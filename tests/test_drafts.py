@@ -15,7 +15,7 @@ import small_models
 import vocabularies
 from agreement import assert_agree
 from conftest import BINARY
-from pockets import write_pocket
+from random_pocket import write_pocket
 
 PROMPT = np.random.default_rng(0).integers(0, 500, 58).tolist()  # the reply crosses the end of a page
 KINDS = {

@@ -9,7 +9,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
-from pockets import write_pocket
+from random_pocket import write_pocket
 
 BROWSER = Path(__file__).resolve().parent.parent / "build/browser"
 MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pockets import write_pocket
+from random_pocket import write_pocket
 from served import read_events
 
 SCORED = {"prompt": [7, 8] * 30, "temperature": 0, "logprobs": 1, "max_tokens": 4, "ignore_eos": True}

@@ -30,6 +30,12 @@ void Engine::limit_vocabulary(int tokens) {
   program_.reset();
 }
 
+void Engine::limit_outputs(int rows) {
+  if (rows >= capacity_.outputs) return;
+  capacity_.outputs = std::max(rows, 1);
+  program_.reset();
+}
+
 void Engine::reserve_outputs(int rows) {
   if (std::min(rows, capacity_.tokens) <= capacity_.outputs) return;
   capacity_.outputs = std::min(rows, capacity_.tokens);

@@ -42,6 +42,7 @@ class Engine {
 
   // Each of these compiles the serving program again if it changes anything. Sequences stay valid.
   void limit_vocabulary(int tokens);
+  void limit_outputs(int rows);                 // to no fewer than one
   void reserve_outputs(int rows);               // as far as a batch has rows
   void reserve_pocket(int layer, int neurons);  // until it is called, the graph has no pocket
 

@@ -146,6 +146,7 @@ const Weight* Weights::stack(std::string_view before, int count, std::string_vie
       fail("{}: {} and {} differ in type or shape", file_.path.string(), part.name, first.name);
     }
     this->count(part, used);
+    if (part.file) totals_.converted_bytes += part.bytes.size();
     if (backend_ == nullptr) continue;
     bytes.reserve(count * part.bytes.size());
     bytes.insert(bytes.end(), part.bytes.begin(), part.bytes.end());
@@ -196,6 +197,7 @@ void Weights::count(const HostTensor& tensor, double read_per_token) {
   const size_t bytes = byte_count(tensor.type, tensor.elements());
   totals_.bytes_by_type[tensor.type] += bytes;
   totals_.bytes += bytes;
+  if (!tensor.file || tensor.row_gap > 0) totals_.converted_bytes += bytes;
   totals_.bytes_per_token += static_cast<size_t>(read_per_token * static_cast<double>(bytes));
   const auto words = file_.words.find(tensor.name);
   add_to_fingerprint(words == file_.words.end() ? tensor : words->second);

@@ -15,6 +15,7 @@ struct WeightTotals {
   int64_t parameters = 0;
   std::map<Type, size_t> bytes_by_type;
   size_t bytes = 0;
+  size_t converted_bytes = 0;      // of those, what no backend can use as it lies in the file
   size_t bytes_per_token = 0;      // what a decode step reads: no table that is only gathered from, no idle experts
   std::vector<std::string> names;  // of the file's tensors that are run
   uint64_t fingerprint = 0;        // of every tensor's shape, type, and its first, middle and last bytes

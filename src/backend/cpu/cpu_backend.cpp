@@ -80,8 +80,8 @@ class CpuProgram final : public Program {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, SimdTarget target)
-      : target_(target), machine_{Kernels(target.id, target.amx), ThreadPool(threads)} {}
+  CpuBackend(int threads, SimdTarget target, Residence residence)
+      : target_(target), residence_(residence), machine_{Kernels(target.id, target.amx), ThreadPool(threads)} {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
@@ -99,7 +99,7 @@ class CpuBackend final : public Backend {
     auto matrix = describe<Matrix>(tensor);
     if (use == Use::parameters) {
       matrix->values = tensor.to_floats();
-    } else if (use == Use::gather) {
+    } else if (use == Use::gather || residence_ == Residence::file) {
       matrix->table = tensor;
     } else {
       matrix->panels = make_panels(tensor, machine_.kernels, machine_.pool, slabs_);
@@ -137,6 +137,7 @@ class CpuBackend final : public Backend {
 
  private:
   SimdTarget target_;
+  Residence residence_;
   Machine machine_;
   Slabs slabs_;
 };
@@ -150,11 +151,11 @@ std::vector<std::string> cpu_targets() {
   return names;
 }
 
-std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target) {
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target, Residence residence) {
   const std::string wanted = target.empty() ? environment("SILT_CPU_TARGET").value_or("") : std::string(target);
   std::string choices;
   for (const cpu::SimdTarget& usable : cpu::usable_targets()) {
-    if (wanted.empty() || wanted == usable.name) return std::make_unique<cpu::CpuBackend>(threads, usable);
+    if (wanted.empty() || wanted == usable.name) return std::make_unique<cpu::CpuBackend>(threads, usable, residence);
     choices += text("{}{}", choices.empty() ? "" : ", ", usable.name);
   }
   fail("this processor has no SIMD target '{}'; set SILT_CPU_TARGET to one of {}", printable(wanted), choices);

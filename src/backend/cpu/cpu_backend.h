@@ -14,7 +14,12 @@ namespace silt {
 // The SIMD targets of this build that this processor can run, best first.
 std::vector<std::string> cpu_targets();
 
+// Where matrices are kept. Those in their file take no memory beyond the page cache, and give the same bits. They are
+// rearranged anew for each batch, which is slower, and no gradient can be taken through them.
+enum class Residence : uint8_t { memory, file };
+
 // An empty target means the one that SILT_CPU_TARGET names, or else the best.
-std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target = {});
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target = {},
+                                          Residence residence = Residence::memory);
 
 }  // namespace silt

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "backend/testing/qwen4_ops.h"
 #include "backend/testing/rig.h"
 #include "base/error.h"
 #include "graph/backward.h"
@@ -47,6 +48,32 @@ TEST(CpuBackend, GivesTheSameBitsOnAnyNumberOfThreadsAndInEitherRole) {
           << target << " " << info(type).name;
     }
     EXPECT_TRUE(run_gradient(target, 1) == run_gradient(target, 5)) << target;
+  }
+}
+
+// The head's 1,070 rows end within a panel, and are also gathered from.
+std::vector<Floats> run_mixture(const std::string& target, Type type, Residence residence) {
+  const auto backend = make_cpu_backend(2, target, residence);
+  Rig rig(*backend);
+  Graph& graph = rig.graph;
+  const Weight* table = rig.matrix(type, 1070, 256, Use::gather_and_product);
+  Experts experts = random_experts(rig, {4, 2, 256, 256}, type);
+  experts.x = rig.hybrid_layers(graph.embed(table), type);
+  experts.logits = graph.input(4);
+  graph.result(graph.linear(graph.experts(experts), table));
+  rig.compile({40, 1});
+  auto& sequence = rig.sequence();
+  rig.run({Role::prefill, {rig.extend(sequence, 40)}, rig.tokens(40, 1070)});
+  rig.run({Role::decode, {rig.extend(sequence, 1)}, {1069}});
+  return rig.records;
+}
+
+TEST(CpuBackend, GivesTheSameBitsWithWeightsLeftInTheirFile) {
+  for (const std::string& target : cpu_targets()) {
+    for (const Type type : {Type::q4_k, Type::q6_k, Type::q5_0, Type::bf16, Type::f32}) {
+      EXPECT_TRUE(run_mixture(target, type, Residence::file) == run_mixture(target, type, Residence::memory))
+          << target << " " << info(type).name;
+    }
   }
 }
 

@@ -114,7 +114,14 @@ class Bench {
     part.type = whole.type;
     part.rows = rows;
     part.columns = whole.columns;
-    part.panels = Memory(whole.panels, whole.panels.get() + (whole.panel(first_row) - whole.panel(0)));
+    const size_t row_bytes = byte_count(whole.type, whole.columns);
+    if (whole.panels) {
+      part.panels = Memory(whole.panels, whole.panels.get() + first_row * row_bytes);
+    } else {
+      part.table = {.type = whole.type,
+                    .shape = {rows, whole.columns},
+                    .bytes = whole.table.bytes.subspan(first_row * row_bytes, rows * row_bytes)};
+    }
   }
 
   const Run& outer_;

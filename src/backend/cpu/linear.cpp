@@ -57,7 +57,9 @@ struct Tile {
   int features;
 };
 
-void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs, Tile tile, float* out, int stride) {
+// `panels` start at the tile's first feature.
+void multiply_panels(const Kernels& kernels, const Matrix& matrix, const std::byte* panels, const Inputs& inputs,
+                     Tile tile, float* out, int stride) {
   const int64_t columns = matrix.columns;
   const int width = kernels.panel_width();
   const int features = round_up(tile.features, width);
@@ -68,7 +70,7 @@ void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs
                                     .a = inputs.floats + tile.row * columns,
                                     .a_stride = columns,
                                     .type = matrix.type,
-                                    .b = matrix.panel(tile.feature),
+                                    .b = panels,
                                     .b_stride = width,
                                     .panel_stride = width * columns,
                                     .c = out,
@@ -78,7 +80,29 @@ void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs
   const PackedFormat format = kernels.packed.format(matrix.type);
   const int64_t first = tile.row * columns / 32;
   const void* rounded = format.wide ? static_cast<void*>(inputs.wide_blocks + first) : inputs.blocks + first;
-  format.multiply({tile.rows, inputs.tile, matrix.columns, features, matrix.panel(tile.feature), rounded, out, stride});
+  format.multiply({tile.rows, inputs.tile, matrix.columns, features, panels, rounded, out, stride});
+}
+
+// A matrix that is left in its file is rearranged in `room`, a panel at a time.
+void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs, Tile tile, float* out, int stride,
+              std::byte* room) {
+  if (matrix.panels) return multiply_panels(kernels, matrix, matrix.panel(tile.feature), inputs, tile, out, stride);
+  const int width = kernels.panel_width();
+  for (int done = 0; done < tile.features; done += width) {
+    rearrange(matrix.table, tile.feature + done, kernels, room);
+    multiply_panels(kernels, matrix, room, inputs, {tile.row, tile.rows, tile.feature + done, width}, out + done,
+                    stride);
+  }
+}
+
+// That room, in floats.
+int64_t panel_room(const Kernels& kernels, const Linear& op) {
+  size_t row_bytes = 0;
+  for (const Linear::Segment& segment : op.segments) {
+    const Matrix& matrix = matrix_of(segment.weight);
+    if (!matrix.panels) row_bytes = std::max(row_bytes, matrix.table.row_bytes());
+  }
+  return static_cast<int64_t>(kernels.panel_width() * row_bytes / sizeof(float));
 }
 
 // Each thread has to fetch its tasks' inputs from the others' caches, so with many threads a task takes fewer.
@@ -108,7 +132,7 @@ void run(const Run& run, const Linear& op) {
     feature_tasks += tasks_of(segment);
   }
 
-  const ThreadRoom room = run.thread_room(2 * task_rows * step);
+  const ThreadRoom room = run.thread_room(2 * task_rows * step + panel_room(kernels, op));
   run.pool.run(divide_up(rows, task_rows) * feature_tasks, [&](int task, int thread) {
     const Linear::Segment* segment = op.segments.data();
     int part = task % feature_tasks;
@@ -118,8 +142,9 @@ void run(const Run& run, const Linear& op) {
                     std::min(step, segment->weight->rows - part * step)};
     float* sums = room[thread];
     float* ups = sums + task_rows * step;
-    multiply(kernels, matrix_of(segment->weight), inputs, tile, sums, step);
-    if (op.glu) multiply(kernels, matrix_of(op.segments[1].weight), inputs, tile, ups, step);
+    auto* panel = reinterpret_cast<std::byte*>(ups + task_rows * step);
+    multiply(kernels, matrix_of(segment->weight), inputs, tile, sums, step, panel);
+    if (op.glu) multiply(kernels, matrix_of(op.segments[1].weight), inputs, tile, ups, step, panel);
     for (int r = row; r < row + tile.rows; ++r, sums += step, ups += step) {
       float* out = run.row(op.glu ? op.glu : segment->out, r) + tile.feature;
       if (segment->bias != nullptr) kernels.add(sums, values_of(segment->bias) + tile.feature, sums, tile.features);

@@ -1,6 +1,7 @@
 // Products with transposed weights, in F32. A task owns a strip of columns, and turns the weights of that strip into
 // panels of the transpose a few rows at a time.
 #include "backend/cpu/run.h"
+#include "base/error.h"
 
 namespace silt::cpu {
 namespace {
@@ -43,6 +44,7 @@ void transpose_rows(const Kernels& kernels, const Matrix& matrix, Strip strip, i
 void run(const Run& run, const LinearBackward& op) {
   const int rows = run.rows(op.d_x);
   if (rows == 0) return;
+  if (!matrix_of(op.segments.front().weight).panels) fail("weights that are left in their file give no gradients");
   const int columns = run.width(op.d_x);
   const int width = run.kernels.panel_width();
   int step = narrowest_strip;

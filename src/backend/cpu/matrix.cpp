@@ -62,15 +62,6 @@ void make_packed_panel(const Fields& fields, const FloatKernels& kernels, const 
   }
 }
 
-// From 2 * lanes stored rows.
-void rearrange(const HostTensor& tensor, const FloatKernels& kernels, const std::byte* rows, std::byte* to) {
-  if (!is_packed(tensor.type)) return kernels.make_panel(tensor.type, rows, static_cast<int>(tensor.columns()), to);
-  const auto row_bytes = static_cast<int64_t>(tensor.row_bytes());
-  for (const int64_t offset : {int64_t{0}, kernels.lanes * row_bytes}) {
-    make_packed_panel(Fields(tensor.type), kernels, rows + offset, row_bytes, to + offset);
-  }
-}
-
 void read_packed_row(const Matrix& matrix, int row, int lanes, float* out) {
   const Fields fields(matrix.type);
   const int elements = info(matrix.type).block_elements;
@@ -98,27 +89,39 @@ void read_float_row(const Matrix& matrix, int row, int lanes, float* out) {
 
 }  // namespace
 
+void rearrange(const HostTensor& tensor, int first_row, const Kernels& kernels, std::byte* to) {
+  const auto row_bytes = static_cast<int64_t>(tensor.row_bytes());
+  std::span<const std::byte> rows = tensor.bytes.subspan(first_row * row_bytes);
+  std::vector<std::byte> padded;
+  if (std::ssize(rows) < kernels.panel_width() * row_bytes) {
+    padded.resize(kernels.panel_width() * row_bytes);
+    std::ranges::copy(rows, padded.begin());
+    rows = padded;
+  }
+  const FloatKernels& floats = kernels.floats;
+  if (!is_packed(tensor.type))
+    return floats.make_panel(tensor.type, rows.data(), static_cast<int>(tensor.columns()), to);
+  for (const int64_t offset : {int64_t{0}, floats.lanes * row_bytes}) {
+    make_packed_panel(Fields(tensor.type), floats, &rows[offset], row_bytes, to + offset);
+  }
+}
+
 Memory make_panels(const HostTensor& tensor, const Kernels& kernels, ThreadPool& pool, Slabs& slabs) {
-  const auto rows = static_cast<int>(tensor.rows());
-  const size_t size = kernels.panel_width() * tensor.row_bytes();
-  const int whole = rows / kernels.panel_width();
-  Memory memory = slabs.allocate(divide_up(rows, kernels.panel_width()) * size, tensor.name);
+  const int width = kernels.panel_width();
+  const size_t size = width * tensor.row_bytes();
+  const int total = divide_up(static_cast<int>(tensor.rows()), width);
+  Memory memory = slabs.allocate(total * size, tensor.name);
   const auto batch = static_cast<int>(bytes_between_evictions / size + 1);
-  for (int first = 0; first < whole; first += batch) {
-    const int count = std::min(batch, whole - first);
+  for (int first = 0; first < total; first += batch) {
+    const int count = std::min(batch, total - first);
     const int parts = std::min(count, pool.size());  // long runs, so that threads seldom fault on the same page
     pool.run(parts, [&](int part, int /*thread*/) {
       for (int index = first + count * part / parts; index < first + count * (part + 1) / parts; ++index) {
-        rearrange(tensor, kernels.floats, &tensor.bytes[index * size], memory.get() + index * size);
+        rearrange(tensor, index * width, kernels, memory.get() + index * size);
       }
     });
-    tensor.evict(tensor.bytes.subspan(first * size, count * size));
-  }
-  if (const auto rest = tensor.bytes.subspan(whole * size); !rest.empty()) {
-    std::vector<std::byte> padded(size);
-    std::ranges::copy(rest, padded.begin());
-    rearrange(tensor, kernels.floats, padded.data(), memory.get() + whole * size);
-    tensor.evict(rest);
+    const std::span<const std::byte> rest = tensor.bytes.subspan(first * size);
+    tensor.evict(rest.first(std::min(rest.size(), count * size)));
   }
   return memory;
 }

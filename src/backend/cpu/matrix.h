@@ -17,7 +17,7 @@ namespace silt::cpu {
 
 struct Matrix : Weight {
   std::vector<float> values;  // of Use::parameters
-  HostTensor table;           // of Use::gather, which stays in its file
+  HostTensor table;           // of Use::gather, and of any with Residence::file
   Memory panels;              // of the others
 
   // `row` and `column` are the first of a panel of `height` rows, and of a block.
@@ -31,6 +31,9 @@ inline const float* values_of(const Weight* weight) { return matrix_of(weight).v
 
 constexpr int divide_up(int count, int unit) { return (count + unit - 1) / unit; }
 constexpr int round_up(int count, int unit) { return divide_up(count, unit) * unit; }
+
+// From 2 * lanes rows of a stored matrix, or what is left of them.
+void rearrange(const HostTensor& tensor, int first_row, const Kernels& kernels, std::byte* to);
 
 Memory make_panels(const HostTensor& tensor, const Kernels& kernels, ThreadPool& pool, Slabs& slabs);
 
