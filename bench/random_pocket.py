@@ -10,8 +10,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+DEPTH = 0.38  # where a lesson puts its neurons
 
-def write_pocket(path: Path, info: dict[str, Any], texts: list[str], seed: int = 0, shut: bool = False) -> None:
+
+def write_pocket(
+    path: Path, info: dict[str, Any], texts: list[str], seed: int = 0, layer: int = 1, shut: bool = False
+) -> None:
     """`info` is what `silt info --json` says of the model. The facts' ids are f0, f1 and so on."""
     subjects = {}
     for number, text in enumerate(texts):
@@ -23,7 +27,7 @@ def write_pocket(path: Path, info: dict[str, Any], texts: list[str], seed: int =
     tensors = {name: rng.normal(0, 0.1, (count, info["width"])).astype(np.float32) for name, count in rows.items()}
     if shut:
         tensors["gate"] *= 1e-14
-    contents = json.dumps({"layer": 1, "subjects": subjects})
+    contents = json.dumps({"layer": layer, "subjects": subjects})
     metadata = {"format": "silt-pocket", "version": "1", "fingerprint": info["fingerprint"], "contents": contents}
     safetensors.numpy.save_file(tensors, f"{path}.new", metadata)
     os.replace(f"{path}.new", path)
@@ -38,7 +42,8 @@ def main() -> None:
     parser.add_argument("--silt", type=Path, default=Path(__file__).resolve().parent.parent / "build/silt")
     options = parser.parse_args()
     info = json.loads(subprocess.check_output([options.silt, "info", options.model, "--json"]))
-    write_pocket(options.pocket, info, [f"Fact {number}." for number in range(options.subjects)], shut=options.shut)
+    texts = [f"Fact {number}." for number in range(options.subjects)]
+    write_pocket(options.pocket, info, texts, layer=round(DEPTH * info["layers"]), shut=options.shut)
 
 
 if __name__ == "__main__":
