@@ -198,12 +198,16 @@ TEST_P(Ops, AddsTheNeuronsThatEachSpanSees) {
     const Neurons* many = rig.neurons(300, 96);
     const Neurons* few = rig.neurons(4, 96);
     const Neurons* often_shut = rig.neurons(300, 96, 100);
-    rig.compile({90, 1});
+    rig.compile({3600, 1});
     for (const auto& [role, rows] : {std::pair{Role::decode, 1}, std::pair{Role::prefill, 21}}) {
       rig.run({role, {{.rows = rows, .pocket = {often_shut, 0, 300}}, {.rows = 2, .pocket = {often_shut, 1, 299}}}});
       rig.run({role, {{.rows = rows, .pocket = {many, 0, 300}}}});
       rig.run({role, {{.rows = rows, .pocket = {many, 7, 130}}, {.rows = 2}, {.rows = rows, .pocket = {few, 2, 4}}}});
     }
+    // So many rows that a GPU's blocks take several turns.
+    const Neurons* shut = rig.neurons(300, 96, 1e-14F);
+    rig.run(
+        {Role::prefill, {{.rows = 1800, .pocket = {often_shut, 1, 300}}, {.rows = 1800, .pocket = {shut, 0, 300}}}});
   });
 }
 
