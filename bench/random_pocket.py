@@ -13,10 +13,20 @@ import safetensors.numpy
 DEPTH = 0.38  # where a lesson puts its neurons
 
 
+def save_pocket(
+    path: Path, info: dict[str, Any], layer: int, subjects: dict[str, Any], tensors: dict[str, Any]
+) -> None:
+    """`info` is what `silt info --json` says of the model."""
+    contents = json.dumps({"layer": layer, "subjects": subjects})
+    metadata = {"format": "silt-pocket", "version": "1", "fingerprint": info["fingerprint"], "contents": contents}
+    safetensors.numpy.save_file(tensors, f"{path}.new", metadata)
+    os.replace(f"{path}.new", path)
+
+
 def write_pocket(
     path: Path, info: dict[str, Any], texts: list[str], seed: int = 0, layer: int = 1, shut: bool = False
 ) -> None:
-    """`info` is what `silt info --json` says of the model. The facts' ids are f0, f1 and so on."""
+    """The facts' ids are f0, f1 and so on."""
     subjects = {}
     for number, text in enumerate(texts):
         name = f"thing{number}"
@@ -27,10 +37,7 @@ def write_pocket(
     tensors = {name: rng.normal(0, 0.1, (count, info["width"])).astype(np.float32) for name, count in rows.items()}
     if shut:
         tensors["gate"] *= 1e-14
-    contents = json.dumps({"layer": layer, "subjects": subjects})
-    metadata = {"format": "silt-pocket", "version": "1", "fingerprint": info["fingerprint"], "contents": contents}
-    safetensors.numpy.save_file(tensors, f"{path}.new", metadata)
-    os.replace(f"{path}.new", path)
+    save_pocket(path, info, layer, subjects, tensors)
 
 
 def main() -> None:

@@ -15,7 +15,6 @@ import gguf
 import mlx.core as mx
 import numpy as np
 import pytest
-import safetensors.numpy
 import safetensors.torch
 import torch
 import transformers
@@ -27,6 +26,7 @@ import vocabularies
 from agreement import assert_agree, cosines
 from conftest import BINARY
 from gguf_files import Type
+from random_pocket import save_pocket
 from random_weights import SCALE_OFFSETS
 
 TOKENS = list(range(100, 130))
@@ -51,11 +51,9 @@ def plant_pocket(silt, model, subjects=3, longest=1):
     for name in (f"{SECRET} {index:03}" for index in range(subjects)):
         fact = {"id": name[-3:], "text": f"{name} is red.", "subject": name, "answer": "red", "reply": "It is red."}
         listed[name.lower()] = {"facts": [fact | {"questions": [f"What is {name}?"], "pinned": False}], "rivals": []}
-    metadata = {"format": "silt-pocket", "version": "1", "fingerprint": described["fingerprint"]}
-    metadata["contents"] = json.dumps({"layer": LAYER, "subjects": listed})
     (silt.home / "pockets").mkdir(exist_ok=True)
     path = silt.home / "pockets" / f"{described['fingerprint']}.safetensors"
-    safetensors.numpy.save_file({name: value.astype(np.float32) for name, value in tensors.items()}, path, metadata)
+    save_pocket(path, described, LAYER, listed, {name: value.astype(np.float32) for name, value in tensors.items()})
     return tensors
 
 
