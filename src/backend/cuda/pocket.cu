@@ -118,6 +118,23 @@ __device__ void sum_own_neurons(const PocketTile& tile, const float* fired, int 
   }
 }
 
+// Adds up the parts of the lanes that have the same columns.
+template <int most>
+__device__ void sum_over_warp(const float4 (&parts)[most], int rows, int own_column,
+                              float (&sums)[most][block_columns]) {
+#pragma unroll
+  for (int row = 0; row < most; ++row) {
+    if (row >= rows) break;
+    const float part[4] = {parts[row].x, parts[row].y, parts[row].z, parts[row].w};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      float sum = part[i];
+      for (int distance = column_lanes; distance < 32; distance *= 2) sum += __shfl_xor_sync(all_lanes, sum, distance);
+      if (lane_index() < column_lanes) sums[row][own_column + i] = sum;
+    }
+  }
+}
+
 // By the whole block.
 __device__ bool any_fired(const PocketTile& tile, const float* fired, int capacity) {
   bool any = false;
@@ -144,18 +161,7 @@ __global__ void __launch_bounds__(threads) add_neurons(const PocketTile* tiles, 
       float4 parts[most] = {};
       sum_own_neurons(tile, fired, width, capacity, first_column + own_column, parts);
       __syncthreads();
-#pragma unroll
-      for (int row = 0; row < most; ++row) {
-        if (row >= tile.rows) break;
-        const float part[4] = {parts[row].x, parts[row].y, parts[row].z, parts[row].w};
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          float sum = part[i];
-          for (int distance = column_lanes; distance < 32; distance *= 2)
-            sum += __shfl_xor_sync(all_lanes, sum, distance);
-          if (lane_index() < column_lanes) sums[warp_index()][row][own_column + i] = sum;
-        }
-      }
+      sum_over_warp(parts, tile.rows, own_column, sums[warp_index()]);
       __syncthreads();
     }
     const int row = threadIdx.x / block_columns;
