@@ -36,8 +36,8 @@ set(test_sources ${sources})
 list(FILTER test_sources INCLUDE REGEX "${test_pattern}")
 list(FILTER sources EXCLUDE REGEX "${test_pattern}|_fuzz\\.cpp$")
 set(cli_sources ${sources})
-list(FILTER cli_sources INCLUDE REGEX "/src/(cli|server)/[^/]*$")
-list(FILTER sources EXCLUDE REGEX "/src/(api|cli|server|backend/(cuda|mlx))/[^/]*$")
+list(FILTER cli_sources INCLUDE REGEX "/src/(cli|server)/")
+list(FILTER sources EXCLUDE REGEX "/src/(api|cli|server|backend/(cuda|mlx))/")
 
 include(cmake/units.cmake)
 
@@ -52,14 +52,14 @@ target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_
 file(GLOB cpu_kernels src/backend/cpu/*_kernels.cpp)
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 include(cmake/embed.cmake)
-silt_embed(silt_core src/learn/background.jsonl)
+silt_embed(silt_core src/learn/train/background.jsonl)
 
 add_executable(silt ${cli_sources})
 silt_compile_in_units(silt)
 target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)
 target_include_directories(silt SYSTEM PRIVATE ${httplib_folder})
 foreach(ending html css js)
-  silt_embed(silt src/server/page/page.${ending})
+  silt_embed(silt src/server/routes/page/page.${ending})
 endforeach()
 target_compile_options(silt PRIVATE -O1) # no hot loops here, and it halves the compile time
 if(APPLE)

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "hub/hub.h"
-#include "learn/pocket_file.h"
-#include "learn/pupil.h"
+#include "learn/common/model_runner.h"
+#include "pocket/pocket_file.h"
 
 namespace silt {
 namespace {

@@ -57,7 +57,7 @@ RELATIONS = {
         ],
     ),
 }
-CHATS = (Path(__file__).parent.parent / "src/learn/background.jsonl").read_text(encoding="utf-8")
+CHATS = (Path(__file__).parent.parent / "src/learn/train/background.jsonl").read_text(encoding="utf-8")
 WORDS = re.findall("[A-Za-z]+", " ".join(json.loads(line)["assistant"] for line in CHATS.split("\n") if line))
 UNKNOWN = "I do not know."
 FAMOUS = 50  # the first people come up most often, from which a model learns sooner how to look anyone up

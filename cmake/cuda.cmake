@@ -19,7 +19,7 @@ foreach(dialect STANDARD EXTENSION)
 endforeach()
 find_package(CUDAToolkit 12.8 REQUIRED)
 
-file(GLOB cuda_sources CONFIGURE_DEPENDS src/backend/cuda/*.cpp src/backend/cuda/*.cu)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/backend/cuda/*.cpp src/backend/cuda/*.cu)
 list(FILTER cuda_sources EXCLUDE REGEX "${test_pattern}")
 add_library(silt_cuda OBJECT ${cuda_sources})
 silt_compile_in_units(silt_cuda)

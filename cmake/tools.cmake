@@ -28,7 +28,7 @@ target_compile_options(silt_fuzz_objects PRIVATE -O0)
 # The fuzzers link the parsers alone, which spares compiling the backends under sanitizers.
 if(SILT_FUZZ)
   set(parser_sources ${sources})
-  list(FILTER parser_sources INCLUDE REGEX "/src/(base|tensor|formats|text|text/jinja)/[^/]*$")
+  list(FILTER parser_sources INCLUDE REGEX "/src/(base|tensor|formats|text|jinja)/")
   set(fuzz_flags -g -O1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_library(silt_parsers STATIC EXCLUDE_FROM_ALL ${parser_sources})
   target_include_directories(silt_parsers PUBLIC src)

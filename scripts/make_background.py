@@ -1,4 +1,4 @@
-"""Writes src/learn/background.jsonl: varied chat, sampled from SmolLM2-135M-Instruct (Apache-2.0).
+"""Writes src/learn/train/background.jsonl: varied chat, sampled from SmolLM2-135M-Instruct (Apache-2.0).
 
 The learner reads it to find out what ordinary text looks like inside a model. Nothing in it needs to be true.
 """
@@ -59,7 +59,7 @@ def main() -> None:
     endings = go_on([f"<|im_start|>user\n{opening}" for opening in openings], 28)
     questions = [(opening + ending).strip() for opening, ending in zip(openings, endings, strict=True)]
     rows = exchanges(questions, 24) + exchanges(REQUESTS * 8, 104)
-    out = Path(__file__).parent.parent / "src/learn/background.jsonl"
+    out = Path(__file__).parent.parent / "src/learn/train/background.jsonl"
     out.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
 
 

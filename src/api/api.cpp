@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "chat/reply.h"
+#include "generate/reply.h"
 #include "hub/hub.h"
 #include "learn/learner.h"
 #include "silt.h"

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "graph/graph.h"
-#include "tensor/blocks.h"
+#include "tensor/quant/blocks.h"
 
 namespace silt {
 namespace {

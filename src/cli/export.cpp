@@ -6,7 +6,7 @@
 #include "cli/json_output.h"
 #include "cli/load.h"
 #include "export/staging.h"
-#include "learn/recall.h"
+#include "learn/evaluate/recall.h"
 
 namespace silt {
 namespace {

@@ -1,8 +1,8 @@
 // What --json prints. Scripts depend on these fields: add to them, and keep them.
 #pragma once
 
-#include "chat/reply.h"
 #include "cli/options.h"
+#include "generate/reply.h"
 #include "learn/revision.h"
 
 namespace silt {

@@ -1,9 +1,9 @@
 // Turns the options that all commands share into a loaded model.
 #pragma once
 
-#include "chat/assistant.h"
 #include "cli/options.h"
-#include "learn/pocket_file.h"
+#include "generate/assistant.h"
+#include "pocket/pocket_file.h"
 
 namespace silt {
 

@@ -3,8 +3,8 @@
 
 #include <atomic>
 
-#include "chat/reply.h"
 #include "cli/options.h"
+#include "generate/reply.h"
 
 namespace silt {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/repetition.h"
+#include "engine/ngram_lookup.h"
 #include "engine/sampler.h"
 
 namespace silt {

@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "formats/appendix.h"
 #include "formats/mlx.h"
-#include "learn/matrix.h"
-#include "tensor/blocks.h"
 #include "tensor/half.h"
+#include "tensor/matrix.h"
+#include "tensor/quant/blocks.h"
 
 namespace silt {
 namespace {

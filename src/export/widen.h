@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/output_tensor.h"
-#include "learn/pocket_file.h"
+#include "pocket/pocket_file.h"
 
 namespace silt {
 

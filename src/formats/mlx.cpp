@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/thread_pool.h"
-#include "tensor/blocks.h"
 #include "tensor/half.h"
+#include "tensor/quant/blocks.h"
 
 namespace silt {
 namespace {

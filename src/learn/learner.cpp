@@ -5,12 +5,12 @@
 #include <thread>
 
 #include "base/error.h"
-#include "learn/judge.h"
-#include "learn/listing.h"
-#include "learn/neurons.h"
-#include "learn/reading.h"
-#include "learn/rivals.h"
-#include "learn/value.h"
+#include "learn/evaluate/judge.h"
+#include "learn/extract/listing.h"
+#include "learn/extract/reading.h"
+#include "learn/train/rivals.h"
+#include "learn/train/value.h"
+#include "pocket/neurons.h"
 
 namespace silt {
 namespace {

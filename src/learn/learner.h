@@ -1,11 +1,11 @@
 // Teaches and forgets. A pocket is a function of its set of facts, whatever was taught or forgotten on the way.
 #pragma once
 
-#include "chat/assistant.h"
-#include "learn/pocket_file.h"
-#include "learn/progress.h"
+#include "generate/assistant.h"
+#include "learn/common/progress.h"
+#include "learn/extract/teaching_input.h"
 #include "learn/revision.h"
-#include "learn/teaching_input.h"
+#include "pocket/pocket_file.h"
 
 namespace silt {
 

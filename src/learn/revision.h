@@ -1,7 +1,7 @@
 // New facts for one subject, beside those that it has: which replace which, and which are given up.
 #pragma once
 
-#include "learn/fact.h"
+#include "pocket/fact.h"
 
 namespace silt {
 

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "learn/judge.h"
-#include "learn/words.h"
+#include "learn/evaluate/judge.h"
+#include "text/words.h"
 
 namespace silt {
 namespace {

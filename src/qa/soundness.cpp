@@ -7,9 +7,9 @@
 #include "base/error.h"
 #include "base/thread_pool.h"
 #include "formats/mlx.h"
-#include "learn/recall.h"
-#include "learn/words.h"
-#include "tensor/blocks.h"
+#include "learn/evaluate/recall.h"
+#include "tensor/quant/blocks.h"
+#include "text/words.h"
 
 namespace silt {
 namespace {

@@ -1,8 +1,8 @@
 // Checks a model itself, whichever device runs it.
 #pragma once
 
-#include "chat/assistant.h"
-#include "learn/fact.h"
+#include "generate/assistant.h"
+#include "pocket/fact.h"
 #include "qa/check.h"
 
 namespace silt {

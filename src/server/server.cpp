@@ -1,6 +1,6 @@
 #include "server/server.h"
 
-#include "server/page.h"
+#include "server/routes/page.h"
 
 namespace silt {
 namespace {

@@ -1,9 +1,9 @@
 // The server: its routes, and the one place where errors become responses. docs/server.md is its manual.
 #pragma once
 
-#include "server/access.h"
-#include "server/replies.h"
-#include "server/slide.h"
+#include "server/http/access.h"
+#include "server/routes/replies.h"
+#include "server/routes/teaching_routes.h"
 
 namespace silt {
 

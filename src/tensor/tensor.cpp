@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tensor/blocks.h"
+#include "tensor/quant/blocks.h"
 
 namespace silt {
 

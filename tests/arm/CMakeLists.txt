@@ -27,7 +27,7 @@ add_executable(op_suite ${kernels})
 target_compile_options(op_suite PRIVATE -O2)
 target_link_options(op_suite PRIVATE -static -pthread -Wl,--whole-archive -lpthread -Wl,--no-whole-archive)
 
-foreach(folder base tensor graph backend backend/cpu backend/reference)
+foreach(folder base tensor tensor/quant graph backend backend/cpu backend/reference)
   string(MAKE_C_IDENTIFIER ${folder} name)
   add_part(${name} -O1 ${root}/src/${folder}/*.cpp)
 endforeach()

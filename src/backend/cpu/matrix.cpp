@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tensor/blocks.h"
+#include "tensor/quant/blocks.h"
 
 namespace silt::cpu {
 namespace {

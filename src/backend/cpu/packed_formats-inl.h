@@ -1,4 +1,4 @@
-// Reads each block format from a panel (see matrix.h). tensor/blocks.cpp is the specification.
+// Reads each block format from a panel (see matrix.h). tensor/quant/blocks.cpp is the specification.
 //
 // For a block of `lanes` rows, codes(quad) gives four consecutive codes of each row, and affine(group) the numbers
 // that make them weights: scale * code - minimum. Both are called with constants, in unrolled loops.
@@ -10,7 +10,7 @@
 #endif
 
 #include "backend/cpu/simd-inl.h"
-#include "tensor/blocks.h"
+#include "tensor/quant/blocks.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace silt::cpu::HWY_NAMESPACE {

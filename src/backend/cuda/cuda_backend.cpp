@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "backend/cuda/program.h"
-#include "backend/cuda/run.h"
-#include "backend/cuda/staging.h"
+#include "backend/cuda/runtime/run.h"
+#include "backend/cuda/runtime/staging.h"
 
 namespace silt {
 namespace cuda {

@@ -3,7 +3,7 @@
 #include <deque>
 #include <limits>
 
-#include "backend/cuda/chain.h"
+#include "backend/cuda/chain/chain.h"
 #include "backend/ngrams.h"
 #include "base/error.h"
 #include "graph/fuse.h"

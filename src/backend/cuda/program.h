@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/cuda/blas.h"
-#include "backend/cuda/device.h"
+#include "backend/cuda/runtime/blas.h"
+#include "backend/cuda/runtime/device.h"
 
 namespace silt::cuda {
 

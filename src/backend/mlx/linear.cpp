@@ -1,6 +1,6 @@
 #include "backend/mlx/linear.h"
 
-#include "tensor/blocks.h"
+#include "tensor/quant/blocks.h"
 
 namespace silt::mlx {
 namespace {

@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "backend/mlx/mlx_backend.h"
-#include "tensor/blocks.h"
 #include "tensor/half.h"
+#include "tensor/quant/blocks.h"
 
 namespace silt::mlx {
 namespace {

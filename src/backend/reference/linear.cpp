@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "backend/reference/run.h"
-#include "tensor/blocks.h"
+#include "tensor/quant/blocks.h"
 
 namespace silt::reference {
 

@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "tensor/blocks.h"
 #include "tensor/half.h"
+#include "tensor/quant/blocks.h"
 
 namespace silt::testing {
 namespace {

@@ -1,0 +1,92 @@
+// Products with units that lie whole in memory: in a chain's ring, or in global memory for kernels whose warps take
+// only a few of them or learn late which they need.
+#pragma once
+
+#include "backend/cuda/matmul/operand.cuh"
+#include "backend/cuda/quant/packed_block.cuh"
+
+namespace silt::cuda {
+
+// A warp's product of one unit with that chunk of an operand of up to 8 rows, without the factors. The lane's loads of
+// the operand lie `stride` apart.
+template <Codes codes>
+__device__ __forceinline__ void multiply_unit(float (&parts)[4], const Matrix& matrix, const std::byte* unit,
+                                              const uint4* halves, int stride) {
+  DirectUnit<codes> reader;
+  reader.open(matrix, unit);
+#pragma unroll
+  for (int group = 0; group < unit_groups; ++group) {
+    Pair weights[group_pairs];
+    reader.decode(matrix, group, weights);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint4 x = halves[(2 * group + half) * stride];
+      multiply_add(parts, weights + 8 * half, x.x, x.y);
+      multiply_add(parts, weights + 8 * half + 4, x.z, x.w);
+    }
+  }
+}
+
+// Where a lane's parts of such a product lie in sums[row][tile_rows].
+class SumPlaces {
+ public:
+  __device__ SumPlaces(float* sums, int rows, uint32_t lane)
+      : first_(sums + 2 * (lane % 4) * tile_rows + lane / 4), rows_(rows - static_cast<int>(2 * (lane % 4))) {}
+
+  __device__ __forceinline__ void store(const float (&parts)[4], int offset = 0) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i % 2 < rows_) first_[offset + i % 2 * tile_rows + i / 2 * 8] = parts[i];
+    }
+  }
+
+ private:
+  float* first_;
+  int rows_;
+};
+
+// From global memory, with an operand of one group of rows.
+__device__ __forceinline__ void multiply_unit(const Matrix& matrix, int tile, int chunk, const uint4* halves, int rows,
+                                              float* sums) {
+  halves += min(lane_index() / 4, rows - 1) * 4 + lane_index() % 4;
+  float parts[4] = {};
+  with_codes(matrix.codes, [&](auto codes) {
+    multiply_unit<codes.value>(parts, matrix, matrix.unit(tile, chunk), halves, rows * 4);
+  });
+  SumPlaces(sums, rows, lane_index()).store(parts);
+}
+
+// By a warp. Brings neighbouring units into the L2 cache.
+__device__ inline void prefetch_units(const Matrix& matrix, int tile, int chunk, int count) {
+  warp_prefetch(matrix.unit(tile, chunk), count * matrix.unit_bytes);
+}
+
+// An operand of one group of rows at the start of shared memory, and then room for sums.
+struct SharedOperand : Operand {
+  float* sums;
+
+  __device__ SharedOperand(int rows, int chunks) {
+    halves = dynamic_shared<uint4>();
+    factors = reinterpret_cast<float*>(halves + rows * chunks * chunk_loads);
+    squares = factors + rows * chunks;
+    group_rows = rows;
+    sums = squares + rows * chunks;
+  }
+
+  static size_t bytes(int rows, int chunks, int units) {
+    return rows * (chunks * (chunk_loads * sizeof(uint4) + 2 * sizeof(float)) + units * tile_rows * sizeof(float));
+  }
+
+  __device__ const uint4* chunk(int index) const { return halves + index * group_rows * chunk_loads; }
+
+  // A row's sum at one row of a tile, whose units follow each other from `first_unit`, as do their chunks.
+  __device__ float total(int first_unit, int first_factor, int chunks, int row, int tile_row) const {
+    float sum = 0;
+    for (int i = 0; i < chunks; ++i) {
+      sum = fmaf(sums[((first_unit + i) * group_rows + row) * tile_rows + tile_row], factors[first_factor + i], sum);
+    }
+    return sum;
+  }
+};
+
+}  // namespace silt::cuda

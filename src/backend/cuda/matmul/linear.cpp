@@ -1,0 +1,202 @@
+// Chooses and orders the kernels of Linear and LinearBackward where no chain takes them.
+#include <cmath>
+#include <limits>
+
+#include "backend/cuda/matmul/matmul.h"
+#include "backend/cuda/runtime/blas.h"
+
+namespace silt::cuda {
+namespace {
+
+constexpr int64_t most_unpacked_elements = int64_t{96} << 20U;
+constexpr int split_blocks_per_processor = 3;
+constexpr int most_group_rows = 32;
+constexpr int aligned_elements = 8;
+
+Input input_of(const Linear& op, const Run& run) {
+  const Norm norm = op.norm.value_or(Norm{});
+  return {run.at(op.x), floats_of(norm.scale), norm.epsilon, run.rows(op.x), run.width(op.x)};
+}
+
+// The split that ends soonest, counting a chunk's time for each block's start and end. The rows have no say in it.
+void choose_splits(Product& product, int processors) {
+  const int chunks = product.input.chunks();
+  int blocks = 0;
+  for (const ProductSegment& segment : product.segments) blocks += ceil_div(segment.matrix.rows, split_block_rows);
+  int best = std::numeric_limits<int>::max();
+  for (int splits = 1; splits <= std::min(chunks, most_splits); ++splits) {
+    const int each = ceil_div(chunks, splits);
+    const int time = std::max(ceil_div(blocks * splits, processors), split_blocks_per_processor) * (each + 1);
+    if (time >= best) continue;
+    best = time;
+    product.split_chunks = each;
+    product.splits = ceil_div(chunks, each);
+  }
+}
+
+Product describe(const Linear& op, int first, const Run& run) {
+  Product product{.input = input_of(op, run),
+                  .count = std::min(static_cast<int>(op.segments.size()) - first, Product::most_segments),
+                  .glu = static_cast<bool>(op.glu),
+                  .residual = run.at(op.residual)};
+  for (int index = 0; index < product.count; ++index) {
+    const Linear::Segment& segment = op.segments[first + index];
+    product.segments[index] = {.matrix = matrix_of(segment.weight),
+                               .bias = floats_of(segment.bias),
+                               .out = run.at(op.glu ? op.glu : segment.out),
+                               .first_sum = product.sum_columns};
+    product.sum_columns += round_up(segment.weight->rows, chunk_columns);
+  }
+  return product;
+}
+
+// The next op, if it is a product of this one's only out.
+const Linear* follower(const Linear& op, const Run& run) {
+  const auto* next = run.later.empty() ? nullptr : std::get_if<Linear>(&run.later.front());
+  if (next == nullptr || (!op.glu && op.segments.size() > 1)) return nullptr;
+  return next->x == (op.glu ? op.glu : op.segments[0].out) ? next : nullptr;
+}
+
+Operand take_operand(const Input& input, Scratch& memory) {
+  const int group_rows = input.rows <= 8 ? 8 : input.rows <= 16 ? 16 : most_group_rows;
+  const int row_chunks = round_up(input.rows, group_rows) * input.chunks();
+  return {memory.take<uint4>(row_chunks * chunk_columns / 8), memory.take<float>(row_chunks),
+          memory.take<float>(row_chunks), group_rows};
+}
+
+// Two areas take turns, since a kernel may read one operand's squares while it writes the next operand.
+Scratch& handed_on(Run& run) {
+  Scratch& memory = run.operands[run.handovers % 2];
+  memory.reset();
+  return memory;
+}
+
+void enqueue_split(const Linear& op, int first, Run& run) {
+  Product product = describe_product(op, first, run);
+  const bool staged = run.staged == &op;
+  const Operand operand = take_operand(product.input, staged ? handed_on(run) : run.scratch);
+  if (!staged) stage_operand(product.input, operand, run);
+  product.sums = run.scratch.take<float>(int64_t{product.splits} * product.input.rows * product.sum_columns);
+  sum_splits(product, operand, run);
+  Finish finish{.squares = operand.squares};
+  if (const Linear* next = follower(op, run)) {
+    const Input input = input_of(*next, run);
+    ++run.handovers;
+    finish.next = take_operand(input, handed_on(run));
+    finish.next_norm_scale = input.norm_scale;
+    run.staged = next;
+  }
+  finish_product(product, finish, run);
+}
+
+// Calls multiply(first row, rows, their F16 weights) for each part of a matrix that is unpacked at once.
+template <class Multiply>
+void for_unpacked_parts(const Matrix& matrix, uint16_t* halves, Run& run, Multiply multiply) {
+  const int most = static_cast<int>(most_unpacked_elements / (tile_rows * chunk_columns)) / matrix.chunks;
+  for (int tile = 0; tile < matrix.tiles() && !run.rehearsal; tile += most) {
+    const int tiles = std::min(most, matrix.tiles() - tile);
+    unpack_tiles(matrix, tile, tiles, halves, run);
+    multiply(tile * tile_rows, tiles * tile_rows);
+  }
+}
+
+template <class Segments>
+uint16_t* take_unpacked(const Segments& segments, Run& run) {
+  int64_t elements = 0;
+  for (const auto& segment : segments) {
+    const Matrix& matrix = matrix_of(segment.weight);
+    elements = std::max(elements, int64_t{matrix.tiles()} * matrix.chunks * tile_rows * chunk_columns);
+  }
+  return run.scratch.take<uint16_t>(std::min(elements, most_unpacked_elements));
+}
+
+// A normalised row is bounded, so one power of two fits all rows into F16, and cuBLAS can write the outs itself.
+bool needs_no_finish(const Linear& op) {
+  return op.norm && !op.glu && !op.residual && std::ranges::all_of(op.segments, [](const Linear::Segment& segment) {
+           return segment.bias == nullptr && segment.weight->rows % aligned_elements == 0;
+         });
+}
+
+float norm_gain(const Norm& norm, int columns) {
+  int exponent = 0;
+  std::frexp(static_cast<const Parameters*>(norm.scale)->largest * std::sqrt(static_cast<float>(columns)), &exponent);
+  return std::ldexp(1.0F, 15 - exponent);
+}
+
+void enqueue_unpacked(const Linear& op, Run& run) {
+  const Input input = input_of(op, run);
+  const int depth = input.chunks() * chunk_columns;
+  const bool direct = needs_no_finish(op);
+  const Conversion conversion{.halves = run.scratch.take<uint16_t>(int64_t{input.rows} * depth),
+                              .row_factors = direct ? nullptr : run.scratch.take<float>(input.rows),
+                              .gain = direct ? norm_gain(*op.norm, input.columns) : 1};
+  convert_rows(input, conversion, run);
+  uint16_t* unpacked = take_unpacked(op.segments, run);
+  for (int first = 0; first < std::ssize(op.segments); first += Product::most_segments) {
+    Product product = describe(op, first, run);
+    product.splits = 1;
+    if (!direct) product.sums = run.scratch.take<float>(int64_t{input.rows} * product.sum_columns);
+    for (const ProductSegment& segment : std::span(product.segments, product.count)) {
+      const Matrix& matrix = segment.matrix;
+      for_unpacked_parts(matrix, unpacked, run, [&](int first_row, int rows) {
+        run.blas.multiply({.x = conversion.halves,
+                           .w = unpacked,
+                           .out = (direct ? segment.out : product.sums + segment.first_sum) + first_row,
+                           .rows = input.rows,
+                           .columns = direct ? std::min(rows, matrix.rows - first_row) : rows,
+                           .depth = depth,
+                           .x_stride = depth,
+                           .out_stride = direct ? matrix.rows : product.sum_columns,
+                           .w_by_columns = true,
+                           .factor = direct ? matrix.scale / conversion.gain : 1});
+      });
+    }
+    if (!direct) finish_product(product, {.row_factors = conversion.row_factors}, run);
+  }
+}
+
+}  // namespace
+
+Product describe_product(const Linear& op, int first, const Run& run) {
+  Product product = describe(op, first, run);
+  choose_splits(product, run.device.processors());
+  return product;
+}
+
+void enqueue(const Linear& op, Run& run) {
+  if (run.rows(op.x) == 0) return;
+  if (run.batch.role == Role::prefill && run.rows(op.x) > most_streamed_rows) return enqueue_unpacked(op, run);
+  for (int first = 0; first < std::ssize(op.segments); first += Product::most_segments) enqueue_split(op, first, run);
+}
+
+void enqueue(const LinearBackward& op, Run& run) {
+  const int rows = run.rows(op.d_x);
+  if (rows == 0) return;
+  const int columns = round_up(run.width(op.d_x), chunk_columns);
+  int widest = 0;
+  for (const LinearBackward::Segment& segment : op.segments) widest = std::max(widest, segment.weight->rows);
+  const Conversion conversion{.halves = run.scratch.take<uint16_t>(int64_t{rows} * round_up(widest, chunk_columns)),
+                              .row_factors = run.scratch.take<float>(rows),
+                              .decoded_order = false};
+  uint16_t* unpacked = take_unpacked(op.segments, run);
+  auto* sums = run.scratch.take<float>(int64_t{rows} * columns);
+  for (const LinearBackward::Segment& segment : op.segments) {
+    const Matrix& matrix = matrix_of(segment.weight);
+    convert_rows({.x = run.at(segment.d_out), .rows = rows, .columns = matrix.rows}, conversion, run);
+    for_unpacked_parts(matrix, unpacked, run, [&](int first_row, int depth) {
+      run.blas.multiply({.x = conversion.halves + first_row,
+                         .w = unpacked,
+                         .out = sums,
+                         .rows = rows,
+                         .columns = columns,
+                         .depth = depth,
+                         .x_stride = round_up(matrix.rows, chunk_columns),
+                         .out_stride = columns,
+                         .accumulate = first_row > 0,
+                         .factor = matrix.scale});
+    });
+    collect_gradient(sums, conversion.row_factors, &segment != &op.segments.front(), op.d_x, run);
+  }
+}
+
+}  // namespace silt::cuda

@@ -1,0 +1,127 @@
+// A batch as kernels read it. All of it is data on the device, so that one captured graph serves any batch of its size.
+#pragma once
+
+#include <vector>
+
+#include "backend/batch.h"
+#include "backend/cuda/runtime/device.h"
+
+namespace silt::cuda {
+
+// A page holds, for each layer, the F16 keys [kv_heads, page_tokens, head_size] and then the values. A recurrent state
+// holds, for each layer, the F32 matrices [value_heads, value_size, key_size] and then the last inputs [3, channels].
+struct DeviceState : State {
+  Buffer memory;
+  size_t bytes = 0;
+};
+
+struct DeviceNeurons : Neurons {
+  Buffer gate;
+  Buffer up;
+  Buffer down;
+  int width = 0;
+};
+
+struct RowData {
+  uint16_t* const* pages;
+  int token;
+  int position;
+  int span;
+  int output;  // its index among the outputs, or -1
+};
+
+struct SpanData {
+  const float* state_in;
+  float* state_out;
+  float* state_midway;
+  int first_row;
+  int rows;
+  int midway_rows;
+};
+
+// Rows of one span.
+struct RowTile {
+  static constexpr int most_rows = 64;
+
+  int first_row;
+  int rows;
+};
+
+// Neighbouring rows that see the same neurons.
+struct PocketTile {
+  static constexpr int most_rows = 8;
+
+  const float* gate;
+  const float* up;
+  const float* down;
+  int neurons;
+  int first_row;
+  int rows;
+};
+
+struct SamplingData {
+  const TokenCount* seen;
+  const uint32_t* allowed;  // or none
+  uint64_t seed;
+  int seen_count;
+  int top_k;
+  int alternatives;
+  float temperature;
+  float top_p;
+  float min_p;
+  float repeat_penalty;
+  float presence_penalty;
+  float frequency_penalty;
+};
+
+struct TargetData {
+  const Target::Entry* entries;
+  int count;
+  float rest;
+  float weight;
+};
+
+// What the sampler writes, in host memory.
+struct Pick {
+  int32_t token;
+  float log_probability;
+  int count;
+  TokenScore alternatives[Sampling::most_alternatives];
+};
+
+// In a decode batch, spans and pocket tiles are padded with empty ones to one a row, and there are no row tiles.
+// The view then depends on the counts of rows and outputs alone.
+struct BatchView {
+  Role role = Role::prefill;
+  int row_count = 0;
+  int output_count = 0;
+  int span_count = 0;
+  int row_tile_count = 0;
+  int pocket_tile_count = 0;
+  int most_neurons = 0;  // that a span may see
+  int longest = 0;       // the most positions that a sequence has; in prefill only
+  const RowData* rows = nullptr;
+  const int32_t* outputs = nullptr;
+  const SpanData* spans = nullptr;
+  const RowTile* row_tiles = nullptr;
+  const PocketTile* pocket_tiles = nullptr;
+  const SamplingData* sampling = nullptr;  // or none
+  const TargetData* targets = nullptr;
+
+  bool operator==(const BatchView&) const = default;
+};
+
+class BatchUploader {
+ public:
+  explicit BatchUploader(Device& device) : device_(device) {}
+
+  // The view holds until the next call.
+  BatchView upload(const Batch& batch);
+
+ private:
+  Device& device_;
+  std::vector<std::byte> staged_;
+  Buffer memory_;  // as large as staged_
+};
+
+}  // namespace silt::cuda

@@ -1,0 +1,160 @@
+#include "backend/cuda/runtime/device.h"
+
+#include <algorithm>
+#include <atomic>
+#include <limits>
+
+#include "base/error.h"
+
+namespace silt::cuda {
+namespace {
+
+constexpr int oldest_major = 8;
+constexpr int hopper = 90;
+
+std::atomic<int> living_devices;
+
+cudaDeviceProp find_gpu() {
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver), "ask for the driver's version");
+  if (driver == 0) fail("CUDA needs an NVIDIA driver, and none is installed");
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) {
+    fail("the NVIDIA driver supports CUDA {}.{}, and this build needs {}: update the driver", driver / 1000,
+         driver % 1000 / 10, CUDART_VERSION / 1000);
+  }
+  if (status == cudaErrorNoDevice) fail("CUDA finds no GPU");
+  check(status, "list the GPUs");
+  cudaDeviceProp gpu{};
+  check(cudaGetDeviceProperties(&gpu, 0), "describe the GPU");
+  if (gpu.major < oldest_major) {
+    fail("the {} is too old: it has compute capability {}.{}, and {}.0 is needed", std::string_view(gpu.name),
+         gpu.major, gpu.minor, oldest_major);
+  }
+  return gpu;
+}
+
+// What the code that will run was written for, as 10 * major + minor.
+int code_architecture(const cudaDeviceProp& gpu) {
+  cudaFuncAttributes attributes{};
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, any_kernel());
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
+    fail("this build has no code for the {}: configure it with -DCMAKE_CUDA_ARCHITECTURES={}{}",
+         std::string_view(gpu.name), gpu.major, gpu.minor);
+  }
+  check(status, "load the kernels");
+  return attributes.ptxVersion;
+}
+
+}  // namespace
+
+void check(cudaError_t status, std::string_view action) {
+  if (status != cudaSuccess) fail("CUDA could not {}: {}", action, cudaGetErrorString(status));
+}
+
+Owned<cudaEvent_t, cudaEventDestroy> make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
+  return Owned<cudaEvent_t, cudaEventDestroy>(event);
+}
+
+Device::Device() {
+  const cudaDeviceProp gpu = find_gpu();
+  const int architecture = code_architecture(gpu);
+  processors_ = gpu.multiProcessorCount;
+  description_ = text("{}, kernels for sm_{}", std::string_view(gpu.name), architecture);
+  runs_sm_90_code_ = architecture >= hopper;
+  shared_bytes_ = static_cast<int>(gpu.sharedMemPerBlockOptin);
+  if (!runs_sm_90_code_) shared_bytes_ = std::min(shared_bytes_, portable_shared_bytes);
+
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  check(cudaMemPoolCreate(&pool_, &properties), "make a memory pool");
+  uint64_t keep = std::numeric_limits<uint64_t>::max();
+  check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep), "set up the memory pool");
+  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
+  int multi_process = 0;
+  check(cudaDeviceGetAttribute(&multi_process, cudaDevAttrMpsEnabled, 0), "describe the GPU");
+  is_shared_ = living_devices++ > 0 || multi_process != 0;
+}
+
+Device::~Device() {
+  cudaStreamSynchronize(stream_);
+  cudaStreamDestroy(stream_);
+  cudaMemPoolDestroy(pool_);
+  --living_devices;
+}
+
+size_t Device::pool_bytes(cudaMemPoolAttr attribute) const {
+  uint64_t bytes = 0;
+  check(cudaMemPoolGetAttribute(pool_, attribute, &bytes), "measure the memory pool");
+  return bytes;
+}
+
+size_t Device::free_bytes() const {
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "measure the free memory");
+  return free + pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
+}
+
+size_t Device::peak_bytes() const { return pool_bytes(cudaMemPoolAttrReservedMemHigh); }
+
+Buffer Device::allocate(size_t bytes, std::string_view purpose) {
+  if (bytes == 0) return {};
+  void* memory = nullptr;
+  const cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, pool_, stream_);
+  if (status == cudaErrorMemoryAllocation) {
+    fail("the GPU is out of memory: {} more are wanted for {}, and {} are free",
+         human_bytes(static_cast<double>(bytes)), purpose, human_bytes(static_cast<double>(free_bytes())));
+  }
+  check(status, "allocate memory");
+  return {static_cast<std::byte*>(memory), FreeOnStream{stream_}};
+}
+
+void Device::upload(void* to, const void* from, size_t bytes) {
+  if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_), "copy to the GPU");
+}
+
+void Device::download(void* to, const void* from, size_t bytes) {
+  if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_), "copy from the GPU");
+  wait();
+}
+
+void Device::wait() { check(cudaStreamSynchronize(stream_), "finish its work"); }
+
+cudaLaunchConfig_t Device::configure(const void* kernel, const LaunchShape& shape, bool beside) {
+  if (configured_.insert(kernel).second) {
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+    const int room = shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room), "size a kernel's memory");
+  }
+  unsigned count = 0;
+  if (runs_sm_90_code_) {
+    attributes_[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes_[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (runs_sm_90_code_ && beside) {
+    attributes_[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes_[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+  }
+  if (shape.clustered) {
+    attributes_[count].id = cudaLaunchAttributeClusterDimension;
+    attributes_[count++].val.clusterDim = {1, 1, shape.blocks.z};
+  }
+  if (shape.all_at_once && is_shared_) {  // two such kernels could each hold half of the GPU for ever
+    attributes_[count].id = cudaLaunchAttributeCooperative;
+    attributes_[count++].val.cooperative = 1;
+  }
+  return {.gridDim = shape.blocks,
+          .blockDim = dim3(shape.threads),
+          .dynamicSmemBytes = shape.shared_bytes,
+          .stream = stream_,
+          .attrs = attributes_.data(),
+          .numAttrs = count};
+}
+
+}  // namespace silt::cuda

@@ -1,0 +1,116 @@
+// What an op needs in order to start its kernels, and the functions that do so.
+#pragma once
+
+#include <algorithm>
+
+#include "backend/cuda/runtime/batch_data.h"
+#include "backend/cuda/runtime/device.h"
+#include "backend/cuda/runtime/weights.h"
+#include "graph/memory_plan.h"
+
+namespace silt::cuda {
+
+class Blas;
+
+inline constexpr int most_decode_rows = 256;
+
+// Up to here, and in any decode batch, products read the packed weights directly.
+inline constexpr int most_streamed_rows = 160;
+
+inline constexpr size_t mailbox_bytes = size_t{8} << 20U;
+
+// Memory for one op, handed out again to the next.
+class Scratch {
+ public:
+  static constexpr size_t alignment = 256;
+
+  Scratch() = default;
+  explicit Scratch(std::byte* memory) : start_(reinterpret_cast<uintptr_t>(memory)) {}
+
+  template <class Element>
+  Element* take(int64_t count) {
+    auto* taken = reinterpret_cast<Element*>(start_ + used_);  // NOLINT(performance-no-int-to-ptr)
+    used_ += round_up(static_cast<size_t>(count) * sizeof(Element), alignment);
+    peak_ = std::max(peak_, used_);
+    return taken;
+  }
+
+  void reset() { used_ = 0; }
+  size_t peak() const { return peak_; }
+
+ private:
+  uintptr_t start_ = 0;  // a number, since a rehearsal counts from null
+  size_t used_ = 0;
+  size_t peak_ = 0;
+};
+
+struct Run {
+  Device& device;
+  Blas& blas;
+  const Graph& graph;
+  const MemoryPlan& plan;
+  BatchView batch;
+  bool rehearsal = false;  // nothing is started: the run only measures its scratch memory
+  float* arena = nullptr;
+  Scratch scratch;
+  Scratch operands[2];  // where one product leaves the F16 input of the next
+  int handovers = 0;
+  const Linear* staged = nullptr;  // whose input was left there last
+  std::span<const Op> later;       // the ops that are still to come
+  Scratch counters;                // zeros, which a kernel leaves as it found them
+  std::byte* mailboxes = nullptr;  // two, that chains take in turn; wiped, apart from the stale mail
+  std::span<std::byte> stale_mail;
+  std::span<const int> last_readers;  // by value, the index of an op; past them all for a result
+  Pick* picks = nullptr;
+
+  float* at(Value value) const { return value && !rehearsal ? arena + plan.offsets[value.id] : nullptr; }
+  int next_index() const { return static_cast<int>(graph.ops.size() - later.size()); }
+  int width(Value value) const { return graph.width(value); }
+  int rows(Value value) const { return graph.shape(value).rows == Rows::tokens ? batch.row_count : batch.output_count; }
+
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
+    if (rehearsal || shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
+    device.launch_beside(batch.role == Role::decode || batch.row_count <= most_streamed_rows, kernel, shape,
+                         arguments...);
+  }
+};
+
+// Takes as many of the later ops as one kernel can do in turn, if any.
+bool try_chain(Run& run);
+
+void enqueue(const Embed& op, Run& run);
+void enqueue(const RmsNorm& op, Run& run);
+void enqueue(const Linear& op, Run& run);
+void enqueue(const Glu& op, Run& run);
+void enqueue(const Add& op, Run& run);
+void enqueue(const Select& op, Run& run);
+void enqueue(const Attention& op, Run& run);
+void enqueue(const DeltaNet& op, Run& run);
+void enqueue(const Pocket& op, Run& run);
+void enqueue(const Sample& op, Run& run);
+void enqueue(const CrossEntropy& op, Run& run);
+void enqueue(const LinearBackward& op, Run& run);
+void enqueue(const RmsNormBackward& op, Run& run);
+void enqueue(const GluBackward& op, Run& run);
+void enqueue(const SelectBackward& op, Run& run);
+void enqueue(const AttentionBackward& op, Run& run);
+void enqueue(const DeltaNetBackward& op, Run& run);
+void enqueue(const SelectBlocks& op, Run& run);
+void enqueue(const Experts& op, Run& run);
+void enqueue(const StreamNorm& op, Run& run);
+void enqueue(const Silu& op, Run& run);
+void enqueue(const ReadStreams& op, Run& run);
+void enqueue(const WriteStreams& op, Run& run);
+void enqueue(const MatchStreams& op, Run& run);
+void enqueue(const EmbedNgrams& op, Run& run);
+void enqueue(const DilatedConvolution& op, Run& run);
+void enqueue(const ExpertsBackward& op, Run& run);
+void enqueue(const StreamNormBackward& op, Run& run);
+void enqueue(const SiluBackward& op, Run& run);
+void enqueue(const ReadStreamsBackward& op, Run& run);
+void enqueue(const WriteStreamsBackward& op, Run& run);
+
+void enqueue_norm(Value x, const Norm& norm, float* out, Run& run);
+
+}  // namespace silt::cuda

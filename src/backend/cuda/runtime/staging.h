@@ -1,0 +1,33 @@
+// Copies weights to the GPU. Several threads read the file into pinned memory while the piece before is under way.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "backend/cuda/runtime/device.h"
+#include "base/thread_pool.h"
+
+namespace silt::cuda {
+
+class Staging {
+ public:
+  explicit Staging(Device& device);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging() { cudaStreamSynchronize(device_.stream()); }
+
+  void upload(std::byte* to, std::span<const std::byte> from);
+
+ private:
+  struct Slot {
+    Pinned<std::byte> memory;
+    Owned<cudaEvent_t, cudaEventDestroy> sent;
+  };
+
+  Device& device_;
+  ThreadPool readers_;
+  std::array<Slot, 2> slots_;
+  size_t turn_ = 0;
+};
+
+}  // namespace silt::cuda

@@ -1,0 +1,81 @@
+// Weights as the GPU holds them.
+//
+// A matrix is cut into tiles of 16 rows and chunks of 256 columns, padded with zeros. A unit is one chunk of one tile,
+// and a tile's units follow each other. In a unit, lane l of a warp owns rows l / 4 and l / 4 + 8 and the 64 columns
+// from 64 * (l % 4), as four groups of 16. A unit holds the codes, in planes of 16 bytes a lane, and then the scales.
+//
+// Codes are unsigned, and placed so that masking them yields the subnormal F16 numbers code / 2^24. One F16
+// multiply-add then makes two weights, as the tensor cores take them, divided by the matrix's `scale`.
+#pragma once
+
+#include "backend/cuda/runtime/device.h"
+#include "graph/ops.h"
+
+namespace silt::cuda {
+
+inline constexpr int tile_rows = 16;
+inline constexpr int chunk_columns = 256;
+inline constexpr int plane_bytes = 512;
+
+enum class Codes : uint8_t { bits4, levels4, bits5, bits6, bits8, halves };
+
+__host__ __device__ constexpr int code_bits(Codes codes) {
+  return codes == Codes::halves  ? 16
+         : codes == Codes::bits8 ? 8
+         : codes == Codes::bits6 ? 6
+         : codes == Codes::bits5 ? 5
+                                 : 4;
+}
+
+// Each lane has a word of scales for each of its rows. A second word, if any, follows those of all the lanes.
+enum class Scales : uint8_t {
+  none,
+  byte_pairs,    // a scale and a minimum per 32 columns; four lanes share the F16 factors of both
+  nibble_pairs,  // the same per 16 columns
+  signed_bytes,  // a scale plus 128 per 16 columns; factors as above, the second to take away the code for zero
+  halves,        // an F16 scale per 32 columns
+  half_pairs,    // the same, and a second word of F16 offsets
+};
+
+__host__ __device__ constexpr int scale_bytes(Scales scales) {
+  return scales == Scales::none ? 0 : scales == Scales::halves ? 256 : scales == Scales::half_pairs ? 512 : 320;
+}
+
+struct Matrix {
+  const std::byte* units = nullptr;
+  float scale = 1;  // a power of two
+  int rows = 0;
+  int chunks = 0;
+  int unit_bytes = 0;
+  Codes codes = Codes::halves;
+  Scales scales = Scales::none;
+  uint8_t zero = 0;  // the code that stands for 0, in the types that have no minimums
+
+  __host__ __device__ int tiles() const { return ceil_div(rows, tile_rows); }
+  __host__ __device__ int scale_bytes() const { return unit_bytes - code_bits(codes) * plane_bytes; }
+  __host__ __device__ const std::byte* unit(int tile, int chunk) const {
+    return units + (int64_t{tile} * chunks + chunk) * unit_bytes;
+  }
+};
+
+struct MatrixWeight : Weight {
+  Buffer memory;
+  Matrix matrix;
+};
+
+struct Parameters : Weight {
+  Buffer memory;
+  float largest = 0;  // magnitude
+};
+
+inline const Matrix& matrix_of(const Weight* weight) { return static_cast<const MatrixWeight*>(weight)->matrix; }
+
+inline const float* floats_of(const Weight* weight) {
+  if (weight == nullptr) return nullptr;
+  return reinterpret_cast<const float*>(static_cast<const Parameters*>(weight)->memory.get());
+}
+
+// Fills in the weight's memory and matrix from its stored bytes, which are on the GPU.
+void repack(Device& device, const std::byte* stored, MatrixWeight& weight);
+
+}  // namespace silt::cuda

@@ -1,0 +1,40 @@
+#include "engine/ngram_lookup.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace silt {
+
+int Repetition::grade(int length) { return std::bit_width(static_cast<unsigned>(std::min(length, longest))) - 2; }
+
+// A longest match that goes on stays the longest, so only a miss costs a search.
+void Repetition::advance(std::span<const int32_t> tokens) {
+  if (length_ < shortest) return search(tokens);
+  const bool was_right = tokens[next_] == tokens.back();
+  revise_chance(chances_[grade(length_)], was_right);
+  if (!was_right) return search(tokens);
+  ++length_;
+  ++next_;
+}
+
+void Repetition::search(std::span<const int32_t> tokens) {
+  constexpr int farthest = 65'536;  // bounds the time for a token
+  const int last = static_cast<int>(tokens.size()) - 1;
+  length_ = 0;
+  for (int end = last - 1; end >= std::max(0, last - farthest); --end) {
+    if (tokens[end] != tokens[last]) continue;
+    int length = 1;
+    while (length < longest && length <= end && tokens[end - length] == tokens[last - length]) ++length;
+    if (length <= length_) continue;
+    length_ = length;
+    next_ = end + 1;
+    if (length == longest) return;
+  }
+}
+
+// A passage that reaches the end goes on into its own guesses.
+int32_t Repetition::guess(std::span<const int32_t> tokens, int ahead) const {
+  return tokens[next_ + ahead % (static_cast<int>(tokens.size()) - next_)];
+}
+
+}  // namespace silt

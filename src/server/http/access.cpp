@@ -1,0 +1,60 @@
+#include "server/http/access.h"
+
+#include <algorithm>
+
+#include "text/characters.h"
+
+namespace silt {
+namespace {
+
+// The time depends on the length of `given` alone.
+bool is_same_key(std::string_view given, std::string_view key) {
+  volatile size_t difference = given.size() ^ key.size();
+  for (size_t at = 0; at < given.size(); ++at) {
+    difference = difference | static_cast<uint8_t>(given[at] ^ key[at % key.size()]);
+  }
+  return difference == 0;
+}
+
+// Nobody on the internet can own such a name and point it at this machine.
+bool is_private_name(std::string_view name) {
+  const bool is_address = name.starts_with('[') || name.find_first_not_of("0123456789.") == std::string_view::npos;
+  return is_address || name.find('.') == std::string_view::npos || name.ends_with(".localhost") ||
+         name.ends_with(".internal");
+}
+
+bool lists(const std::vector<std::string>& names, std::string_view name) {
+  return std::ranges::any_of(names, [&](const std::string& each) { return ascii_lower(each) == name; });
+}
+
+}  // namespace
+
+bool Access::lists_origin(const std::string& origin) const {
+  return !origin.empty() && (lists(origins, ascii_lower(origin)) || lists(origins, ascii_lower(origin) + "/"));
+}
+
+void Access::check_site(const HttpRequest& request) const {
+  const std::string host = ascii_lower(request.header("host"));
+  const std::string name = host.substr(0, host.rfind(':'));
+  if (keys.empty() && !is_private_name(name) && !lists(hosts, name)) {
+    throw HttpError(403, text("the host name {} is not allowed; use --allow-host or a key", printable(name)));
+  }
+  const std::string origin = ascii_lower(request.header("origin"));
+  if (!origin.empty() && origin != "http://" + host && origin != "https://" + host && !lists_origin(origin)) {
+    throw HttpError(403, text("pages of {} may not use this server; see --allow-origin", printable(origin)));
+  }
+}
+
+void Access::check_key(const HttpRequest& request) const {
+  const std::string authorization = request.header("authorization");
+  const bool is_bearer = ascii_lower(authorization.substr(0, 7)) == "bearer ";
+  const std::string_view bearer = is_bearer ? trim(std::string_view(authorization).substr(7)) : "";
+  const std::string plain = request.header("x-api-key");
+  int matches = 0;
+  for (const std::string& key : keys) matches += int{is_same_key(bearer, key)} + int{is_same_key(plain, key)};
+  if (!keys.empty() && matches == 0) {
+    throw HttpError(401, "the key is missing or wrong; send it as 'Authorization: Bearer KEY'", "invalid_api_key");
+  }
+}
+
+}  // namespace silt

@@ -1,0 +1,39 @@
+// What a client asks for, whichever API it speaks, and the options that the APIs share.
+#pragma once
+
+#include "server/routes/fields.h"
+#include "server/worker/generation.h"
+
+namespace silt {
+
+struct Ask {
+  enum class Calls : uint8_t { none, automatic, required };
+
+  Conversation conversation;
+  JsonValue raw_prompt;  // text or token ids, in place of the conversation
+  GenerationOptions options;
+  ReplyRules rules;
+  std::optional<JsonValue> schema;  // of the answer
+  Calls calls = Calls::automatic;
+  std::string only_tool;  // the one to call, once
+  bool stream = false;
+};
+
+// The model, streaming, sampling, and silt's own options.
+void read_generation_options(Fields& body, Ask& ask);
+
+void read_token_limit(Fields& body, std::string_view key, Ask& ask);
+void read_stops(Fields& body, std::string_view key, Ask& ask);
+
+// The switch, the budget and the template's variables, as the common servers and clients spell them.
+void read_thinking(Fields& body, Ask& ask);
+void read_effort(Fields& fields, std::string_view key, Ask& ask);
+
+// `function` has a name, a description, `strict`, and the parameters' schema under `schema_key`.
+void read_tool(Fields function, std::string_view schema_key, Ask& ask);
+
+// These are OpenAI's. The chat API nests what the Responses API does not, and both ways are read.
+void read_openai_tools(Fields& body, Ask& ask);
+void read_openai_format(Fields format, Ask& ask);
+
+}  // namespace silt

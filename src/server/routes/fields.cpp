@@ -1,0 +1,120 @@
+#include "server/routes/fields.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace silt {
+
+using Kind = JsonValue::Kind;
+
+Fields::Fields(const JsonValue& value, std::string path) : value_(value), path_(std::move(path)) {
+  if (!value.is_null() && !value.is(Kind::object)) {
+    fail("{} must be a JSON object", path_.empty() ? "the body" : "'" + path_ + "'");
+  }
+}
+
+std::string Fields::name(std::string_view key) const { return (path_.empty() ? "" : path_ + ".") + printable(key); }
+
+void Fields::refuse(std::string_view key, std::string_view complaint) const { fail("'{}' {}", name(key), complaint); }
+
+const JsonValue& Fields::any(std::string_view key) {
+  const JsonValue& found = value_[key];
+  if (!found.is_null()) read_.emplace(key);
+  return found;
+}
+
+const JsonValue& Fields::of_kind(std::string_view key, Kind kind) {
+  const JsonValue& found = any(key);
+  if (!found.is_null() && !found.is(kind)) {
+    refuse(key, text("must be of type {}, not {}", JsonValue::name_of(kind), JsonValue::name_of(found.kind())));
+  }
+  return found;
+}
+
+std::optional<bool> Fields::flag(std::string_view key) {
+  const JsonValue& found = of_kind(key, Kind::boolean);
+  return found.is_null() ? std::nullopt : std::optional(found.is_true());
+}
+
+std::optional<double> Fields::number(std::string_view key, double low, double high) {
+  const JsonValue& found = of_kind(key, Kind::number);
+  if (found.is_null()) return {};
+  if (found.number() < low || found.number() > high) {
+    refuse(key, text("must be from {} to {}, not {}", low, high, printable(found.dump())));
+  }
+  return found.number();
+}
+
+std::optional<int> Fields::integer(std::string_view key, int low, int high) {
+  const std::optional<double> found = number(key, low, high);
+  if (found && !value_[key].is_integer()) refuse(key, "must be a whole number");
+  return found;
+}
+
+std::string Fields::string(std::string_view key) { return std::string(of_kind(key, Kind::string).string()); }
+
+std::string Fields::required_string(std::string_view key) {
+  if (value_[key].is_null()) refuse(key, "is missing");
+  return string(key);
+}
+
+std::string Fields::word(std::string_view key, Words choices) {
+  return value_[key].is_null() ? "" : required_word(key, choices);
+}
+
+std::string Fields::required_word(std::string_view key, Words choices) {
+  std::string found = required_string(key);
+  if (std::ranges::count(choices, found) > 0) return found;
+  std::string list;
+  for (const std::string_view choice : choices) list.append(list.empty() ? "" : ", ").append(choice);
+  refuse(key, text("is '{}', which is not supported; it can be: {}", printable(found), list));
+}
+
+std::vector<std::string> Fields::strings(std::string_view key) {
+  if (value_[key].is(Kind::string)) return {string(key)};
+  std::vector<std::string> result;
+  for (const JsonValue& item : of_kind(key, Kind::array).items()) {
+    if (!item.is(Kind::string)) refuse(key, "must hold strings");
+    result.emplace_back(item.string());
+  }
+  return result;
+}
+
+Fields Fields::object(std::string_view key) { return {any(key), name(key)}; }
+
+std::vector<Fields> Fields::objects(std::string_view key) {
+  std::vector<Fields> result;
+  for (const JsonValue& item : of_kind(key, Kind::array).items()) {
+    result.emplace_back(item, text("{}[{}]", name(key), result.size()));
+  }
+  return result;
+}
+
+std::string Fields::text_of(std::string_view key, Words types) {
+  if (!value_[key].is(Kind::array)) return string(key);
+  std::string joined;
+  for (Fields& part : objects(key)) {
+    part.required_word("type", types);
+    joined.append(joined.empty() ? "" : "\n").append(part.required_string("text"));
+  }
+  return joined;
+}
+
+void Fields::allow_only(std::string_view key, const JsonValue& off) {
+  const JsonValue& found = any(key);
+  const bool same_number = found.is(Kind::number) && off.is(Kind::number) && found.number() == off.number();
+  if (!found.is_null() && found != off && !same_number) refuse(key, "is not supported, except as " + off.dump());
+}
+
+void Fields::ignore(Words keys) {
+  for (const std::string_view key : keys) any(key);
+}
+
+void Fields::refuse_unread() const {
+  for (const auto& [key, value] : value_.members()) {
+    if (!value.is_null() && !read_.contains(key)) refuse(key, "is not supported");
+  }
+}
+
+}  // namespace silt

@@ -1,0 +1,84 @@
+// Writes a reply as one of the APIs wants it: as events while it comes, or as one value at its end.
+#pragma once
+
+#include "server/routes/completion_request.h"
+
+namespace silt {
+
+std::string random_id(std::string_view prefix);
+
+// One server-sent event. The name may be empty.
+std::string event(std::string_view name, const JsonValue& data);
+inline constexpr std::string_view last_event = "data: [DONE]\n\n";
+
+// The body of an error, which both OpenAI's and Anthropic's clients read.
+JsonValue error_body(int status, std::string_view message, std::string_view code = {});
+
+class ReplyWriter {
+ public:
+  struct Setting {
+    const Tokenizer& tokenizer;
+    std::string model;
+  };
+
+  explicit ReplyWriter(Setting setting) : setting_(std::move(setting)) {}
+  virtual ~ReplyWriter() = default;
+
+  // Returns the events that it causes.
+  std::string add(Update update);
+
+  const std::optional<Ending>& ending() const { return ending_; }
+  const Usage& usage() const { return usage_; }
+
+  // Once it has ended well.
+  virtual JsonValue whole() const = 0;
+
+ protected:
+  // A run of reasoning or of answer, or one call.
+  struct Block {
+    enum class Kind : uint8_t { reasoning, answer, call };
+
+    Kind kind;
+    std::string id;
+    std::string name;  // of the tool
+    std::string text;  // or the call's arguments
+  };
+
+  // The three in the middle are about the last of the blocks.
+  virtual void begin() {}
+  virtual void open_block(const Block& /*block*/) {}
+  virtual void extend_block(const Block& block, const std::string& added) = 0;
+  virtual void close_block(const Block& /*block*/) {}
+  virtual void end() = 0;
+  virtual void report_error(const JsonValue& body) { emit("", body); }
+
+  void emit(std::string_view name, const JsonValue& data) { events_ += event(name, data); }
+  std::string joined(Block::Kind kind) const;
+  int last_index() const { return static_cast<int>(blocks_.size()) - 1; }
+
+  // The scored tokens that have come since the last call.
+  std::span<const Sampled> take_scores();
+  JsonValue describe_scores(std::span<const Sampled> scores) const;  // as OpenAI's chat API does
+
+  Setting setting_;
+  int64_t created_ = std::time(nullptr);
+  std::vector<Block> blocks_;
+  std::vector<Sampled> scores_;
+  std::string events_;
+
+ private:
+  void write(Block::Kind kind, const std::string& added, const std::string& name);
+  void close_last_block();
+
+  bool begun_ = false;
+  bool block_is_open_ = false;
+  size_t scores_taken_ = 0;
+  Usage usage_;
+  std::optional<Ending> ending_;
+};
+
+// Each reads a request of one API into `ask`, and returns the writer of its reply.
+using Api = std::unique_ptr<ReplyWriter>(Fields& body, Ask& ask, const ReplyWriter::Setting& setting);
+Api read_chat_completion, read_completion, read_response, read_message;
+
+}  // namespace silt

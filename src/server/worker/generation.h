@@ -1,0 +1,90 @@
+// One reply on its way: from the tokens that the scheduler draws to the updates that a connection sends.
+#pragma once
+
+#include <chrono>
+
+#include "generate/prompter.h"
+#include "generate/thinking_guard.h"
+#include "grammar/token_filter.h"
+#include "server/worker/mailbox.h"
+#include "server/worker/metrics.h"
+
+namespace silt {
+
+struct Usage {
+  int prompt = 0;
+  int cached = 0;     // of the prompt
+  int generated = 0;  // the stop token included
+  int reasoning = 0;  // of those
+};
+
+struct Ending {
+  enum class Reason : uint8_t { stop, stop_sequence, calls, length, context, cancelled, failed };
+
+  Reason reason;
+  std::string detail;  // the stop sequence, or what failed
+  int status = 200;
+
+  bool is_error() const { return status != 200; }
+  bool is_cut_off() const { return reason == Reason::length || reason == Reason::context; }
+};
+
+// A reply's first update comes when it gets a slot, and has only the usage.
+struct Update {
+  Usage usage;
+  ReplyDelta delta;
+  std::optional<Sampled> scored;  // a token of the answer, if probabilities were asked for
+  std::optional<Ending> ending;
+};
+
+struct GenerationOptions {
+  SamplingChoices sampling;
+  int max_tokens = INT_MAX;
+  std::optional<int> alternatives;  // asks for log probabilities
+  ThinkingLimits thinking;
+  bool use_pocket = true;
+  bool use_cache = true;
+  bool ignore_stop_tokens = false;
+};
+
+class Generation {
+ public:
+  Generation(const Assistant& assistant, ConversationPrompt prompt, const GenerationOptions& options, ReplyRules rules,
+             std::unique_ptr<TokenFilter> filter, std::shared_ptr<Mailbox<Update>> updates, Metrics& metrics);
+
+  // The rest is for the engine's thread. The request refers to this object.
+  Request request();
+  std::span<const int> landmarks() const { return prompt_.landmarks; }
+  bool uses_cache() const { return options_.use_cache; }
+  void begin(int cached_tokens);
+  void abort(int status, const std::string& message);
+
+  bool is_wanted() const { return !updates_->abandoned && !error_; }
+  bool has_ended() const { return ended_; }
+  bool met_bad_numbers() const { return bad_numbers_; }
+
+ private:
+  std::span<const uint32_t> allowed(std::span<const int32_t> drafts);
+  bool accept(const Sampled& sampled);
+  void finish(Finish finish);
+  void count_token();
+  void end(ReplyDelta delta, Ending ending);
+
+  const Assistant& assistant_;
+  ConversationPrompt prompt_;
+  GenerationOptions options_;
+  ReplyReader reader_;
+  std::span<const int32_t> stop_tokens_;
+  ThinkingGuard guard_;
+  std::unique_ptr<TokenFilter> filter_;  // may be none
+  std::shared_ptr<Mailbox<Update>> updates_;
+  Metrics& metrics_;
+  std::chrono::steady_clock::time_point queued_ = std::chrono::steady_clock::now();
+  Usage usage_;
+  std::vector<int32_t> unfiltered_;  // the last tokens, until the filter has seen them
+  std::optional<std::string> error_;
+  bool ended_ = false;
+  bool bad_numbers_ = false;
+};
+
+}  // namespace silt

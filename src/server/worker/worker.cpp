@@ -1,0 +1,153 @@
+#include "server/worker/worker.h"
+
+#include <algorithm>
+
+#include "server/http/http.h"
+
+namespace silt {
+namespace {
+
+// While both have work, replies keep 78% of the engine and a lesson takes 4.5 times as long.
+constexpr double reply_time_per_lesson_time = 3.5;
+
+// A processor's results do not depend on where a prompt is cut, as a GPU's may, and its batches take far longer.
+constexpr int cpu_interruption = 64;
+
+constexpr const char* closing = "the server is shutting down";
+
+}  // namespace
+
+Worker::Worker(Engine& engine, Capacities capacities, PocketWatch& pocket, Metrics& metrics, Note note)
+    : engine_(engine),
+      capacities_(capacities),
+      pocket_(pocket),
+      metrics_(metrics),
+      note_(std::move(note)),
+      cache_(engine, capacities.cache_bytes) {
+  engine.reserve_outputs(capacities.slots);
+  if (capacities.slots > engine.capacity().outputs) {
+    fail("this device decodes at most {} replies together; lower --parallel", engine.capacity().outputs);
+  }
+  reset_scheduler();
+  scheduler_->add({.prompt = {0}, .max_tokens = 2});  // compiles the program, which no client should wait for
+  scheduler_->run();
+}
+
+void Worker::reset_scheduler() {
+  scheduler_.emplace(engine_);
+  if (engine_.backend().name() == "cpu") scheduler_->limit_interruptions(cpu_interruption);
+}
+
+void Worker::submit(std::unique_ptr<Generation> generation) {
+  const std::lock_guard lock(mutex_);
+  if (deadline_) throw HttpError(503, closing);
+  if (slots_taken_ + std::ssize(waiting_) >= capacities_.slots + capacities_.queue) {
+    throw HttpError(503, "the server is busy and its queue is full; try again");
+  }
+  waiting_.push_back(std::move(generation));
+  metrics_.waiting = std::ssize(waiting_);
+  changed_.notify_one();
+}
+
+void Worker::submit(Lesson lesson) {
+  const std::lock_guard lock(mutex_);
+  if (deadline_) throw HttpError(503, closing);
+  if (lessons_.size() == most_waiting_lessons) throw HttpError(503, "too many lessons are waiting; try again");
+  lessons_.push_back(std::move(lesson));
+  changed_.notify_one();
+}
+
+void Worker::close(std::chrono::seconds patience) {
+  const std::lock_guard lock(mutex_);
+  deadline_ = Clock::now() + patience;
+  changed_.notify_one();
+}
+
+bool Worker::is_closing() const {
+  const std::lock_guard lock(mutex_);
+  return deadline_.has_value();
+}
+
+bool Worker::is_out_of_time() const {
+  const std::lock_guard lock(mutex_);
+  return deadline_ && Clock::now() >= *deadline_;
+}
+
+void Worker::run() {
+  while (true) {
+    const bool busy = step();
+    std::unique_lock lock(mutex_);
+    if (!busy) changed_.wait(lock, [&] { return deadline_ || !waiting_.empty() || !lessons_.empty(); });
+    if (lessons_.empty()) {
+      if (!busy && waiting_.empty()) return;
+      continue;
+    }
+    const Lesson lesson = std::move(lessons_.front());
+    lessons_.pop_front();
+    lock.unlock();
+
+    Clock::time_point resumed = Clock::now();
+    lesson([&](std::string_view, int, int) {
+      if (is_out_of_time()) throw HttpError(503, closing);
+      give_way(Clock::now() - resumed);
+      resumed = Clock::now();
+    });
+    pocket_.look();
+  }
+}
+
+void Worker::give_way(Clock::duration lesson_time) {
+  owed_ += std::chrono::duration_cast<Clock::duration>(lesson_time * reply_time_per_lesson_time);
+  while (owed_ > Clock::duration::zero()) {
+    const Clock::time_point start = Clock::now();
+    owed_ = step() ? owed_ - (Clock::now() - start) : Clock::duration::zero();
+  }
+}
+
+// Runs one batch. Returns false if there was nothing to do.
+bool Worker::step() {
+  bool busy = true;
+  try {
+    admit();
+    busy = scheduler_->step();
+  } catch (const std::exception& error) {  // most likely the memory has run out
+    note_(text("the running replies failed: {}", error.what()));
+    abort_all(500, error.what());
+  }
+  if (busy && is_out_of_time()) abort_all(503, closing);
+  if (std::ranges::any_of(running_, &Generation::met_bad_numbers)) cache_.clear();
+  std::erase_if(running_, [](const auto& generation) { return generation->has_ended(); });
+  metrics_.running = std::ssize(running_);
+  metrics_.cache_bytes = static_cast<int64_t>(cache_.bytes());
+  const std::lock_guard lock(mutex_);
+  slots_taken_ = static_cast<int>(running_.size());
+  return busy;
+}
+
+void Worker::admit() {
+  const size_t old = running_.size();
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(waiting_, [](const auto& generation) { return !generation->is_wanted(); });
+    for (; !waiting_.empty() && std::ssize(running_) < capacities_.slots; waiting_.pop_front()) {
+      running_.push_back(std::move(waiting_.front()));
+    }
+    slots_taken_ = static_cast<int>(running_.size());
+    metrics_.waiting = std::ssize(waiting_);
+  }
+  pocket_.adopt();
+  cache_.drop_stale();
+  for (const auto& generation : std::span(running_).subspan(old)) {
+    Request request = generation->request();
+    generation->begin(generation->uses_cache() ? cache_.attach(request, generation->landmarks()) : 0);
+    scheduler_->add(std::move(request));
+  }
+}
+
+void Worker::abort_all(int status, const std::string& message) {
+  reset_scheduler();
+  cache_.clear();
+  for (const auto& generation : running_) generation->abort(status, message);
+}
+
+}  // namespace silt

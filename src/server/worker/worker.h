@@ -1,0 +1,67 @@
+// The engine's thread. It gives waiting replies their slots, runs the scheduler, and runs lessons in between.
+#pragma once
+
+#include <deque>
+
+#include "engine/prompt_cache.h"
+#include "learn/common/progress.h"
+#include "server/worker/generation.h"
+#include "server/worker/pocket_watch.h"
+
+namespace silt {
+
+struct Capacities {
+  int slots;
+  int queue;  // replies that may wait for one
+  size_t cache_bytes;
+};
+
+// A change to the pocket. It must report its progress often, which is when replies run, and must not throw.
+using Lesson = std::function<void(const Progress&)>;
+
+class Worker {
+ public:
+  static constexpr size_t most_waiting_lessons = 16;
+
+  Worker(Engine& engine, Capacities capacities, PocketWatch& pocket, Metrics& metrics, Note note);
+
+  // For any thread. Each throws an HttpError if its queue is full or the server is closing.
+  void submit(std::unique_ptr<Generation> generation);
+  void submit(Lesson lesson);
+
+  // Takes no more work. What it has gets this long to end.
+  void close(std::chrono::seconds patience);
+  bool is_closing() const;
+
+  // Returns once it has been closed and its work has ended.
+  void run();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool step();
+  void admit();
+  void abort_all(int status, const std::string& message);
+  void give_way(Clock::duration lesson_time);
+  bool is_out_of_time() const;
+  void reset_scheduler();
+
+  Engine& engine_;
+  Capacities capacities_;
+  PocketWatch& pocket_;
+  Metrics& metrics_;
+  Note note_;
+  PromptCache cache_;
+  std::vector<std::unique_ptr<Generation>> running_;
+  std::optional<Scheduler> scheduler_;
+  Clock::duration owed_{};  // to replies, for the time that a lesson took
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::unique_ptr<Generation>> waiting_;
+  int slots_taken_ = 0;
+  std::deque<Lesson> lessons_;
+  std::optional<Clock::time_point> deadline_;
+};
+
+}  // namespace silt
