@@ -4,6 +4,7 @@ project(silt VERSION 0.1.0 LANGUAGES CXX)
 option(SILT_CUDA "Build the CUDA backend when nvcc is present" ON)
 option(SILT_DOWNLOADS "Download hub models (needs libcurl and OpenSSL)" ON)
 option(SILT_TESTS "Define the test programs" ON)
+option(SILT_UNITY "Compile the sources of each folder as one unit, which halves a first build" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -28,34 +29,16 @@ find_path(httplib_folder httplib.h REQUIRED) # its CMake package would link TLS 
 pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
-# A file's name says where it goes: *_test.cpp and testing/ into the tests, *_fuzz.cpp into a fuzzer each,
-# cli/ and server/ into the program, api/ into the public library, and the rest into the core that they share.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-set(test_pattern "(_test\\.cpp|/src/(.*/)?testing/[^/]*)$")
-set(test_sources ${sources})
-list(FILTER test_sources INCLUDE REGEX "${test_pattern}")
-list(FILTER sources EXCLUDE REGEX "${test_pattern}|_fuzz\\.cpp$")
-set(cli_sources ${sources})
-list(FILTER cli_sources INCLUDE REGEX "/src/(cli|server)/")
-list(FILTER sources EXCLUDE REGEX "/src/(api|cli|server|backend/(cuda|mlx))/")
-
-include(cmake/units.cmake)
-
-add_library(silt_core STATIC ${sources})
-silt_compile_in_units(silt_core)
+add_library(silt_core STATIC)
 set_target_properties(silt_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(silt_core PUBLIC src)
 target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
                       PRIVATE hwy::hwy PkgConfig::unicode Eigen3::Eigen)
 
-# A fused multiply-add that the compiler chose in one kernel and not in its twin would change a row's bits.
-file(GLOB cpu_kernels src/backend/cpu/*_kernels.cpp)
-set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 include(cmake/embed.cmake)
 silt_embed(silt_core src/learn/train/background.jsonl)
 
-add_executable(silt ${cli_sources})
-silt_compile_in_units(silt)
+add_executable(silt)
 target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)
 target_include_directories(silt SYSTEM PRIVATE ${httplib_folder})
 foreach(ending html css js)
@@ -68,8 +51,7 @@ endif()
 
 if(SILT_TESTS)
   find_package(GTest REQUIRED)
-  add_executable(silt_tests EXCLUDE_FROM_ALL ${test_sources})
-  silt_compile_in_units(silt_tests "[^/]*")
+  add_executable(silt_tests EXCLUDE_FROM_ALL)
   target_link_libraries(silt_tests PRIVATE silt_core GTest::gmock GTest::gtest_main hwy::hwy)
   target_compile_options(silt_tests PRIVATE -O0)
 endif()
@@ -79,3 +61,10 @@ include(cmake/downloads.cmake)
 include(cmake/mlx.cmake)
 include(cmake/install.cmake)
 include(cmake/tools.cmake)
+
+include(cmake/sources.cmake)
+foreach(folder api backend backend/cpu backend/cuda backend/mlx backend/reference base chat cli engine export formats
+        generate grammar graph hub jinja learn models pocket qa server tensor text tokenizer)
+  add_subdirectory(src/${folder})
+endforeach()
+include(cmake/fuzz.cmake)

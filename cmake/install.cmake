@@ -1,5 +1,5 @@
 # The public library, and an installation that needs nothing from the build folder.
-add_library(silt_library SHARED src/api/api.cpp)
+add_library(silt_library SHARED)
 set_target_properties(silt_library PROPERTIES OUTPUT_NAME silt EXPORT_NAME silt CXX_VISIBILITY_PRESET hidden)
 target_sources(silt_library PUBLIC FILE_SET HEADERS BASE_DIRS include FILES include/silt.h)
 target_link_libraries(silt_library PRIVATE silt_core)

@@ -8,10 +8,7 @@ execute_process(COMMAND bash -euc [[root=$0; source "$root/scripts/setup.sh"; in
                 COMMAND_ERROR_IS_FATAL ANY)
 set(mlx_root ${PROJECT_SOURCE_DIR}/build/mlx/lib/python3.12/site-packages/mlx)
 
-file(GLOB mlx_sources CONFIGURE_DEPENDS src/backend/mlx/*.cpp)
-list(FILTER mlx_sources EXCLUDE REGEX "${test_pattern}")
-add_library(silt_mlx OBJECT ${mlx_sources})
-silt_compile_in_units(silt_mlx)
+add_library(silt_mlx OBJECT)
 set_target_properties(silt_mlx PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(silt_mlx PRIVATE src)
 target_include_directories(silt_mlx SYSTEM PRIVATE ${mlx_root}/include)

@@ -1,0 +1,1 @@
+silt_sources(silt_library api.cpp)

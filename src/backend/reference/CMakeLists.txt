@@ -1,0 +1,2 @@
+silt_sources(silt_core attention.cpp delta_net.cpp experts.cpp linear.cpp reference_backend.cpp rows.cpp streams.cpp)
+silt_sources(silt_tests gradient_test.cpp)

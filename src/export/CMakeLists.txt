@@ -1,0 +1,1 @@
+silt_sources(silt_core export.cpp staging.cpp widen.cpp)

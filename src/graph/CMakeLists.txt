@@ -1,0 +1,1 @@
+silt_sources(silt_core backward.cpp fuse.cpp graph.cpp memory_plan.cpp ops.cpp)

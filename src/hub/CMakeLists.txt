@@ -1,0 +1,7 @@
+silt_sources(silt_core cache.cpp hub.cpp selection.cpp)
+silt_sources(silt_tests selection_test.cpp)
+if(SILT_DOWNLOADS)
+  silt_sources(silt_core http.cpp remote.cpp)
+else()
+  silt_sources(silt_core remote_disabled.cpp)
+endif()

@@ -1,0 +1,1 @@
+silt_sources(silt_core agreement.cpp receipt.cpp soundness.cpp)

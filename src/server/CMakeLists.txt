@@ -1,0 +1,7 @@
+silt_sources(silt
+  server.cpp
+  http/access.cpp http/http.cpp
+  routes/anthropic_messages.cpp routes/completion_request.cpp routes/fields.cpp routes/openai_completions.cpp
+  routes/openai_responses.cpp routes/page.cpp routes/replies.cpp routes/reply_writer.cpp routes/teaching_routes.cpp
+  worker/generation.cpp worker/metrics.cpp worker/pocket_watch.cpp worker/worker.cpp
+)
