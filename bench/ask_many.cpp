@@ -15,7 +15,7 @@ using Json = nlohmann::json;
 
 constexpr int reply_tokens = 32;
 
-std::vector<std::string> answer(Assistant& assistant, Pupil& pupil, const Json& conversations) {
+std::vector<std::string> answer(Assistant& assistant, ModelRunner& runner, const Json& conversations) {
   std::vector<std::string> replies(conversations.size());
   std::vector<Request> requests;
   for (const Json& conversation : conversations) {
@@ -30,21 +30,21 @@ std::vector<std::string> answer(Assistant& assistant, Pupil& pupil, const Json& 
     };
     requests.push_back(std::move(request));
   }
-  pupil.generate(std::move(requests));
+  runner.generate(std::move(requests));
   return replies;
 }
 
-Json count_firing(Pupil& pupil, const PocketContents& pocket, const Json& texts) {
-  const Sequence empty = pupil.engine().new_sequence();
+Json count_firing(ModelRunner& runner, const PocketContents& pocket, const Json& texts) {
+  const Sequence empty = runner.engine().new_sequence();
   std::vector<Passage> passages;
   for (const Json& words : texts) {
-    Tokens tokens = pupil.encode(words.get<std::string>());
-    tokens.resize(std::min<size_t>(tokens.size(), Pupil::longest_passage));
+    Tokens tokens = runner.encode(words.get<std::string>());
+    tokens.resize(std::min<size_t>(tokens.size(), ModelRunner::longest_passage));
     passages.push_back({&empty, std::move(tokens)});
   }
-  const Matrix inputs = pupil.look(passages).inputs;
+  const Matrix inputs = runner.look(passages).inputs;
   std::vector<int> fired(inputs.rows());
-  pupil.in_parallel(inputs.rows(), [&](int row) {
+  runner.in_parallel(inputs.rows(), [&](int row) {
     fired[row] = std::ranges::any_of(pocket.subjects, [&](const auto& entry) {
       return dot(std::span(entry.second.gate).first(pocket.width), inputs.row(row)) > 0;
     });
@@ -57,9 +57,9 @@ void run(const std::string& model, const std::string& device, const Path& pocket
   Assistant assistant(open_model_file(locate_model(model, [](auto...) {})), {device}, {}, [](const std::string&) {});
   const PocketContents pocket = read_pocket(pocket_path, assistant.engine().model());
   publish_pocket(assistant.engine(), pocket);
-  Pupil pupil(assistant, pocket.layer, 0, [](auto...) {});
-  Json results = count_firing(pupil, pocket, wanted.at("texts"));
-  results["replies"] = answer(assistant, pupil, wanted.at("conversations"));
+  ModelRunner runner(assistant, pocket.layer, 0, [](auto...) {});
+  Json results = count_firing(runner, pocket, wanted.at("texts"));
+  results["replies"] = answer(assistant, runner, wanted.at("conversations"));
   std::cout << results.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
 }
 

@@ -50,7 +50,7 @@ struct TokenCount {
 
 // How to pick a token from a row of logits. backend/sampling.h is the specification.
 struct Sampling {
-  static constexpr int most_alternatives = 32;
+  static constexpr int max_alternatives = 32;
 
   float temperature = 0;  // 0 picks the largest logit, and the lowest id among equals
   int top_k = 0;          // 0 keeps all
@@ -77,7 +77,7 @@ struct Sampled {
 };
 
 // The distribution that an output row should have: p for the listed tokens (distinct, at most
-// Sampling::most_alternatives), and `rest` for all others together. With q the softmax of the logits,
+// Sampling::max_alternatives), and `rest` for all others together. With q the softmax of the logits,
 //   loss = -weight * (sum of p * log(q) + rest * log(q of all others))
 struct Target {
   struct Entry {

@@ -61,7 +61,7 @@ TEST_P(Ops, SamplesAsTheHostDoes) {
                     {.temperature = 2, .min_p = 0.3F},
                     {.repeat_penalty = 0.8F, .presence_penalty = 1, .frequency_penalty = -0.5F, .seen = seen},
                     {.temperature = 1, .top_k = 20, .presence_penalty = -2, .seen = seen, .allowed = allowed},
-                    {.temperature = 1, .allowed = allowed, .alternatives = Sampling::most_alternatives},
+                    {.temperature = 1, .allowed = allowed, .alternatives = Sampling::max_alternatives},
                     {.alternatives = 3},
                     {.allowed = nothing},
                     {.temperature = 1}};

@@ -65,7 +65,7 @@ Expr answer_grammar(Grammar& grammar, const ReplyShape& shape, const ReplyRules&
   const Expr line = grammar.literal("\n");
   const Expr call = grammar.sequence({line, grammar.choice(tools), grammar.literal("\n</tool_call>")});
   const Expr calls =
-      grammar.sequence({call, grammar.repeat(grammar.sequence({line, open, call}), 0, rules.most_calls - 1)});
+      grammar.sequence({call, grammar.repeat(grammar.sequence({line, open, call}), 0, rules.max_calls - 1)});
   if (shape.needs_call) return grammar.sequence({open, calls});
   if (!shape.schema) return grammar.until("<tool_call>", calls, true);
   Schema schema(*shape.schema);

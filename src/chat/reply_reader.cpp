@@ -27,7 +27,7 @@ ReplyDelta ReplyReader::read(const ReplyText& piece, bool finished) {
       delta.answer += part.text;
     }
   }
-  if (finished || std::ssize(held_) > ReplyRules::most_calls_at_once) {
+  if (finished || std::ssize(held_) > ReplyRules::max_calls_at_once) {
     for (const CallFinder::Part& part : held_) add_call(*part.call, delta);
     held_.clear();
   }
@@ -42,11 +42,11 @@ void ReplyReader::release_held(ReplyDelta& delta) {
 void ReplyReader::add_call(const ToolCall& call, ReplyDelta& delta) {
   const auto equal = std::ranges::count_if(
       calls_, [&](const ToolCall& other) { return other.name == call.name && other.arguments == call.arguments; });
-  has_enough_calls_ = has_enough_calls_ || equal == ReplyRules::most_equal_calls;
+  has_enough_calls_ = has_enough_calls_ || equal == ReplyRules::max_equal_calls;
   if (has_enough_calls_) return;
   calls_.push_back(call);
   delta.calls.push_back(call);
-  has_enough_calls_ = std::ssize(calls_) == rules_.most_calls;
+  has_enough_calls_ = std::ssize(calls_) == rules_.max_calls;
 }
 
 // The stop sequence that is complete first counts, however the text was cut into pieces.

@@ -7,12 +7,12 @@
 namespace silt {
 
 struct ReplyRules {
-  static constexpr int most_calls_at_once = 64;
-  static constexpr int most_equal_calls = 3;
+  static constexpr int max_calls_at_once = 64;
+  static constexpr int max_equal_calls = 3;
 
   std::vector<std::string> stops;  // looked for in the answer only
   std::vector<Tool> tools;
-  int most_calls = most_calls_at_once;
+  int max_calls = max_calls_at_once;
 };
 
 // In this order.

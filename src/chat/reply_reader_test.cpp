@@ -91,7 +91,7 @@ TEST(ReplyReader, CallsAreLimited) {
   EXPECT_EQ(read(same, Start::thinking), "||f{}|f{}|f{}");
   EXPECT_TRUE(read(different).ends_with(R"(|f{"n": 63})"));
   ReplyRules one = with_tools();
-  one.most_calls = 1;
+  one.max_calls = 1;
   EXPECT_EQ(read(different, Start::answer, one), R"(||f{"n": 0})");
 }
 

@@ -12,9 +12,9 @@
 namespace silt {
 namespace {
 
-double seconds_to_run(Scheduler& scheduler, int most_steps = INT32_MAX) {
+double seconds_to_run(Scheduler& scheduler, int max_steps = INT32_MAX) {
   const auto start = std::chrono::steady_clock::now();
-  for (int step = 0; step < most_steps && scheduler.step();) ++step;
+  for (int step = 0; step < max_steps && scheduler.step();) ++step;
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -82,7 +82,7 @@ double median_rate(int count, int repeats, const std::function<double(int)>& sec
 }  // namespace
 
 BenchResult run_bench(Engine& engine, const BenchOptions& options, int drafts) {
-  if (drafts > engine.most_drafts()) fail("this model cannot draft on the {} device", engine.backend().name());
+  if (drafts > engine.max_drafts()) fail("this model cannot draft on the {} device", engine.backend().name());
   const int64_t longest =
       options.depth + std::max<int64_t>(options.prompt, int64_t{options.generate} * (1 + drafts) + 1);
   if (longest > engine.context()) {

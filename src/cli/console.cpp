@@ -12,7 +12,7 @@
 namespace silt {
 namespace {
 
-constexpr size_t most_input_bytes = 64'000'000;
+constexpr size_t max_input_bytes = 64'000'000;
 
 bool notes_reach_terminal() { return isatty(STDERR_FILENO) != 0; }
 
@@ -40,7 +40,7 @@ std::string argument_or_input(const std::optional<std::string>& argument) {
   while (std::feof(stdin) == 0) {
     input.append(buffer.data(), std::fread(buffer.data(), 1, buffer.size(), stdin));
     if (std::ferror(stdin) != 0) fail("cannot read standard input: {}", std::generic_category().message(errno));
-    if (input.size() > most_input_bytes) fail("standard input is over the limit of {}", human_bytes(most_input_bytes));
+    if (input.size() > max_input_bytes) fail("standard input is over the limit of {}", human_bytes(max_input_bytes));
   }
   return input;
 }

@@ -24,7 +24,7 @@ void write_with_progress(const Export& plan, const Path& path, size_t shard_byte
 // Runs the widened matrices, as another engine will, and not the pocket.
 std::vector<Fact> lost_facts(const Path& path, std::span<const Fact> facts, const ModelOptions& options) {
   Placement placement = options.placement;
-  placement.frugal = true;  // a server may be holding the model already
+  placement.low_memory = true;  // a server may be holding the model already
   Assistant assistant(open_as_stored(path), placement, given_template(options), note);
   ProgressBar bar;
   return unrecalled_facts(assistant, facts, [&](std::string_view, int at, int of) {

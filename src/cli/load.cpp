@@ -9,7 +9,7 @@
 namespace silt {
 namespace {
 
-constexpr size_t most_template_bytes = 1'000'000;
+constexpr size_t max_template_bytes = 1'000'000;
 
 DownloadProgress download_shown_on(ProgressBar& bar) {
   return [&bar](std::string_view file, uint64_t done, uint64_t total) {
@@ -58,7 +58,7 @@ std::unique_ptr<Assistant> load_assistant(const ModelOptions& options) {
 
 std::optional<std::string> given_template(const ModelOptions& options) {
   if (!options.chat_template) return std::nullopt;
-  return read_file(*options.chat_template, most_template_bytes);
+  return read_file(*options.chat_template, max_template_bytes);
 }
 
 std::unique_ptr<Assistant> load_untaught_assistant(const ModelOptions& options) {

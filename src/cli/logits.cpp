@@ -11,7 +11,7 @@
 namespace silt {
 namespace {
 
-constexpr int most_rows_at_once = 512;
+constexpr int max_rows_at_once = 512;
 
 // Format 1.0: the magic, the length of the rest, and a dictionary that is padded to a multiple of 64 bytes.
 std::string npy_header(int rows, int columns) {
@@ -27,7 +27,7 @@ void logits_command(const ModelOptions& model, const LogitsOptions& options) {
   const std::unique_ptr<Engine> engine = load_engine(file, model);
   engine->check_tokens(options.tokens);
   const int count = static_cast<int>(options.tokens.size());
-  if (!options.step) engine->reserve_outputs(std::min(count, most_rows_at_once));
+  if (!options.step) engine->reserve_outputs(std::min(count, max_rows_at_once));
 
   std::ofstream out(options.out, std::ios::binary);
   const auto write = [&](const void* data, size_t size) {

@@ -9,9 +9,9 @@
 namespace silt {
 namespace {
 
-constexpr int most_tokens = 100'000'000;
+constexpr int max_tokens = 100'000'000;
 constexpr const char* model_group = "MODEL OPTIONS";
-constexpr int most_drafts = 15;
+constexpr int max_drafts = 15;
 
 struct Arguments {
   ModelOptions model;
@@ -49,7 +49,7 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
       ->check(between(1, 1024))
       ->group(model_group);
   command.add_option("--context", model.placement.context, "The most tokens in a conversation (the model's limit)")
-      ->check(between(1, most_tokens))
+      ->check(between(1, max_tokens))
       ->group(model_group);
   command.add_option("--chat-template", model.chat_template, "A Jinja template to use in place of the model's")
       ->type_name("FILE")
@@ -71,15 +71,15 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 }
 
 void add_drafting(CLI::App& command, ModelOptions& model) {
-  command.preparse_callback([&](size_t) { model.placement.drafts = most_drafts; });
+  command.preparse_callback([&](size_t) { model.placement.drafts = max_drafts; });
   command.add_option("--draft", model.placement.drafts, "The most tokens to guess ahead (15); changes only the speed")
-      ->check(between(0, most_drafts));
+      ->check(between(0, max_drafts));
 }
 
 void add_reply_options(CLI::App& command, ReplyOptions& reply) {
   command.add_option("--system", reply.system, "The system prompt");
   command.add_option("-n,--max-tokens", reply.max_tokens, "The most tokens in a reply, reasoning included")
-      ->check(between(1, most_tokens));
+      ->check(between(1, max_tokens));
   command.add_flag_callback("--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
   command.add_flag_callback("--no-think", [&] { reply.thinking = false; }, "Answer at once")->excludes("--think");
 
@@ -90,7 +90,7 @@ void add_reply_options(CLI::App& command, ReplyOptions& reply) {
   };
   number("--temperature", sampling.temperature, "0 always takes the likeliest token", 0, 100);
   command.add_option("--top-k", sampling.top_k, "Draw from this many tokens; 0 is all")
-      ->check(between(0, most_tokens))
+      ->check(between(0, max_tokens))
       ->group(group);
   number("--top-p", sampling.top_p, "Draw from the likeliest tokens that sum to this", 0, 1);
   number("--min-p", sampling.min_p, "Leave out tokens under this share of the likeliest", 0, 1);
@@ -166,7 +166,7 @@ void define_serving(CLI::App& app, Arguments& given) {
   serve.add_option("--cache-mb", options.cache_megabytes, "Memory for reusing prompts (a quarter of what is free)")
       ->check(between(0, 1e9));
   serve.add_option("--thinking-budget", options.thinking_budget, "The most tokens of reasoning, unless a request says")
-      ->check(between(0, most_tokens));
+      ->check(between(0, max_tokens));
   serve.add_flag("--break-loops", options.break_loops, "End reasoning that repeats itself, and go on to the answer");
   serve.add_flag("--slide", options.slide, "Let clients teach and forget facts; needs a key")->excludes("--no-pocket");
   add_drafting(serve, given.model);
@@ -212,12 +212,12 @@ void define_measuring(CLI::App& app, Arguments& given) {
   const auto count = [&](const char* flag, int& value, const char* help, int low, int high) {
     bench.add_option(flag, value, help)->check(between(low, high))->capture_default_str();
   };
-  count("-p,--prompt-tokens", given.bench.prompt, "Tokens to prefill; 0 skips it", 0, most_tokens);
-  count("-n,--new-tokens", given.bench.generate, "Tokens to decode in each stream; 0 skips it", 0, most_tokens);
-  count("--depth", given.bench.depth, "Tokens that are in the context beforehand", 0, most_tokens);
+  count("-p,--prompt-tokens", given.bench.prompt, "Tokens to prefill; 0 skips it", 0, max_tokens);
+  count("-n,--new-tokens", given.bench.generate, "Tokens to decode in each stream; 0 skips it", 0, max_tokens);
+  count("--depth", given.bench.depth, "Tokens that are in the context beforehand", 0, max_tokens);
   count("--streams", given.bench.streams, "Replies to decode side by side", 1, 4096);
   count("-r,--repeats", given.bench.repeats, "Runs to take the median of", 1, 1000);
-  count("--draft", given.model.placement.drafts, "Also time steps with this many drafts", 0, most_drafts);
+  count("--draft", given.model.placement.drafts, "Also time steps with this many drafts", 0, max_drafts);
   add_json(bench, given.model);
   bench.callback([&] { bench_command(given.model, given.bench); });
 

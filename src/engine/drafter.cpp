@@ -60,14 +60,14 @@ int Drafter::plan(const Reply& reply, int load) const {
   }
   const float share = 1 / static_cast<float>(load);
   const Plan plain{.time = row_cost_ + (1 - row_cost_) * share};
-  const Plan repeated = deepen(plain, most, row_cost_, [&](int ahead) { return drafts.repetition.chance(ahead); });
+  const Plan repeated = deepen(plain, most, row_cost_, [&](int ahead) { return drafts.lookup.chance(ahead); });
   const Plan headed = deepen(plain, head_cost_ > 0 ? most : 0, row_cost_ + head_cost_ * plain.time,
                              [&](int /*ahead*/) { return drafts.head_chance; });
   drafts.tokens.clear();
   drafts.are_from_head = headed.tokens / headed.time > repeated.tokens / repeated.time;
   if (drafts.are_from_head) return headed.depth;
   for (int ahead = 0; ahead < repeated.depth; ++ahead) {
-    drafts.tokens.push_back(drafts.repetition.guess(reply.tokens, ahead));
+    drafts.tokens.push_back(drafts.lookup.guess(reply.tokens, ahead));
   }
   if (drafts.head_chance < Drafts::usual_head_chance) drafts.head_chance += 0.002F;  // so that it is tried again
   return 0;

@@ -22,7 +22,7 @@ struct Drafts {
   std::vector<int32_t> tokens;
   bool are_from_head = false;
   float head_chance = usual_head_chance;
-  Repetition repetition;
+  NgramLookup lookup;
 };
 
 class Drafter {

@@ -30,7 +30,7 @@ class Engine {
   Sequence new_sequence() { return {*backend_, state()}; }
 
   // The most drafts in a step of a reply. It stays 0 on a backend that could not take them back.
-  int most_drafts() const { return most_drafts_; }
+  int max_drafts() const { return max_drafts_; }
   void allow_drafts(int most);
 
   // Before any sequence is made. Fails, and changes nothing, if the head cannot be used.
@@ -83,7 +83,7 @@ class Engine {
   Value logits_;
   std::unique_ptr<Program> program_;  // compiled on first use
 
-  int most_drafts_ = 0;
+  int max_drafts_ = 0;
   std::unique_ptr<DraftHead> draft_head_;
   Value final_states_;
   Value head_input_;

@@ -5,10 +5,10 @@
 
 namespace silt {
 
-int Repetition::grade(int length) { return std::bit_width(static_cast<unsigned>(std::min(length, longest))) - 2; }
+int NgramLookup::grade(int length) { return std::bit_width(static_cast<unsigned>(std::min(length, longest))) - 2; }
 
 // A longest match that goes on stays the longest, so only a miss costs a search.
-void Repetition::advance(std::span<const int32_t> tokens) {
+void NgramLookup::advance(std::span<const int32_t> tokens) {
   if (length_ < shortest) return search(tokens);
   const bool was_right = tokens[next_] == tokens.back();
   revise_chance(chances_[grade(length_)], was_right);
@@ -17,7 +17,7 @@ void Repetition::advance(std::span<const int32_t> tokens) {
   ++next_;
 }
 
-void Repetition::search(std::span<const int32_t> tokens) {
+void NgramLookup::search(std::span<const int32_t> tokens) {
   constexpr int farthest = 65'536;  // bounds the time for a token
   const int last = static_cast<int>(tokens.size()) - 1;
   length_ = 0;
@@ -33,7 +33,7 @@ void Repetition::search(std::span<const int32_t> tokens) {
 }
 
 // A passage that reaches the end goes on into its own guesses.
-int32_t Repetition::guess(std::span<const int32_t> tokens, int ahead) const {
+int32_t NgramLookup::guess(std::span<const int32_t> tokens, int ahead) const {
   return tokens[next_ + ahead % (static_cast<int>(tokens.size()) - next_)];
 }
 

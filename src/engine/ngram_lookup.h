@@ -10,7 +10,7 @@ namespace silt {
 // Moves an estimated chance towards what has just happened.
 inline void revise_chance(float& chance, bool happened) { chance += 0.08F * ((happened ? 1.0F : 0.0F) - chance); }
 
-class Repetition {
+class NgramLookup {
  public:
   // `tokens` has grown by one since the last call. It learns from its guess whether or not that was used.
   void advance(std::span<const int32_t> tokens);

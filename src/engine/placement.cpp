@@ -9,23 +9,23 @@
 namespace silt {
 namespace {
 
-constexpr size_t frugal_state_bytes = size_t{512} << 20;
+constexpr size_t low_memory_state_bytes = size_t{512} << 20;
 
 std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, const Model& outline,
                                 const Placement& placement, const Note& note) {
   const int threads = placement.threads > 0 ? placement.threads : usable_cores();
-  const bool frugal = placement.frugal && device == "cpu";
+  const bool low_memory = placement.low_memory && device == "cpu";
   std::unique_ptr<Backend> backend =
-      frugal ? make_cpu_backend(threads, {}, Residence::file) : open_backend(device, threads);
+      low_memory ? make_cpu_backend(threads, {}, Residence::file) : open_backend(device, threads);
   const size_t sequence_bytes = backend->state_bytes(StateKind::page, outline.state()) +
                                 backend->state_bytes(StateKind::recurrent, outline.state());
-  const size_t needed = (frugal ? outline.totals().converted_bytes : outline.totals().bytes) + sequence_bytes;
+  const size_t needed = (low_memory ? outline.totals().converted_bytes : outline.totals().bytes) + sequence_bytes;
   if (const size_t free = backend->free_bytes(); needed > free) {
     fail("not enough memory: the model needs {} on the {} device, and {} is free; use a smaller or quantised file",
          human_bytes(static_cast<double>(needed)), device, human_bytes(static_cast<double>(free)));
   }
   auto engine = std::make_unique<Engine>(file, std::move(backend), placement.context);
-  if (frugal) engine->limit_outputs(static_cast<int>(frugal_state_bytes / sequence_bytes));
+  if (low_memory) engine->limit_outputs(static_cast<int>(low_memory_state_bytes / sequence_bytes));
   if (device == "cuda" || device == "metal") {
     if (const auto fault = probe_once(*engine, file, threads)) {
       fail("{} failed the probe: {}; use --device cpu", engine->backend().description(), *fault);
@@ -33,7 +33,7 @@ std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, 
   }
   engine->allow_drafts(placement.drafts);
   try {
-    if (engine->most_drafts() > 0 && DraftHead::is_in(file, outline)) engine->load_draft_head(file);
+    if (engine->max_drafts() > 0 && DraftHead::is_in(file, outline)) engine->load_draft_head(file);
   } catch (const Error& error) {
     note(text("the model's draft head is left out: {}", error.what()));
   }

@@ -12,10 +12,10 @@ using Note = std::function<void(const std::string&)>;
 
 struct Placement {
   std::string device = "auto";
-  int threads = 0;      // 0 is one for each core
-  int context = 0;      // 0 is the model's own
-  int drafts = 0;       // the most in a step
-  bool frugal = false;  // on the CPU, leaves the weights in their file and runs few replies at once; cannot teach
+  int threads = 0;          // 0 is one for each core
+  int context = 0;          // 0 is the model's own
+  int drafts = 0;           // the most in a step
+  bool low_memory = false;  // on the CPU, leaves the weights in their file and runs few replies at once; cannot teach
 };
 
 // Only "auto" ever passes over a device, and it says why through `note`. The file must outlive the engine.

@@ -14,14 +14,14 @@ namespace {
 
 constexpr int prefill_rows = 12;
 constexpr int decode_steps = 3;
-constexpr size_t most_layers = 8;
-constexpr double least_cosine = 0.98;  // int8 activations alone can take a position down to 0.99
+constexpr size_t max_layers = 8;
+constexpr double min_cosine = 0.98;  // int8 activations alone can take a position down to 0.99
 constexpr std::string_view passed = "passed";
 
 std::vector<int> distinct_layers(const Model& model) {
   std::set<std::vector<Type>> seen;
   std::vector<int> chosen;
-  for (int index = 0; index < std::ssize(model.layers()) && chosen.size() < most_layers; ++index) {
+  for (int index = 0; index < std::ssize(model.layers()) && chosen.size() < max_layers; ++index) {
     Graph graph;
     model.run_layer(graph, graph.input(model.streams() * model.width()), index);
     std::vector<Type> types;
@@ -87,7 +87,7 @@ std::optional<std::string> probe(Engine& engine, const ModelFile& file, Backend&
     }
     const double cosine = dot(found[step], expected[step]) /
                           std::sqrt(dot(found[step], found[step]) * dot(expected[step], expected[step]));
-    if (std::isnan(cosine) || cosine < least_cosine) {
+    if (std::isnan(cosine) || cosine < min_cosine) {
       return text("its {} logits have a cosine of {:.4f} with the {} backend's", step == 0 ? "prefill" : "decode",
                   cosine, trusted.name());
     }

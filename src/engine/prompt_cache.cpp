@@ -5,10 +5,10 @@
 namespace silt {
 namespace {
 
-constexpr size_t most_entries = 1024;  // each is compared with every prompt
+constexpr size_t max_entries = 1024;  // each is compared with every prompt
 
 // In tokens. A snapshot costs a batch and a copy of the state, so it must be able to save some work.
-constexpr int least_gain = 16;
+constexpr int min_gain = 16;
 constexpr int long_stride = 4096;
 constexpr int question_length = 256;  // what may change at the end of a long document
 constexpr int unsettled_end = 4;      // text that is continued may be tokenized differently there
@@ -78,8 +78,8 @@ std::vector<int> PromptCache::plan_snapshots(const History& history, int reused,
         std::ranges::any_of(places, [&](int other) { return other <= place && place - other < distance; });
     if (!near && place - reused >= distance) places.push_back(place);
   };
-  add_if_far_from_others(length - unsettled_end, least_gain);
-  add_if_far_from_others(history.branch, least_gain);
+  add_if_far_from_others(length - unsettled_end, min_gain);
+  add_if_far_from_others(history.branch, min_gain);
   add_if_far_from_others(length - question_length, question_length);
   for (int place = long_stride; place < length; place += long_stride) add_if_far_from_others(place, question_length);
   std::ranges::sort(places);
@@ -98,7 +98,7 @@ void PromptCache::save(const std::shared_ptr<const History>& history, Sequence s
     return entry.shared >= entry.state.length() && (!recurrent_ || entry.state.length() == length);
   });
   count(entries_.emplace_back(Entry{history, std::move(state), own_bytes}), 1);
-  drop_if([&](const Entry&) { return bytes_ > budget_ || entries_.size() > most_entries; });
+  drop_if([&](const Entry&) { return bytes_ > budget_ || entries_.size() > max_entries; });
 }
 
 void PromptCache::count(const Entry& entry, int change) {

@@ -38,7 +38,7 @@ bool Scheduler::step() {
   batch_.sampling.clear();
   scheduled_.clear();
   sampled_.clear();
-  const int room = std::min(engine_.capacity().tokens, reading < std::ssize(jobs_) ? most_between_tokens_ : INT32_MAX);
+  const int room = std::min(engine_.capacity().tokens, reading < std::ssize(jobs_) ? max_between_tokens_ : INT32_MAX);
   read_now ? schedule_prompts(room) : schedule_tokens();
 
   std::span<const Sampled> draws = engine_.run(batch_);
@@ -83,12 +83,12 @@ void Scheduler::schedule_chunk(Job& job, int room) {
   append(job, end - done, end == total);
 }
 
-int Scheduler::most_decode_rows() {
+int Scheduler::max_decode_rows() {
   return std::min(engine_.capacity().outputs, engine_.backend().batch_sizes().decode);
 }
 
 void Scheduler::schedule_tokens() {
-  int spare = most_decode_rows();
+  int spare = max_decode_rows();
   for (const Job& job : jobs_) spare -= job.is_reading() ? 0 : job.behind();
   for (Job& job : jobs_) {
     if (job.is_reading()) continue;
@@ -142,7 +142,7 @@ void Scheduler::settle(Job& job, std::span<const Sampled> draws) {
     if (job.drafts.are_from_head) revise_chance(job.drafts.head_chance, was_right);
     if (!was_right) break;
   }
-  job.sequence.take_back(drafted, kept);
+  job.sequence.rollback(drafted, kept);
   if (drafted > 0 && job.request.on_checked) job.request.on_checked(drafted, kept);
 }
 
@@ -155,7 +155,7 @@ void Scheduler::accept(Job& job, Sampled sampled) {
   if (request.amend) request.amend(sampled);
   job.tokens.push_back(sampled.token);
   job.sampler.accept(sampled.token);
-  if (drafter_.is_on()) job.drafts.repetition.advance(job.tokens);
+  if (drafter_.is_on()) job.drafts.lookup.advance(job.tokens);
   if (std::ranges::count(request.stop_tokens, sampled.token) > 0) {
     job.finish = Finish::stop;
   } else if (request.on_token && !request.on_token(sampled)) {
@@ -172,7 +172,7 @@ void Scheduler::draft() {
   const int load = std::max(1, static_cast<int>(decoding));
   std::vector<Drafter::Reply> replies;
   for (Job* job : scheduled_) {
-    const int room = std::min({most_decode_rows() / load - 1, job->request.max_tokens - job->generated - 1,
+    const int room = std::min({max_decode_rows() / load - 1, job->request.max_tokens - job->generated - 1,
                                engine_.context() - static_cast<int>(job->tokens.size())});
     const bool may_draft = !job->finish && !job->is_reading() && room > 0;
     replies.push_back({job->sequence, job->tokens, job->sampler, job->drafts, may_draft ? room : 0});

@@ -49,7 +49,7 @@ class Scheduler {
 
   // Drafts as the engine allows, except with packed prompts, whose replies fill a step as they are.
   explicit Scheduler(Engine& engine, Prompts prompts = Prompts::alone)
-      : Scheduler(engine, Drafting{prompts == Prompts::alone ? engine.most_drafts() : 0}, prompts) {}
+      : Scheduler(engine, Drafting{prompts == Prompts::alone ? engine.max_drafts() : 0}, prompts) {}
   Scheduler(Engine& engine, Drafting drafting, Prompts prompts = Prompts::alone)
       : engine_(engine), prompts_(prompts), drafter_(engine, drafting) {}
 
@@ -57,7 +57,7 @@ class Scheduler {
   void add(Request request);
 
   // The most prompt tokens to read between two tokens of the other replies.
-  void limit_interruptions(int tokens) { most_between_tokens_ = tokens; }
+  void limit_interruptions(int tokens) { max_between_tokens_ = tokens; }
 
   // Runs one batch. Returns false if there was nothing to do.
   bool step();
@@ -92,12 +92,12 @@ class Scheduler {
   void settle(Job& job, std::span<const Sampled> draws);
   void accept(Job& job, Sampled sampled);
   void draft();
-  int most_decode_rows();
+  int max_decode_rows();
 
   Engine& engine_;
   Prompts prompts_;
   Drafter drafter_;
-  int most_between_tokens_ = INT32_MAX;
+  int max_between_tokens_ = INT32_MAX;
   std::deque<Request> waiting_;
   std::list<Job> jobs_;
   Batch batch_;

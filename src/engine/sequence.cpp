@@ -48,7 +48,7 @@ Span Sequence::extend(int rows, int drafts) {
   return span;
 }
 
-void Sequence::take_back(int drafts, int kept) {
+void Sequence::rollback(int drafts, int kept) {
   if (kept == drafts) return;
   length_ -= recurrent_ ? drafts : drafts - kept;
   std::swap(recurrent_, midway_);

@@ -33,7 +33,7 @@ class Sequence {
 
   // Takes back the last span's drafts after the first `kept`. A recurrent state goes back to before all of them, so the
   // kept ones must be run again: that costs a few rows, where a state for each draft would cost its memory traffic.
-  void take_back(int drafts, int kept);
+  void rollback(int drafts, int kept);
 
   // As extend(), but the sequence stays where it is, so other tokens can be tried from there.
   Span peek(int rows);

@@ -15,9 +15,9 @@ static_assert(std::endian::native == std::endian::little);
 
 // Limits far above any real file, so that a damaged count is refused before it is believed.
 constexpr size_t largest_gguf_header = 256'000'000;
-constexpr uint64_t most_entries = 1 << 18;     // of settings, and of tensors
-constexpr uint64_t most_list_items = 1 << 23;  // in all lists together
-constexpr uint32_t most_gguf_dimensions = 4;
+constexpr uint64_t max_entries = 1 << 18;     // of settings, and of tensors
+constexpr uint64_t max_list_items = 1 << 23;  // in all lists together
+constexpr uint32_t max_gguf_dimensions = 4;
 constexpr int64_t default_alignment = 32;
 constexpr int64_t largest_alignment = 1 << 24;
 
@@ -41,8 +41,8 @@ class Parser {
 
   ModelFile parse() && {
     read_magic_and_version();
-    const uint64_t tensors = read_count("tensors", most_entries);
-    const uint64_t settings = read_count("settings", most_entries);
+    const uint64_t tensors = read_count("tensors", max_entries);
+    const uint64_t settings = read_count("settings", max_entries);
     for (uint64_t index = 0; index < settings; ++index) read_setting();
     std::vector<std::pair<HostTensor*, uint64_t>> offsets;
     for (uint64_t index = 0; index < tensors; ++index) {
@@ -157,8 +157,7 @@ class Parser {
     const std::string name = read_string();
     if (file_.has(name)) damaged(text("the tensor {} occurs twice", printable(name)));
     const auto dimensions = read<uint32_t>();
-    if (dimensions > most_gguf_dimensions)
-      damaged(text("the tensor {} has {} dimensions", printable(name), dimensions));
+    if (dimensions > max_gguf_dimensions) damaged(text("the tensor {} has {} dimensions", printable(name), dimensions));
     std::vector<int64_t> shape = read_items(dimensions, [&] { return read<int64_t>(); });
     std::ranges::reverse(shape);
     const auto number = read<uint32_t>();
@@ -192,7 +191,7 @@ class Parser {
 
   std::span<const std::byte> bytes_;
   size_t at_ = 0;
-  uint64_t list_items_left_ = most_list_items;
+  uint64_t list_items_left_ = max_list_items;
   ModelFile file_;
 };
 

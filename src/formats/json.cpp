@@ -13,7 +13,7 @@ using Json = nlohmann::json;
 constexpr int deepest_nesting = 64;
 constexpr size_t largest_settings_file = 32'000'000;
 constexpr size_t longest_key = 512;
-constexpr size_t most_settings = 250'000;
+constexpr size_t max_settings = 250'000;
 
 void add_list(const Json& list, const std::string& key, Metadata& metadata) {
   const auto all = [&](auto is_kind) { return std::all_of(list.begin(), list.end(), is_kind); };
@@ -32,7 +32,7 @@ void flatten(const Json& object, const std::string& prefix, const Path& path, Me
   for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
     const std::string key = prefix + name;
     if (key.size() > longest_key) fail("{} has a key of over {} bytes: {}", path.string(), longest_key, printable(key));
-    if (metadata.entries.size() > most_settings) fail("{} has more than {} settings", path.string(), most_settings);
+    if (metadata.entries.size() > max_settings) fail("{} has more than {} settings", path.string(), max_settings);
     if (value.is_object()) {
       flatten(value, key + ".", path, metadata);
     } else if (value.is_array()) {

@@ -47,7 +47,7 @@ class JsonValue::Reader final : public nlohmann::json::json_sax_t {
 
  private:
   bool add(JsonValue value) {
-    if (++count_ > most_values) fail("{} has more than {} JSON values", source_, most_values);
+    if (++count_ > max_values) fail("{} has more than {} JSON values", source_, max_values);
     if (open_.empty()) {
       result = std::move(value);
     } else if (open_.back().is(Kind::array)) {

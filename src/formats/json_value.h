@@ -16,7 +16,7 @@ class JsonValue {
   enum class Kind : uint8_t { null, boolean, number, string, array, object };
   struct Member;
 
-  static constexpr size_t most_values = 1'000'000;  // in a text that is parsed
+  static constexpr size_t max_values = 1'000'000;  // in a text that is parsed
 
   JsonValue() = default;
   JsonValue(bool value);

@@ -35,8 +35,8 @@ void ModelFile::adopt(TensorMap shard_tensors, OpaqueMap shard_unreadable) {
 }
 
 size_t checked_byte_count(const HostTensor& tensor, std::string_view source) {
-  constexpr int64_t most_elements = int64_t{1} << 48;
-  int64_t room = most_elements;
+  constexpr int64_t max_elements = int64_t{1} << 48;
+  int64_t room = max_elements;
   for (const int64_t size : tensor.shape) {
     if (size < 0 || size > room) {
       fail("{} is damaged: the tensor {} has the impossible dimension {}", source, printable(tensor.name), size);

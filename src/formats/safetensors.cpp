@@ -14,8 +14,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr uint64_t largest_header = 100'000'000;  // the format's own limit; also applied to the index
-constexpr size_t most_dimensions = 8;
-constexpr size_t most_integers = 1024;
+constexpr size_t max_dimensions = 8;
+constexpr size_t max_integers = 1024;
 constexpr size_t header_alignment = 8;
 constexpr const char* metadata_key = "__metadata__";
 
@@ -56,8 +56,7 @@ StringMap read_metadata(const Json& entry, const std::string& source) {
 std::span<const std::byte> add_tensor(const std::string& name, const Json& entry, std::span<const std::byte> data,
                                       const std::string& source, Safetensors& file) {
   if (!entry.contains("dtype") || !entry["dtype"].is_string()) damaged(source, name, "has no dtype");
-  if (!has_sizes(entry, "shape") || entry["shape"].size() > most_dimensions)
-    damaged(source, name, "has no valid shape");
+  if (!has_sizes(entry, "shape") || entry["shape"].size() > max_dimensions) damaged(source, name, "has no valid shape");
   if (!has_sizes(entry, "data_offsets") || entry["data_offsets"].size() != 2) damaged(source, name, "has no offsets");
   const auto begin = entry["data_offsets"][0].get<uint64_t>();
   const auto end = entry["data_offsets"][1].get<uint64_t>();
@@ -69,7 +68,7 @@ std::span<const std::byte> add_tensor(const std::string& name, const Json& entry
   const auto dtype = entry["dtype"].get<std::string>();
   const auto* known = std::ranges::find(all_types, dtype, &TypeInfo::name);
   const bool readable = known != all_types.end() && !is_packed(known->type);
-  if (dtype == "I64" && !bytes.empty() && bytes.size() <= most_integers * sizeof(int64_t)) {
+  if (dtype == "I64" && !bytes.empty() && bytes.size() <= max_integers * sizeof(int64_t)) {
     const std::span integers(file.integers[name] = std::vector<int64_t>(bytes.size() / sizeof(int64_t)));
     std::ranges::copy(bytes.first(integers.size_bytes()), std::as_writable_bytes(integers).begin());
   }

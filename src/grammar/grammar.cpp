@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t largest_size = 25'000'000;  // in words of four bytes
 constexpr size_t node_size = 28;             // likewise, without its key
-constexpr size_t most_tables = 8192;
+constexpr size_t max_tables = 8192;
 constexpr int deepest = 3000;
 
 int32_t id(Expr expr) { return static_cast<int32_t>(expr); }
@@ -132,7 +132,7 @@ Expr Grammar::find_transition(Expr state, uint8_t byte) {
   if (!derived_.empty()) derived_ = std::unordered_map<Expr, Expr>();
   const Expr next = derive(state, byte, 0);
   if (node(state).table < 0) {
-    if (tables_.size() == most_tables) {
+    if (tables_.size() == max_tables) {
       tables_.clear();
       for (Node& each : nodes_) each.table = -1;
     }

@@ -8,7 +8,7 @@ namespace {
 
 using Scaled = __int128;  // a number times ten to the power of its decimals
 
-constexpr int most_whole_digits = 18;
+constexpr int max_whole_digits = 18;
 constexpr double largest = 1e18 - 128;
 
 Scaled power_of_ten(int exponent) { return exponent == 0 ? 1 : 10 * power_of_ten(exponent - 1); }
@@ -27,7 +27,7 @@ class Digits {
   // Without a sign.
   Expr between(Scaled low, Scaled high) {
     std::vector<Expr> options;
-    for (int count = decimals_ + 1; count <= decimals_ + most_whole_digits; ++count) {
+    for (int count = decimals_ + 1; count <= decimals_ + max_whole_digits; ++count) {
       const Scaled first = std::max(low, count == decimals_ + 1 ? 0 : power_of_ten(count - 1));
       const Scaled last = std::min(high, power_of_ten(count) - 1);
       if (first <= last) options.push_back(digits(first, last, count));
@@ -66,7 +66,7 @@ class Digits {
 Expr number_between(Grammar& grammar, double low, double high, bool whole) {
   if (!whole && std::isinf(low) && std::isinf(high)) {
     const Expr digit = grammar.range('0', '9');
-    const Expr fraction = grammar.sequence({grammar.literal("."), grammar.repeat(digit, 1, most_whole_digits)});
+    const Expr fraction = grammar.sequence({grammar.literal("."), grammar.repeat(digit, 1, max_whole_digits)});
     const Expr exponent =
         grammar.sequence({grammar.one_of("eE"), grammar.optional(grammar.one_of("+-")), grammar.repeat(digit, 1, 2)});
     return grammar.sequence({grammar.optional(grammar.literal("-")), number_between(grammar, 0, largest, true),

@@ -101,9 +101,9 @@ class PatternReader {
     return character.code;
   }
 
-  std::optional<int> take_number(size_t most_digits, int base) {
+  std::optional<int> take_number(size_t max_digits, int base) {
     unsigned value = 0;
-    const std::string_view digits = rest_.substr(0, most_digits);
+    const std::string_view digits = rest_.substr(0, max_digits);
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
     rest_.remove_prefix(end - rest_.data());
     return error == std::errc() ? std::optional<int>(value) : std::nullopt;

@@ -89,7 +89,7 @@ JsonValue merge(const JsonValue& a, const JsonValue& b) {
 
 Schema::Schema(JsonValue root) : root_(std::move(root)) {
   const size_t size = root_.dump().size();
-  if (size > most_bytes) fail("the schema is larger than {}", human_bytes(most_bytes));
+  if (size > max_bytes) fail("the schema is larger than {}", human_bytes(max_bytes));
   work_left_ = 200'000 + 200 * size;
 }
 
@@ -142,8 +142,8 @@ std::vector<JsonValue> Schema::alternatives(const JsonValue& part, int depth) {
   if (part.is(Kind::boolean)) return std::vector(part.is_true() ? 1 : 0, JsonValue::object());
   if (!part.is(Kind::object)) fail("a schema must be an object or a boolean, not {}", printable(part.dump()));
   if (std::max({part.members().size(), part["properties"].members().size(), part["required"].items().size()}) >
-      most_properties) {
-    fail("the schema has an object with more than {} properties", most_properties);
+      max_properties) {
+    fail("the schema has an object with more than {} properties", max_properties);
   }
   JsonValue own = JsonValue::object();
   for (const auto& [key, value] : part.members()) {

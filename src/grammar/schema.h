@@ -8,8 +8,8 @@ namespace silt {
 // Every call fails, naming the cause, for a schema that is malformed or past the limits.
 class Schema {
  public:
-  static constexpr size_t most_bytes = 500'000;
-  static constexpr size_t most_properties = 500;  // of one object
+  static constexpr size_t max_bytes = 500'000;
+  static constexpr size_t max_properties = 500;  // of one object
 
   explicit Schema(JsonValue root);
 

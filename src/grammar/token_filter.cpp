@@ -56,8 +56,8 @@ std::span<const uint32_t> TokenFilter::allowed(std::span<const int32_t> drafts) 
 }
 
 void TokenFilter::accept(int32_t token) {
-  constexpr size_t most_masks = 256;
-  if (masks_.size() >= most_masks) masks_.clear();
+  constexpr size_t max_masks = 256;
+  if (masks_.size() >= max_masks) masks_.clear();
   state_ = grammar_->after(state_, tree_.tokenizer().bytes(token));
 }
 

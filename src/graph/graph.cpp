@@ -46,7 +46,7 @@ void expect_turnable(const Weight* frequencies, int head_size) {
 }
 
 int stream_width(int width, int streams) {
-  expect_within("the number of streams", streams, most_streams);
+  expect_within("the number of streams", streams, max_streams);
   if (width % (32 * streams) != 0) fail("{} columns are not {} streams of a multiple of 32", width, streams);
   return width / streams;
 }
@@ -147,7 +147,7 @@ Value Graph::pocket(Pocket op) {
 Value Graph::select_blocks(SelectBlocks op) {
   constexpr int largest_budget = 1 << 16;
   expect_head_size("an indexer's head size", op.head_size, 256);
-  expect_within("the number of an indexer's heads", op.heads, SelectBlocks::most_heads);
+  expect_within("the number of an indexer's heads", op.heads, SelectBlocks::max_heads);
   expect_within("an indexer's budget of blocks", op.budget, largest_budget);
   if (op.block_tokens < 1 || page_tokens % op.block_tokens != 0) {
     fail("an indexer's blocks of {} tokens are not supported: their size must divide {}", op.block_tokens, page_tokens);
@@ -166,8 +166,8 @@ Value Graph::select_blocks(SelectBlocks op) {
 
 Value Graph::experts(Experts op) {
   const int count = width(op.logits);
-  expect_within("the number of experts", count, Experts::most_experts);
-  expect_within("the number of experts for a token", op.used, std::min(count, Experts::most_used));
+  expect_within("the number of experts", count, Experts::max_experts);
+  expect_within("the number of experts for a token", op.used, std::min(count, Experts::max_used));
   for (const Weight* weight : {op.gate, op.up}) {
     expect("a row of " + weight->name, weight->columns, width(op.x));
     expect("a column of " + weight->name, weight->rows, int64_t{count} * op.hidden() * (op.gate == op.up ? 2 : 1));

@@ -112,7 +112,7 @@ struct Attention {
 // position; its score is the sum over heads of max(0, q . key), with q normalised and turned as in Attention.
 // Of the whole blocks up to and with the row, the best `budget` are chosen, and the earliest among equals.
 struct SelectBlocks {
-  static constexpr int most_heads = 8;
+  static constexpr int max_heads = 8;
 
   Value q;  // [heads, head_size]
   Value k;  // [head_size]
@@ -165,7 +165,7 @@ struct DeltaNet {
 // A row that sees none gets the residual's bits.
 struct Pocket {
   // A backend may leave out a neuron whose silu() is smaller than this, as nearly all are for nearly every token.
-  static constexpr float least_opening = 1e-11F;
+  static constexpr float min_opening = 1e-11F;
 
   Value x;
   std::optional<Norm> norm;
@@ -178,8 +178,8 @@ struct Pocket {
 //   out = residual + sum of weight * down(silu(gate x) * up x)
 // The weights are the softmax of the logits: of those that are taken if `normalized`, and otherwise of all.
 struct Experts {
-  static constexpr int most_experts = 1024;
-  static constexpr int most_used = 32;
+  static constexpr int max_experts = 1024;
+  static constexpr int max_used = 32;
 
   Value x;
   Value logits;    // [experts]
@@ -202,7 +202,7 @@ struct Experts {
 };
 
 // Under hyper-connections a row holds several streams, one after the other, each a multiple of 32 wide.
-inline constexpr int most_streams = 8;
+inline constexpr int max_streams = 8;
 
 // Normalises each stream by itself, with its own part of the scale.
 struct StreamNorm {

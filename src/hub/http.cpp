@@ -14,7 +14,7 @@ namespace {
 
 constexpr long connect_seconds = 20;
 constexpr long stall_seconds = 120;
-constexpr long most_redirects = 10;
+constexpr long max_redirects = 10;
 constexpr long buffer_bytes = 1 << 19;
 
 struct Receiver {
@@ -50,7 +50,7 @@ void set_request(CURL* curl, const HttpRequest& request) {
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, request.url.starts_with("http://") ? "http,https" : "https");
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, most_redirects);
+  curl_easy_setopt(curl, CURLOPT_MAXREDIRS, max_redirects);
   curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "silt");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -78,7 +78,7 @@ std::string next_page(CURL* curl) {
 
 std::string named_commit(CURL* curl) {
   curl_header* header = nullptr;
-  for (int reply = 0; reply <= most_redirects; ++reply) {
+  for (int reply = 0; reply <= max_redirects; ++reply) {
     if (curl_easy_header(curl, "X-Repo-Commit", 0, CURLH_HEADER, reply, &header) == CURLHE_OK) return header->value;
   }
   return "";

@@ -32,12 +32,12 @@ bool offline() {
 }
 
 std::string list_of(const Names& names) {
-  constexpr size_t most_shown = 40;
+  constexpr size_t max_shown = 40;
   std::string list;
-  for (size_t index = 0; index < std::min(names.size(), most_shown); ++index) {
+  for (size_t index = 0; index < std::min(names.size(), max_shown); ++index) {
     list += (index == 0 ? "" : ", ") + printable(names[index]);
   }
-  return names.empty() ? "none" : names.size() > most_shown ? list + ", ..." : list;
+  return names.empty() ? "none" : names.size() > max_shown ? list + ", ..." : list;
 }
 
 std::optional<Path> find_cached(const HubName& name) {

@@ -23,8 +23,8 @@ using Json = nlohmann::json;
 using Outcome = HttpResult::Outcome;
 
 constexpr size_t largest_listing = 16'000'000;
-constexpr int most_pages = 100;  // of a thousand files each
-constexpr int most_attempts = 20;
+constexpr int max_pages = 100;  // of a thousand files each
+constexpr int max_attempts = 20;
 constexpr size_t largest_token_file = 4096;
 constexpr size_t sha1_digits = 40;
 constexpr size_t sha256_digits = 64;
@@ -178,7 +178,7 @@ HubRevision fetch_main_revision(const std::string& repository) {
     HubRevision revision{repository, main_commit(repository)};
     std::string url = tree_url(repository, revision.commit);
     for (int pages = 0; !url.empty(); ++pages) {
-      if (pages == most_pages) fail("the hub's list of {} has more than {} pages", repository, most_pages);
+      if (pages == max_pages) fail("the hub's list of {} has more than {} pages", repository, max_pages);
       const Page page = fetch_page(url, repository);
       for (const Json& entry : page.content) add_listed_file(entry, revision);
       url = page.next;
@@ -205,7 +205,7 @@ void fetch_file(const HubRevision& revision, const std::string& name, const Path
     const HttpResult result = append_rest(revision, name, partial, progress);
     if (result.outcome == Outcome::done) break;
     const bool restart = result.outcome == Outcome::no_ranges;
-    if (attempt == most_attempts || (!restart && size_on_disk(partial) == before)) report(result, what);
+    if (attempt == max_attempts || (!restart && size_on_disk(partial) == before)) report(result, what);
     if (restart) fs::remove(partial);
   }
   if (checksum_of(partial, file) != file.checksum) {

@@ -15,7 +15,7 @@
 namespace silt {
 namespace {
 
-constexpr float most_stray = 1e-3F;  // of ordinary tokens
+constexpr float max_stray = 1e-3F;  // of ordinary tokens
 
 std::unique_ptr<FileLock> lock_pocket(const Path& path, const Progress& progress) {
   while (true) {
@@ -38,9 +38,9 @@ class Change {
 
   const PocketContents& pocket() const { return pocket_; }
 
-  Pupil& pupil() {
-    if (!pupil_) pupil_.emplace(learner_.assistant, pocket_.layer, learner_.threads, learner_.progress);
-    return *pupil_;
+  ModelRunner& runner() {
+    if (!runner_) runner_.emplace(learner_.assistant, pocket_.layer, learner_.threads, learner_.progress);
+    return *runner_;
   }
 
   // Gives each subject its key and neurons, from its facts alone, in waves that fit the device. `on_wave` gets each
@@ -53,14 +53,14 @@ class Change {
       const std::vector<const Subject*> wave = next_wave(subjects.subspan(done));
       const auto report = [&](float share) {
         const float at = static_cast<float>(done) + share * static_cast<float>(wave.size());
-        pupil().report("learning", static_cast<int>(scale * at), scale * static_cast<int>(subjects.size()));
+        runner().report("learning", static_cast<int>(scale * at), scale * static_cast<int>(subjects.size()));
       };
       report(0);
-      const std::vector<Key> keys = fit_keys(pupil(), prepared, namer_, wave);
+      const std::vector<Key> keys = fit_keys(runner(), prepared, namer_, wave);
       for (size_t at = 0; at < wave.size(); ++at) set_key(subjects[done + at], keys[at].weights, keys[at].unit);
       report(0.15F);
       const auto on_step = [&](float share) { report(0.3F + 0.7F * share); };
-      const std::vector<std::vector<float>> values = train_values(pupil(), wave, prepared.residual_length, on_step);
+      const std::vector<std::vector<float>> values = train_values(runner(), wave, prepared.residual_length, on_step);
       for (size_t at = 0; at < wave.size(); ++at) {
         if (!std::isfinite(dot(values[at], values[at]))) {
           fail("training on \"{}\" gave values that are not numbers", printable(wave[at]->name()));
@@ -86,7 +86,7 @@ class Change {
 
   void save() {
     if (!changed_.empty()) {
-      if (!pocket_.subjects.empty()) settle_rivals(pupil(), background(), namer_, cache_, changed_, pocket_);
+      if (!pocket_.subjects.empty()) settle_rivals(runner(), background(), namer_, cache_, changed_, pocket_);
       write_pocket(learner_.pocket_path, pocket_);
       for (const Subject& subject : outdated_) uncache_rows(cache_, subject);
     }
@@ -95,12 +95,12 @@ class Change {
 
  private:
   const Background& background() {
-    if (!background_) background_ = prepare_background(pupil(), namer_, cache_);
+    if (!background_) background_ = prepare_background(runner(), namer_, cache_);
     return *background_;
   }
 
   std::vector<const Subject*> next_wave(std::span<const Subject> left) {
-    Engine& engine = pupil().engine();
+    Engine& engine = runner().engine();
     const size_t most = std::max(1, engine.backend().batch_sizes().prefill / 32);
     const size_t room = engine.backend().free_bytes() / 3;
     std::vector<const Subject*> wave;
@@ -118,15 +118,16 @@ class Change {
   PocketContents pocket_;
   RowCache cache_;
   Namer namer_;
-  std::optional<Pupil> pupil_;
+  std::optional<ModelRunner> runner_;
   std::optional<Background> background_;
   std::set<std::string> changed_;
   std::vector<Subject> outdated_;
 };
 
-std::vector<Verdict> read_input(Pupil& pupil, const TeachingInput& input, std::span<const std::string> questions) {
-  std::vector<Reading> readings = read_sentences(pupil, list_facts(pupil, input.texts));
-  std::ranges::move(read_rows(pupil, input.rows), std::back_inserter(readings));
+std::vector<Verdict> read_input(ModelRunner& runner, const TeachingInput& input,
+                                std::span<const std::string> questions) {
+  std::vector<Reading> readings = read_sentences(runner, list_facts(runner, input.texts));
+  std::ranges::move(read_rows(runner, input.rows), std::back_inserter(readings));
   if (std::ranges::none_of(readings, &std::string::empty, &Reading::problem)) {
     if (readings.empty()) fail("the text holds no fact");
     fail("the text holds no fact to learn. \"{}\": {}", printable(readings[0].fact.text), readings[0].problem);
@@ -134,7 +135,7 @@ std::vector<Verdict> read_input(Pupil& pupil, const TeachingInput& input, std::s
   std::vector<Verdict> verdicts;
   for (auto& [fact, problem] : readings) {
     for (const std::string& question : questions) {
-      if (problem.empty()) add_question(pupil, fact, question);
+      if (problem.empty()) add_question(runner, fact, question);
     }
     verdicts.push_back({.fact = std::move(fact), .reason = std::move(problem)});
   }
@@ -155,7 +156,7 @@ std::vector<Revision> plan_revisions(const PocketContents& pocket, std::span<Ver
     }
     revisions[place->second].offer(verdict);
   }
-  if (subjects > most_subjects) fail("that would make {} subjects, and a pocket holds {}", subjects, most_subjects);
+  if (subjects > max_subjects) fail("that would make {} subjects, and a pocket holds {}", subjects, max_subjects);
   return revisions;
 }
 
@@ -176,7 +177,7 @@ void check_unpinned(const Fact& fact) {
 
 std::vector<Verdict> Learner::teach(const TeachingInput& input, std::span<const std::string> questions) const {
   Change change(*this);
-  std::vector<Verdict> verdicts = read_input(change.pupil(), input, questions);
+  std::vector<Verdict> verdicts = read_input(change.runner(), input, questions);
   for (const Verdict& verdict : verdicts) on_found(verdict.fact);
   std::vector<Revision> revisions = plan_revisions(change.pocket(), verdicts);
 
@@ -188,9 +189,9 @@ std::vector<Verdict> Learner::teach(const TeachingInput& input, std::span<const 
     subjects.reserve(revisions.size());
     for (const Revision& revision : revisions) subjects.push_back({revision.facts()});
     change.train(subjects, [&](size_t first, std::span<const Subject* const> wave, std::span<const Key> keys) {
-      std::vector<std::vector<std::string>> reasons = judge(change.pupil(), wave);
+      std::vector<std::vector<std::string>> reasons = judge(change.runner(), wave);
       for (size_t at = 0; at < wave.size(); ++at) {
-        if (keys[at].stray > most_stray) {
+        if (keys[at].stray > max_stray) {
           std::ranges::fill(reasons[at],
                             text("it would change unrelated replies: its subject is mistaken for {:.1f}% of "
                                  "ordinary text",

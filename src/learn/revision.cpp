@@ -28,8 +28,8 @@ void Revision::offer(Verdict& verdict) {
     return;
   }
   offered_.push_back(&verdict);
-  if (facts().size() > most_facts_per_subject) {
-    refuse(verdict, text("its subject has {} facts, which is the most", most_facts_per_subject));
+  if (facts().size() > max_facts_per_subject) {
+    refuse(verdict, text("its subject has {} facts, which is the most", max_facts_per_subject));
   }
 }
 

@@ -32,7 +32,7 @@ std::span<const std::string> lesson_questions(const Fact& fact);
 uint64_t lesson_seed(std::span<const Fact> facts);
 
 inline constexpr int neurons_per_subject = 2;
-inline constexpr size_t most_facts_per_subject = 24;
+inline constexpr size_t max_facts_per_subject = 24;
 
 struct Subject {
   std::vector<Fact> facts;  // by id; never empty

@@ -11,7 +11,7 @@
 namespace silt {
 
 inline constexpr int pocket_format_version = 1;
-inline constexpr size_t most_subjects = 20'000;
+inline constexpr size_t max_subjects = 20'000;
 
 struct PocketContents {
   uint64_t fingerprint = 0;  // of the base weights

@@ -11,10 +11,10 @@
 namespace silt {
 namespace {
 
-constexpr size_t most_tokens = 32;
+constexpr size_t max_tokens = 32;
 constexpr int decode_steps = 6;
-constexpr double least_mean_cosine = 0.996;
-constexpr double least_cosine = 0.98;
+constexpr double min_mean_cosine = 0.996;
+constexpr double min_cosine = 0.98;
 constexpr double near_tie = 0.25;  // of the logits' standard deviation
 
 using Floats = std::span<const float>;
@@ -42,7 +42,7 @@ struct Cosines {
   }
 
   double mean() const { return sum / count; }
-  bool passed() const { return mean() >= least_mean_cosine && worst >= least_cosine; }
+  bool passed() const { return mean() >= min_mean_cosine && worst >= min_cosine; }
 };
 
 Floats rows_of(Floats all, int width, int first, int count = 1) {
@@ -80,7 +80,7 @@ bool same_top_token(Floats found, Floats expected) {
 }  // namespace
 
 Trace trace_reference(const ModelFile& file, std::vector<int32_t> tokens, int threads) {
-  tokens.resize(std::min(tokens.size(), most_tokens));
+  tokens.resize(std::min(tokens.size(), max_tokens));
   Engine engine(file, open_backend("reference", threads), 0);
   engine.check_tokens(tokens);
   const Model& model = engine.model();
@@ -111,7 +111,7 @@ Check compare_layers(Engine& engine, const Trace& reference) {
   const auto layers = static_cast<int>(model.layers().size());
   Graph graph;
   for (int layer = 0; layer < layers; ++layer) graph.result(model.run_layer(graph, graph.input(width), layer).out);
-  const auto program = engine.backend().compile(graph, {most_tokens, most_tokens});
+  const auto program = engine.backend().compile(graph, {max_tokens, max_tokens});
 
   std::vector<Cosines> cosines(layers);
   feed(engine, reference.tokens, [&](Batch& batch, int first) {
@@ -140,7 +140,7 @@ Check compare_layers(Engine& engine, const Trace& reference) {
 
 Check compare_logits(Engine& engine, const Trace& reference) {
   const int vocabulary = engine.model().vocabulary();
-  engine.reserve_outputs(most_tokens);
+  engine.reserve_outputs(max_tokens);
   Cosines cosines;
   int same = 0;
   feed(engine, reference.tokens, [&](Batch& batch, int first) {

@@ -15,7 +15,7 @@ namespace silt {
 namespace {
 
 constexpr float largest_weight = 1e6;
-constexpr double least_recall = 0.9;
+constexpr double min_recall = 0.9;
 constexpr int answer_tokens = 64;
 constexpr std::array<std::pair<const char*, const char*>, 4> known{{
     {"What is the capital of France?", "Paris"},
@@ -76,7 +76,7 @@ Check check_facts(Assistant& assistant, std::span<const Fact> facts) {
   if (facts.empty()) return {Check::Status::not_run, "it has been taught none"};
   const auto taught = static_cast<double>(facts.size());
   const double recalled = taught - static_cast<double>(unrecalled_facts(assistant, facts, quietly).size());
-  return {Check::verdict(recalled >= least_recall * taught),
+  return {Check::verdict(recalled >= min_recall * taught),
           text("{} of {} are recalled", recalled, taught),
           {{"recalled", recalled}, {"taught", taught}}};
 }

@@ -38,7 +38,7 @@ Server::Server(Assistant& assistant, ServerSettings settings, const Note& note)
       pocket_(assistant.engine(), settings_.pocket, note),
       worker_(assistant.engine(), settings_.capacities, pocket_, metrics_, note),
       replies_(assistant, worker_, metrics_, settings_.model, settings_.defaults),
-      slide_(assistant, worker_, pocket_, settings_.model, settings_.threads) {}
+      teaching_(assistant, worker_, pocket_, settings_.model, settings_.threads) {}
 
 std::vector<Server::Route> Server::make_routes() {
   using Request = const HttpRequest&;
@@ -69,11 +69,11 @@ std::vector<Server::Route> Server::make_routes() {
       {"GET", "/v1/models/{id}", [this](Request, Id) { return HttpResponse{.body = describe_model().dump()}; }},
       {"GET", "/health", [this](Request, Id) { return health(); }, false},
       {"GET", "/metrics", report_metrics, false},
-      {"POST", "/v1/slide/learn", [this](Request request, Id) { return slide().learn(request); }},
-      {"GET", "/v1/slide/graph", [this](Request, Id) { return slide().graph(); }},
-      {"DELETE", "/v1/slide/fact/{id}", [this](Request request, Id id) { return slide().forget(request, {id}); }},
-      {"DELETE", "/v1/slide/facts", [this](Request request, Id) { return slide().forget_listed(request); }},
-      {"POST", "/v1/slide/facts/{id}/pin", [this](Request request, Id id) { return slide().pin(request, id); }},
+      {"POST", "/v1/slide/learn", [this](Request request, Id) { return teaching().learn(request); }},
+      {"GET", "/v1/slide/graph", [this](Request, Id) { return teaching().graph(); }},
+      {"DELETE", "/v1/slide/fact/{id}", [this](Request request, Id id) { return teaching().forget(request, {id}); }},
+      {"DELETE", "/v1/slide/facts", [this](Request request, Id) { return teaching().forget_listed(request); }},
+      {"POST", "/v1/slide/facts/{id}/pin", [this](Request request, Id id) { return teaching().pin(request, id); }},
   };
 }
 
@@ -95,9 +95,9 @@ Json Server::describe_model() const {
                        {"teaching", settings_.teaching}});
 }
 
-Slide& Server::slide() {
+TeachingRoutes& Server::teaching() {
   if (!settings_.teaching) throw HttpError(501, "teaching is off; start the server with --slide and a key");
-  return slide_;
+  return teaching_;
 }
 
 HttpResponse Server::dispatch(const HttpRequest& request, std::string_view& route_name) {

@@ -39,7 +39,7 @@ class Server {
   HttpResponse dispatch(const HttpRequest& request, std::string_view& route_name);
   HttpResponse health() const;
   JsonValue describe_model() const;
-  Slide& slide();
+  TeachingRoutes& teaching();
 
   Assistant& assistant_;
   ServerSettings settings_;
@@ -48,7 +48,7 @@ class Server {
   PocketWatch pocket_;
   Worker worker_;
   Replies replies_;
-  Slide slide_;
+  TeachingRoutes teaching_;
   std::vector<Route> routes_ = make_routes();
   int64_t started_ = std::time(nullptr);
 };

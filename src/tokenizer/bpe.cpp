@@ -77,7 +77,7 @@ size_t Bpe::token_slot(std::string_view spelling) const {
 size_t Bpe::merge_slot(int32_t left, int32_t right) const {
   constexpr uint64_t golden_ratio = 0x9e3779b97f4a7c15;
   const size_t mask = merges_.size() - 1;
-  size_t slot = ((static_cast<uint64_t>(left) * most_tokens + right) * golden_ratio >> 32) & mask;
+  size_t slot = ((static_cast<uint64_t>(left) * max_tokens + right) * golden_ratio >> 32) & mask;
   while (merges_[slot].left != none && (merges_[slot].left != left || merges_[slot].right != right)) {
     slot = (slot + 1) & mask;
   }

@@ -15,8 +15,8 @@ using Json = nlohmann::json;
 constexpr size_t largest_file = 128'000'000;
 
 int32_t token_id(const Json& id, const std::string& source) {
-  if (!id.is_number_integer() || id < 0 || id >= most_tokens) {
-    fail("{} has the token id {}; ids run from 0 to {}", source, printable(id.dump()), most_tokens - 1);
+  if (!id.is_number_integer() || id < 0 || id >= max_tokens) {
+    fail("{} has the token id {}; ids run from 0 to {}", source, printable(id.dump()), max_tokens - 1);
   }
   return id.get<int32_t>();
 }

@@ -45,7 +45,7 @@ void choose_pre_tokenizer(std::string_view name, TokenizerSpec& spec) {
 void read_tokens(const Metadata& metadata, TokenizerSpec& spec) {
   const std::vector<std::string>& tokens = metadata.strings("tokenizer.ggml.tokens");
   const std::vector<int64_t> types = metadata.integers("tokenizer.ggml.token_type");
-  if (tokens.size() > most_tokens) fail("{} has {} tokens; the limit is {}", spec.source, tokens.size(), most_tokens);
+  if (tokens.size() > max_tokens) fail("{} has {} tokens; the limit is {}", spec.source, tokens.size(), max_tokens);
   if (types.size() != tokens.size()) {
     fail("{} is damaged: it has {} tokens but {} token types", spec.source, tokens.size(), types.size());
   }

@@ -46,7 +46,7 @@ struct AddedToken {
   bool strips_right = false;
 };
 
-inline constexpr int32_t most_tokens = 1 << 21;
+inline constexpr int32_t max_tokens = 1 << 21;
 
 // GPT-2's pre-tokenizer, which tokenizer.json calls ByteLevel, and the one that it calls Digits.
 inline constexpr std::string_view gpt2_pattern =

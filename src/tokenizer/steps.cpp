@@ -14,7 +14,7 @@
 namespace silt {
 namespace {
 
-constexpr size_t most_patterns = 16;
+constexpr size_t max_patterns = 16;
 
 const uint8_t* bytes_of(std::string_view input) { return reinterpret_cast<const uint8_t*>(input.data()); }
 
@@ -155,7 +155,7 @@ class Splitter::Pattern {
 };
 
 Splitter::Splitter(const TokenizerSpec& spec) {
-  if (spec.patterns.size() > most_patterns) fail("{} has more than {} pre-tokenizers", spec.source, most_patterns);
+  if (spec.patterns.size() > max_patterns) fail("{} has more than {} pre-tokenizers", spec.source, max_patterns);
   for (const std::string& pattern : spec.patterns) patterns_.emplace_back(pattern, spec.source);
 }
 

@@ -104,7 +104,7 @@ void drive(std::span<char*> words) {
   const std::string mode = words[3];
   Tokens tokens;
   for (const char* word : words.subspan(4)) tokens.push_back(std::stoi(word));
-  if (engine->most_drafts() == 0) fail("this device cannot take drafts back");
+  if (engine->max_drafts() == 0) fail("this device cannot take drafts back");
   if (mode == "reject") {
     for (const float temperature : {0.0F, 0.9F}) reject(*engine, tokens, temperature);
   } else if (engine->draft_head() == nullptr) {

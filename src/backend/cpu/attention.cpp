@@ -5,7 +5,7 @@
 
 namespace silt::cpu {
 
-Turn::Turn(const Attention& op, int position)
+Rope::Rope(const Attention& op, int position)
     : pairs_(static_cast<int>(matrix_of(op.frequencies).values.size())), adjacent_(op.pairs == RopePairs::adjacent) {
   for (int i = 0; i < pairs_; ++i) {
     const float angle = static_cast<float>(position) * values_of(op.frequencies)[i];
@@ -14,7 +14,7 @@ Turn::Turn(const Attention& op, int position)
   }
 }
 
-void Turn::apply(float* head, float direction) const {
+void Rope::apply(float* head, float direction) const {
   const int step = adjacent_ ? 2 : 1;
   float* partner = head + (adjacent_ ? 1 : pairs_);
   for (int i = 0; i < pairs_; ++i) {
@@ -66,12 +66,12 @@ class Forward : Heads {
         for (int head = 0; head < op.kv_heads; ++head) *--next = {span, row, std::min(block_rows_, end - row), head};
       }
     }
-    const bool share_past = count < 4 * run.pool.size() && run.rows(op.q) <= most_rows_to_share_past;
+    const bool share_past = count < 4 * run.pool.size() && run.rows(op.q) <= max_rows_to_share_past;
     share_past ? by_chunks({blocks, blocks + count}) : by_blocks({blocks, blocks + count});
   }
 
  private:
-  static constexpr int most_rows_to_share_past = 4;  // bounds the memory of the partial results
+  static constexpr int max_rows_to_share_past = 4;  // bounds the memory of the partial results
 
   float* prepared(int row, int head) const {
     return queries_ + ((int64_t{head / group()} * run.rows(op.q) + row) * group() + head % group()) * stride_;
@@ -87,15 +87,15 @@ class Forward : Heads {
     const Span& span = run.batch.spans[index];
     const int at = position(index, row);
     const int width = run.kernels.panel_width();
-    const Turn turn(op, at);
+    const Rope rope(op, at);
     for (int h = 0; h < op.heads; ++h) {
-      prepare(query(op.q, row, h), op.q_norm, turn, prepared(row, h));
+      prepare(query(op.q, row, h), op.q_norm, rope, prepared(row, h));
       run.kernels.scale(prepared(row, h), score_scale(), prepared(row, h), size_);
     }
     for (int h = 0; h < op.kv_heads; ++h) {
       std::array<float, largest_head> turned;
       std::array<uint16_t, largest_head> halves;
-      prepare(head(op.k, row, h), op.k_norm, turn, turned.data());
+      prepare(head(op.k, row, h), op.k_norm, rope, turned.data());
       run.kernels.to_halves(turned.data(), halves.data(), size_);
       uint16_t* cached = key(span, at, h);
       for (int i = 0; i < size_; ++i) cached[i * width] = halves[i];

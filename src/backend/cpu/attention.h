@@ -11,9 +11,9 @@ namespace silt::cpu {
 inline constexpr int largest_head = 256;
 
 // RoPE at one position.
-class Turn {
+class Rope {
  public:
-  Turn(const Attention& op, int position);
+  Rope(const Attention& op, int position);
 
   // A direction of -1 undoes it.
   void apply(float* head, float direction = 1) const;
@@ -60,13 +60,13 @@ struct Heads {
   void gather_keys(const Span& span, const Selection<float>& seen, int first, int kv_head, uint16_t* keys) const;
   void gather_values(const Span& span, const Selection<float>& seen, int first, int kv_head, uint16_t* values) const;
 
-  void prepare(const float* x, const std::optional<Norm>& norm, const Turn& turn, float* out) const {
+  void prepare(const float* x, const std::optional<Norm>& norm, const Rope& rope, float* out) const {
     if (norm) {
       run.normalize(x, *norm, out, op.head_size);
     } else {
       std::copy_n(x, op.head_size, out);
     }
-    turn.apply(out);
+    rope.apply(out);
   }
 };
 

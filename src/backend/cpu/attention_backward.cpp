@@ -25,9 +25,9 @@ class Backward : Heads {
         std::fill_n(head(gradient, row, kv_head_), size_, 0.0F);
     }
     for (int row = first_ + span_.rows; row-- > first_;) {  // so that a key's gradient is whole when its row is done
-      const Turn turn(op, span_.position + row - first_);
-      for (int h = kv_head_ * group(); h < (kv_head_ + 1) * group(); ++h) attend_backward(row, h, turn);
-      prepare_backward(head(op.k, row, kv_head_), op.k_norm, turn, head(backward_.d_k, row, kv_head_));
+      const Rope rope(op, span_.position + row - first_);
+      for (int h = kv_head_ * group(); h < (kv_head_ + 1) * group(); ++h) attend_backward(row, h, rope);
+      prepare_backward(head(op.k, row, kv_head_), op.k_norm, rope, head(backward_.d_k, row, kv_head_));
     }
   }
 
@@ -43,17 +43,17 @@ class Backward : Heads {
     }
   }
 
-  void prepare_backward(const float* x, const std::optional<Norm>& norm, const Turn& turn, float* gradient) const {
-    turn.apply(gradient, -1);
+  void prepare_backward(const float* x, const std::optional<Norm>& norm, const Rope& rope, float* gradient) const {
+    rope.apply(gradient, -1);
     if (norm) run.normalize_backward(x, *norm, gradient, gradient, size_);
   }
 
-  void attend_backward(int row, int index, const Turn& turn) const {
+  void attend_backward(int row, int index, const Rope& rope) const {
     const Kernels& kernels = run.kernels;
     const Selection<float> selected = selection(span_.position + row - first_, row);
     const int seen = selected.size();
     std::array<float, largest_head> q;
-    prepare(query(op.q, row, index), op.q_norm, turn, q.data());
+    prepare(query(op.q, row, index), op.q_norm, rope, q.data());
     for (int i = 0; i < seen; ++i) {
       weights_[i] = kernels.dot(q.data(), keys_ + int64_t{selected[i]} * size_, size_) * score_scale();
     }
@@ -81,7 +81,7 @@ class Backward : Heads {
       kernels.add_scaled(head(backward_.d_k, first_ + at - span_.position, kv_head_), d_score, q.data(), size_);
       kernels.add_scaled(head(backward_.d_v, first_ + at - span_.position, kv_head_), p, d_mix, size_);
     }
-    prepare_backward(query(op.q, row, index), op.q_norm, turn, d_q);
+    prepare_backward(query(op.q, row, index), op.q_norm, rope, d_q);
   }
 
   const AttentionBackward& backward_;

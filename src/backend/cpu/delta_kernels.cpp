@@ -13,10 +13,10 @@ namespace silt::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int taps = 4;
-constexpr int most_channels = 128;
+constexpr int max_channels = 128;
 
 void convolve(const float* const* inputs, int rows, const float* weights, int channels, bool with_silu, float* out) {
-  Floats by_tap[most_channels / lanes][taps];
+  Floats by_tap[max_channels / lanes][taps];
   for (int v = 0; v < channels / lanes; ++v) {
     hn::LoadInterleaved4(f32, weights + v * lanes * taps, by_tap[v][0], by_tap[v][1], by_tap[v][2], by_tap[v][3]);
   }

@@ -10,7 +10,7 @@ namespace {
 
 void choose(const Run& run, const Experts& op, int row) {
   const float* logits = run.row(op.logits, row);
-  std::array<int, Experts::most_experts> order;
+  std::array<int, Experts::max_experts> order;
   const std::span all = std::span(order).first(run.width(op.logits));
   std::iota(all.begin(), all.end(), 0);
   std::ranges::partial_sort(all, all.begin() + op.used, [&](int a, int b) {

@@ -22,20 +22,20 @@ class Indexer {
       if ((position(row) + 1) % op_.block_tokens == 0) pool(span(row), position(row) + 1 - op_.block_tokens);
     });
     const int rows = run_.rows(op_.q);
-    int most_blocks = 0;
-    for (int row = 0; row < rows; ++row) most_blocks = std::max(most_blocks, blocks(row));
+    int max_blocks = 0;
+    for (int row = 0; row < rows; ++row) max_blocks = std::max(max_blocks, blocks(row));
     const int parts =
-        most_blocks > op_.budget ? divide_up(most_blocks * op_.block_tokens, pages_in_task * page_tokens) : 0;
+        max_blocks > op_.budget ? divide_up(max_blocks * op_.block_tokens, pages_in_task * page_tokens) : 0;
     const int step = std::min(rows, 4 * run_.pool.size());  // rows whose scores are held at once
-    float* scores = run_.workspace.rows.get(int64_t{step} * most_blocks);
-    const ThreadRoom room = run_.thread_room(most_blocks);
+    float* scores = run_.workspace.rows.get(int64_t{step} * max_blocks);
+    const ThreadRoom room = run_.thread_room(max_blocks);
     for (int first = 0; first < rows; first += step) {
       const int count = std::min(step, rows - first);
       run_.pool.run(count * parts, [&](int task, int /*thread*/) {
-        score(first + task / parts, task % parts * pages_in_task, scores + int64_t{task / parts} * most_blocks);
+        score(first + task / parts, task % parts * pages_in_task, scores + int64_t{task / parts} * max_blocks);
       });
       run_.pool.run(count, [&](int task, int thread) {
-        choose(first + task, scores + int64_t{task} * most_blocks, room[thread]);
+        choose(first + task, scores + int64_t{task} * max_blocks, room[thread]);
       });
     }
   }
@@ -47,7 +47,7 @@ class Indexer {
   uint16_t* page(const Span& of, int index) const { return elements_of<uint16_t>(of.pages[index]) + op_.page_offset; }
   uint16_t* raw_key(const Span& of, int at) const { return page(of, at / page_tokens) + at % page_tokens * size_; }
   uint16_t* block_keys(const Span& of, int index) const { return page(of, index) + page_tokens * size_; }
-  Turn turn(int at) const { return {Attention{.frequencies = op_.frequencies}, at}; }
+  Rope rope(int at) const { return {Attention{.frequencies = op_.frequencies}, at}; }
 
   void pool(const Span& of, int start) const {
     std::array<float, largest_head> mean{};
@@ -57,7 +57,7 @@ class Indexer {
       run_.kernels.add_scaled(mean.data(), 1 / static_cast<float>(op_.block_tokens), raw.data(), size_);
     }
     run_.normalize(mean.data(), op_.k_norm, mean.data(), size_);
-    turn(start).apply(mean.data());
+    rope(start).apply(mean.data());
     std::array<uint16_t, largest_head> halves;
     run_.kernels.to_halves(mean.data(), halves.data(), size_);
     uint16_t* key = block_keys(of, start / page_tokens) + start % page_tokens / op_.block_tokens;
@@ -68,15 +68,15 @@ class Indexer {
     const int each = page_tokens / op_.block_tokens;
     const int end = std::min(blocks(row), (first_page + pages_in_task) * each);
     if (blocks(row) <= op_.budget || first_page * each >= end) return;
-    std::array<float, size_t{SelectBlocks::most_heads} * largest_head> queries;
-    const Turn here = turn(position(row));
+    std::array<float, size_t{SelectBlocks::max_heads} * largest_head> queries;
+    const Rope here = rope(position(row));
     for (int at = 0; at < op_.heads * size_; at += size_) {
       run_.normalize(run_.row(op_.q, row) + at, op_.q_norm, &queries[at], size_);
       here.apply(&queries[at]);
     }
     const Span& of = span(row);
     for (int first = first_page * each; first < end; first += each) {
-      std::array<float, size_t{SelectBlocks::most_heads} * page_tokens> dots;
+      std::array<float, size_t{SelectBlocks::max_heads} * page_tokens> dots;
       run_.kernels.floats.multiply({.rows = op_.heads,
                                     .depth = size_,
                                     .width = slots_,

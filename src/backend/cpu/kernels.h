@@ -78,10 +78,10 @@ struct WideInputBlock {
 // Rounded activations are [rows / input_tile][blocks][input_tile], or the same with amx_tile.
 inline constexpr int input_tile = 4;
 inline constexpr int amx_tile = 16;
-inline constexpr int least_amx_rows = 64;  // fewer wait for the weights, and gain nothing
+inline constexpr int min_amx_rows = 64;  // fewer wait for the weights, and gain nothing
 
 // A product of more rows than this computes whole tiles of them.
-inline constexpr int most_streamed_rows = 2;
+inline constexpr int max_streamed_rows = 2;
 
 // out = inputs * the transpose of some pairs of panels.
 struct PackedProduct {
@@ -158,7 +158,7 @@ struct Kernels : VectorKernels {
         has_amx(amx) {}
 
   int panel_width() const { return 2 * floats.lanes; }
-  int tile_for(int rows) const { return has_amx && rows >= least_amx_rows ? amx_tile : input_tile; }
+  int tile_for(int rows) const { return has_amx && rows >= min_amx_rows ? amx_tile : input_tile; }
 };
 
 }  // namespace silt::cpu

@@ -41,7 +41,7 @@ Inputs prepare_inputs(const Run& run, const Linear& op) {
     if (op.norm) run.normalize(run.row(op.x, row), *op.norm, normed + row * columns, columns);
     if (!rounds) return;
     // The last row also fills its tile: stale bits there could be subnormal, and slow.
-    const int end = row == rows - 1 && rows > most_streamed_rows ? round_up(rows, tile) : row + 1;
+    const int end = row == rows - 1 && rows > max_streamed_rows ? round_up(rows, tile) : row + 1;
     for (int slot = row; slot < end; ++slot) {
       run.kernels.packed.round(inputs.floats + row * columns, columns, tile, place(inputs.blocks, slot),
                                place(inputs.wide_blocks, slot));
@@ -106,13 +106,13 @@ int64_t panel_room(const Kernels& kernels, const Linear& op) {
 }
 
 // Each thread has to fetch its tasks' inputs from the others' caches, so with many threads a task takes fewer.
-int most_task_rows(const Run& run) { return run.pool.size() < many_threads ? 256 : 128; }
+int max_task_rows(const Run& run) { return run.pool.size() < many_threads ? 256 : 128; }
 
 // With few rows a task streams its weights, and long runs keep the memory busy. With many, its sums fill the cache.
 int features_in_task(const Run& run, const Linear& op, int rows) {
   int total = 0;
   for (const Linear::Segment& segment : op.segments) total += segment.weight->rows;
-  const int share = (op.glu ? total / 2 : total) * divide_up(rows, most_task_rows(run)) / (8 * run.pool.size());
+  const int share = (op.glu ? total / 2 : total) * divide_up(rows, max_task_rows(run)) / (8 * run.pool.size());
   return std::clamp(share / feature_unit * feature_unit, feature_unit, rows <= 8 ? 1024 : 64);
 }
 
@@ -123,7 +123,7 @@ void run(const Run& run, const Linear& op) {
   if (rows == 0) return;
   const Kernels& kernels = run.kernels;
   const Inputs inputs = prepare_inputs(run, op);
-  const int row_tasks = divide_up(rows, most_task_rows(run));
+  const int row_tasks = divide_up(rows, max_task_rows(run));
   const int task_rows = round_up(divide_up(rows, row_tasks), inputs.tile);
   const int step = features_in_task(run, op, rows);
   const auto tasks_of = [&](const Linear::Segment& segment) { return divide_up(segment.weight->rows, step); };

@@ -293,7 +293,7 @@ void multiply(const PackedProduct& product) {
   const int blocks = product.columns / 32;
   const int64_t stride = int64_t{product.columns} / Block::elements * Block::bytes;
   const auto* inputs = static_cast<const Input<kind>*>(product.inputs);
-  if (product.rows <= most_streamed_rows) {
+  if (product.rows <= max_streamed_rows) {
     for (int feature = 0; feature < product.features; feature += lanes) {
       for (int row = 0; row < product.rows; ++row) {
         stream_panel<Block>(product.panels + feature / lanes * stride, product.columns, inputs + row,

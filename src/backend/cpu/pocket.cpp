@@ -37,7 +37,7 @@ void run(const Run& run, const Pocket& op) {
       for (int i = 0; i < count; ++i) {
         const float* u = normed + row * width;
         gates[i] = kernels.dot(first_seen(span, &StoredNeurons::gate, width) + (first + i) * width, u, width);
-        if (std::abs(gates[i] * sigmoid(gates[i])) < Pocket::least_opening) continue;
+        if (std::abs(gates[i] * sigmoid(gates[i])) < Pocket::min_opening) continue;
         ups[i] = kernels.dot(first_seen(span, &StoredNeurons::up, width) + (first + i) * width, u, width);
       }
       if (count > 0) kernels.glu(gates.data(), ups.data(), activations + row * most + first, count);

@@ -14,7 +14,7 @@ class CudaBackend final : public Backend {
  public:
   std::string name() const override { return "cuda"; }
   std::string description() const override { return device_.description(); }
-  BatchSizes batch_sizes() const override { return {.prefill = 4096, .decode = most_decode_rows}; }
+  BatchSizes batch_sizes() const override { return {.prefill = 4096, .decode = max_decode_rows}; }
   size_t free_bytes() const override { return device_.free_bytes(); }
   size_t peak_bytes() const override { return device_.peak_bytes(); }
   bool saves_midway_states() const override { return true; }

@@ -11,7 +11,7 @@
 namespace silt::cuda {
 namespace {
 
-constexpr size_t most_captures = 256;
+constexpr size_t max_captures = 256;
 
 using CapturedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using ReplayableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
@@ -67,10 +67,10 @@ class CudaProgram final : public Program {
   }
 
   void submit(const Batch& batch) override {
-    const int most_rows = batch.role == Role::decode ? std::min(capacity_.tokens, most_decode_rows) : capacity_.tokens;
-    if (batch.rows() > most_rows || std::ssize(batch.outputs) > capacity_.outputs) {
+    const int max_rows = batch.role == Role::decode ? std::min(capacity_.tokens, max_decode_rows) : capacity_.tokens;
+    if (batch.rows() > max_rows || std::ssize(batch.outputs) > capacity_.outputs) {
       fail("a batch of {} rows and {} outputs is over this program's {} and {}", batch.rows(), batch.outputs.size(),
-           most_rows, capacity_.outputs);
+           max_rows, capacity_.outputs);
     }
     start_.batch = uploader_.upload(batch);
     for (const Op& op : graph_.ops) {
@@ -117,13 +117,13 @@ class CudaProgram final : public Program {
   void allocate_scratch() {
     Run run = start_;
     run.rehearsal = true;
-    for (const auto& [role, rows] : {std::pair{Role::decode, most_decode_rows},
-                                     {Role::prefill, most_streamed_rows},
+    for (const auto& [role, rows] : {std::pair{Role::decode, max_decode_rows},
+                                     {Role::prefill, max_streamed_rows},
                                      {Role::prefill, std::numeric_limits<int>::max()}}) {
       run.batch = {.role = role,
                    .row_count = std::min(rows, capacity_.tokens),
                    .output_count = std::min(rows, capacity_.outputs),
-                   .most_neurons = std::numeric_limits<int>::max()};
+                   .max_neurons = std::numeric_limits<int>::max()};
       enqueue_all(run);
     }
     start_.scratch = Scratch(own<std::byte>(run.scratch.peak(), "working memory"));
@@ -138,7 +138,7 @@ class CudaProgram final : public Program {
     for (const Capture& capture : captures_) {
       if (capture.batch == start_.batch) return capture.graph.get();
     }
-    if (captures_.size() == most_captures) captures_.pop_front();
+    if (captures_.size() == max_captures) captures_.pop_front();
     cudaGraphExec_t replayable = nullptr;
     check(cudaGraphInstantiate(&replayable, capture().get()), "compile a graph");
     return captures_.emplace_back(Capture{start_.batch, ReplayableGraph(replayable)}).graph.get();

@@ -6,14 +6,14 @@
 namespace silt::mlx {
 namespace {
 
-constexpr int least_sorted_pairs = 64;
+constexpr int min_sorted_pairs = 64;
 
 // Few pairs are [rows, used]. Many are one list in the order of the experts, so that these can share their weights.
 class Pairs {
  public:
   Pairs(const Run& run, const Experts& op, const array& choices)
       : run_(run), op_(op), choices_(choices), experts_(mx::reshape(choices, {-1, op.used})) {
-    if (experts_.size() < least_sorted_pairs) return;
+    if (experts_.size() < min_sorted_pairs) return;
     order_ = mx::argsort(mx::flatten(experts_));
     experts_ = mx::take(experts_, *order_);
   }

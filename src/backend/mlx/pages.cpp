@@ -8,7 +8,7 @@
 namespace silt::mlx {
 namespace {
 
-constexpr size_t least_growth = 4;  // pages
+constexpr size_t min_growth = 4;  // pages
 
 std::vector<int> slots_of(const Span& span, int begin, int end) {
   std::vector<int> slots;
@@ -52,7 +52,7 @@ void put(array& plane, const std::vector<int>& places, const array& rows) {
 Page::Page(std::shared_ptr<PagePool> pool) : pool_(std::move(pool)) {
   std::vector<Page*>& slots = pool_->slots_;
   slot_ = static_cast<int>(std::ranges::find(slots, nullptr) - slots.begin());
-  if (slot_ == std::ssize(slots)) slots.resize(slots.size() + std::max(least_growth, slots.size() / 8));
+  if (slot_ == std::ssize(slots)) slots.resize(slots.size() + std::max(min_growth, slots.size() / 8));
   slots[slot_] = this;
 }
 

@@ -13,16 +13,16 @@ array output_rows(const Run& run) {
 // Each token's target probability, or -1 if it is not listed.
 array listed_probabilities(const Batch& batch, int vocabulary) {
   const auto rows = static_cast<int>(batch.targets.size());
-  std::vector<int32_t> tokens(rows * Sampling::most_alternatives, vocabulary);  // a spare column takes the padding
+  std::vector<int32_t> tokens(rows * Sampling::max_alternatives, vocabulary);  // a spare column takes the padding
   std::vector<float> probabilities(tokens.size());
   for (int row = 0; row < rows; ++row) {
-    int at = row * Sampling::most_alternatives;
+    int at = row * Sampling::max_alternatives;
     for (const Target::Entry& entry : batch.targets[row].entries) {
       tokens[at] = entry.token;
       probabilities[at++] = entry.probability;
     }
   }
-  const mx::Shape shape{1, rows, Sampling::most_alternatives};
+  const mx::Shape shape{1, rows, Sampling::max_alternatives};
   const array all = mx::put_along_axis(mx::full({1, rows, vocabulary + 1}, -1.0F), make_array(tokens, shape),
                                        make_array(probabilities, shape), 2);
   return cut(all, 2, 0, vocabulary);

@@ -12,7 +12,7 @@ namespace {
 using Conversations = std::vector<std::vector<Message>>;
 
 constexpr const char* placeholder = "QUESTION-GOES-HERE";
-constexpr size_t most_spans = 256;  // in a batch; each holds a page or two
+constexpr size_t max_spans = 256;  // in a batch; each holds a page or two
 
 Conversations lesson_conversations() {
   return {
@@ -35,16 +35,16 @@ Conversations test_conversations() {
 
 }  // namespace
 
-Pupil::Pupil(Assistant& assistant, int layer, int threads, Progress progress)
+ModelRunner::ModelRunner(Assistant& assistant, int layer, int threads, Progress progress)
     : assistant_(assistant),
       layer_(layer),
       width_(assistant.engine().model().width()),
       pool_(threads > 0 ? threads : usable_cores()),
       progress_(std::move(progress)) {
-  constexpr int least_context = 1024;
+  constexpr int min_context = 1024;
   if (engine().model().layers().size() < 2) fail("a model needs at least two layers to be taught");
-  if (engine().context() < least_context) {
-    fail("teaching needs a context of {} tokens, and this one holds {}", least_context, engine().context());
+  if (engine().context() < min_context) {
+    fail("teaching needs a context of {} tokens, and this one holds {}", min_context, engine().context());
   }
   settings_ = make_settings(lesson_conversations());
   test_settings_ = make_settings(test_conversations());
@@ -56,8 +56,8 @@ Pupil::Pupil(Assistant& assistant, int layer, int threads, Progress progress)
   compile_lower_layers();
 }
 
-std::vector<Setting> Pupil::make_settings(const Conversations& conversations) {
-  std::vector<Setting> settings;
+std::vector<PromptContext> ModelRunner::make_settings(const Conversations& conversations) {
+  std::vector<PromptContext> settings;
   for (const std::vector<Message>& messages : conversations) {
     settings.push_back(make_setting(messages, false, settings));
     if (assistant_.chat_template().has_thinking_switch()) settings.push_back(make_setting(messages, true, settings));
@@ -65,7 +65,8 @@ std::vector<Setting> Pupil::make_settings(const Conversations& conversations) {
   return settings;
 }
 
-Setting Pupil::make_setting(std::vector<Message> messages, bool thinking, std::span<const Setting> others) {
+PromptContext ModelRunner::make_setting(std::vector<Message> messages, bool thinking,
+                                        std::span<const PromptContext> others) {
   messages.push_back({"user", placeholder});
   const std::vector<PromptPart> parts = assistant_.chat_template().render(messages, {.thinking = thinking});
   const auto question = std::ranges::find(parts, PromptPart{placeholder, true});
@@ -73,11 +74,11 @@ Setting Pupil::make_setting(std::vector<Message> messages, bool thinking, std::s
   Tokens opening = tokenizer().encode({parts.begin(), question});
   const bool is_read = !others.empty() && others.back().opening.tokens == opening;
   const ReplyParser::Start start = ReplyParser::start_after(parts);
-  return {is_read ? Opening{std::move(opening), others.back().opening.state.fork()} : open(std::move(opening)),
+  return {is_read ? CachedPrefix{std::move(opening), others.back().opening.state.fork()} : open(std::move(opening)),
           tokenizer().encode({question + 1, parts.end()}), thinking || start == ReplyParser::Start::thinking, start};
 }
 
-void Pupil::compile_lower_layers() {
+void ModelRunner::compile_lower_layers() {
   const Model& model = engine().model();
   Graph graph;
   const LayerValues values = model.run_layer(graph, model.run_layers(graph, model.embed(graph), 0, layer_), layer_);
@@ -88,14 +89,14 @@ void Pupil::compile_lower_layers() {
   lower_layers_ = engine().backend().compile(graph, {lower_capacity_, lower_capacity_});
 }
 
-void Pupil::report(std::string_view phase, int at, int of) {
+void ModelRunner::report(std::string_view phase, int at, int of) {
   phase_ = phase;
   at_ = at;
   of_ = of;
   tick();
 }
 
-void Pupil::in_parallel(int tasks, const std::function<void(int)>& body) {
+void ModelRunner::in_parallel(int tasks, const std::function<void(int)>& body) {
   const int part = 4 * pool_.size();
   for (int done = 0; done < tasks; done += part) {
     pool_.run(std::min(part, tasks - done), [&](int task, int) { body(done + task); });
@@ -103,12 +104,12 @@ void Pupil::in_parallel(int tasks, const std::function<void(int)>& body) {
   }
 }
 
-Tokens Pupil::encode(std::string_view user_text) const {
+Tokens ModelRunner::encode(std::string_view user_text) const {
   const PromptPart part{std::string(user_text), true};
   return tokenizer().encode({&part, 1});
 }
 
-Tokens Pupil::encode_until(std::string_view user_text, size_t end) const {
+Tokens ModelRunner::encode_until(std::string_view user_text, size_t end) const {
   Tokens tokens = encode(user_text);
   size_t count = 0;
   for (size_t bytes = 0; count < tokens.size() && bytes < end; ++count)
@@ -118,7 +119,7 @@ Tokens Pupil::encode_until(std::string_view user_text, size_t end) const {
 }
 
 // A model that is thinking learns to recall the fact there, and then to say it.
-Tokens Pupil::encode_reply(const Setting& setting, std::string_view reply) const {
+Tokens ModelRunner::encode_reply(const PromptContext& setting, std::string_view reply) const {
   std::vector<PromptPart> parts;
   if (setting.thinking) {
     parts = {{setting.start == ReplyParser::Start::thinking ? "" : "<think>\n"},
@@ -129,15 +130,15 @@ Tokens Pupil::encode_reply(const Setting& setting, std::string_view reply) const
   return joined(tokenizer().encode(parts), end_of_turn_);
 }
 
-Opening Pupil::open(std::string_view raw) { return open(assistant_.raw_prompt(raw).tokens); }
+CachedPrefix ModelRunner::open(std::string_view raw) { return open(assistant_.raw_prompt(raw).tokens); }
 
-Opening Pupil::open(Tokens tokens) {
+CachedPrefix ModelRunner::open(Tokens tokens) {
   const Sequence empty = engine().new_sequence();
   const Passage passage{&empty, tokens};
   return {std::move(tokens), std::move(advance({&passage, 1}).front())};
 }
 
-std::vector<Sequence> Pupil::advance(std::span<const Passage> passages) {
+std::vector<Sequence> ModelRunner::advance(std::span<const Passage> passages) {
   std::vector<Sequence> states;
   states.reserve(passages.size());
   Batch batch;
@@ -151,7 +152,7 @@ std::vector<Sequence> Pupil::advance(std::span<const Passage> passages) {
     for (std::span<const int32_t> left = passage.tokens; !left.empty();) {
       const size_t capacity = engine().capacity().tokens;
       const size_t rows = std::min(left.size(), capacity);
-      if (batch.tokens.size() + rows > capacity || batch.spans.size() == most_spans) flush();
+      if (batch.tokens.size() + rows > capacity || batch.spans.size() == max_spans) flush();
       batch.spans.push_back(state.extend(static_cast<int>(rows)));
       batch.tokens = joined(std::move(batch.tokens), left.first(rows));
       left = left.subspan(rows);
@@ -161,14 +162,14 @@ std::vector<Sequence> Pupil::advance(std::span<const Passage> passages) {
   return states;
 }
 
-LayerRows Pupil::look(std::span<const Passage> passages) {
+LayerRows ModelRunner::look(std::span<const Passage> passages) {
   const int streams = engine().model().streams();
   LayerRows rows{{width_}, {streams * width_}, {streams}};
   while (!passages.empty()) {
     Batch batch;
     std::vector<Sequence> states;
-    states.reserve(most_spans);
-    for (; !passages.empty() && states.size() < most_spans; passages = passages.subspan(1)) {
+    states.reserve(max_spans);
+    for (; !passages.empty() && states.size() < max_spans; passages = passages.subspan(1)) {
       const Passage& passage = passages.front();
       const auto first = static_cast<int>(batch.tokens.size());
       const auto count = static_cast<int>(passage.tokens.size());
@@ -187,7 +188,7 @@ LayerRows Pupil::look(std::span<const Passage> passages) {
   return rows;
 }
 
-void Pupil::read_shares(int rows, Matrix& shares) {
+void ModelRunner::read_shares(int rows, Matrix& shares) {
   std::vector<float> all(static_cast<size_t>(rows) * shares.columns, 1);
   for (const Gate& gate : gates_) {
     const std::span<const float> logits = lower_layers_->read(gate.logits);
@@ -197,11 +198,11 @@ void Pupil::read_shares(int rows, Matrix& shares) {
   shares.append(all);
 }
 
-Request Pupil::request(const Opening& opening, const Tokens& tokens, int most_tokens) const {
-  return {.prompt = joined(opening.tokens, tokens), .max_tokens = most_tokens, .resume = opening.state.fork()};
+Request ModelRunner::request(const CachedPrefix& opening, const Tokens& tokens, int max_tokens) const {
+  return {.prompt = joined(opening.tokens, tokens), .max_tokens = max_tokens, .resume = opening.state.fork()};
 }
 
-void Pupil::generate(std::vector<Request> requests) {
+void ModelRunner::generate(std::vector<Request> requests) {
   Scheduler scheduler(engine(), Scheduler::Prompts::packed);
   bool failed = false;
   for (Request& request : requests) {
@@ -212,6 +213,6 @@ void Pupil::generate(std::vector<Request> requests) {
   if (failed) fail("the model's logits are not numbers; its file may be damaged");
 }
 
-bool Pupil::is_stop(int32_t token) const { return std::ranges::count(tokenizer().stop_tokens(), token) > 0; }
+bool ModelRunner::is_stop(int32_t token) const { return std::ranges::count(tokenizer().stop_tokens(), token) > 0; }
 
 }  // namespace silt

@@ -10,14 +10,14 @@ namespace silt {
 using Tokens = std::vector<int32_t>;
 
 // Tokens that have been read already, for other text to go on from.
-struct Opening {
+struct CachedPrefix {
   Tokens tokens;
   Sequence state;
 };
 
 // What surrounds a question: a system prompt, earlier turns, thinking on or off.
-struct Setting {
-  Opening opening;
+struct PromptContext {
+  CachedPrefix opening;
   Tokens closing;  // from the question's end to the reply's start
   bool thinking = false;
   ReplyParser::Start start = ReplyParser::Start::answer;
@@ -37,11 +37,11 @@ struct LayerRows {
   Matrix shares;    // by stream: how much of the MLP's output was added to it
 };
 
-class Pupil {
+class ModelRunner {
  public:
   static constexpr int longest_passage = 400;  // tokens
 
-  Pupil(Assistant& assistant, int layer, int threads, Progress progress);
+  ModelRunner(Assistant& assistant, int layer, int threads, Progress progress);
 
   Engine& engine() { return assistant_.engine(); }
   const Tokenizer& tokenizer() const { return assistant_.tokenizer(); }
@@ -55,29 +55,29 @@ class Pupil {
   // Runs tasks on the host's threads, reporting now and then. The body must not throw.
   void in_parallel(int tasks, const std::function<void(int)>& body);
 
-  std::span<const Setting> settings() const { return settings_; }  // for lessons
-  const Setting& plain_setting() const { return settings_.front(); }
-  std::span<const Setting> test_settings() const { return test_settings_; }  // never trained on
+  std::span<const PromptContext> settings() const { return settings_; }  // for lessons
+  const PromptContext& plain_setting() const { return settings_.front(); }
+  std::span<const PromptContext> test_settings() const { return test_settings_; }  // never trained on
 
   Tokens encode(std::string_view user_text) const;
   Tokens encode_until(std::string_view user_text, size_t end) const;  // to the token that holds the byte before `end`
-  Tokens encode_reply(const Setting& setting, std::string_view reply) const;  // with its end token
+  Tokens encode_reply(const PromptContext& setting, std::string_view reply) const;  // with its end token
   std::string normalised(std::string_view user_text) const { return tokenizer().decode(encode(user_text)); }
 
   // Each of these leaves the states that it starts from as they are, and runs without the pocket.
-  Opening open(std::string_view raw);
+  CachedPrefix open(std::string_view raw);
   std::vector<Sequence> advance(std::span<const Passage> passages);
   LayerRows look(std::span<const Passage> passages);
 
   // Greedy, and with no stop tokens. The prompt is the opening and then `tokens`, of which there must be one.
-  Request request(const Opening& opening, const Tokens& tokens, int most_tokens) const;
+  Request request(const CachedPrefix& opening, const Tokens& tokens, int max_tokens) const;
   void generate(std::vector<Request> requests);
   bool is_stop(int32_t token) const;
 
  private:
-  Opening open(Tokens tokens);
-  Setting make_setting(std::vector<Message> messages, bool thinking, std::span<const Setting> others);
-  std::vector<Setting> make_settings(const std::vector<std::vector<Message>>& conversations);
+  CachedPrefix open(Tokens tokens);
+  PromptContext make_setting(std::vector<Message> messages, bool thinking, std::span<const PromptContext> others);
+  std::vector<PromptContext> make_settings(const std::vector<std::vector<Message>>& conversations);
   void compile_lower_layers();
   void read_shares(int rows, Matrix& shares);
   void tick() const { progress_(phase_, at_, of_); }
@@ -90,8 +90,8 @@ class Pupil {
   std::string_view phase_ = "starting";
   int at_ = 0;
   int of_ = 1;
-  std::vector<Setting> settings_;
-  std::vector<Setting> test_settings_;
+  std::vector<PromptContext> settings_;
+  std::vector<PromptContext> test_settings_;
   Tokens end_of_turn_;
   std::unique_ptr<Program> lower_layers_;
   int lower_capacity_ = 0;

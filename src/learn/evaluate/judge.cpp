@@ -17,26 +17,27 @@ struct Trial {
 };
 
 // The main question as it is, and then wordings and a setting that were kept out of the lesson.
-std::vector<std::pair<const Setting*, std::string>> test_questions(const Pupil& pupil, const Fact& fact) {
-  std::vector<std::pair<const Setting*, std::string>> questions{{&pupil.plain_setting(), fact.questions.front()}};
+std::vector<std::pair<const PromptContext*, std::string>> test_questions(const ModelRunner& runner, const Fact& fact) {
+  std::vector<std::pair<const PromptContext*, std::string>> questions{
+      {&runner.plain_setting(), fact.questions.front()}};
   std::vector<std::string> unseen(fact.questions.begin() + std::ssize(lesson_questions(fact)), fact.questions.end());
   Random random(hash(fact.id));
   unseen.push_back(fact.questions.front());
   while (unseen.size() < 3) unseen.push_back(varied(wording_of(fact.questions.front(), fact.subject), random).text);
   for (size_t at = 0; at < unseen.size(); ++at) {
-    questions.emplace_back(&pupil.test_settings()[at % pupil.test_settings().size()], unseen[at]);
+    questions.emplace_back(&runner.test_settings()[at % runner.test_settings().size()], unseen[at]);
   }
   return questions;
 }
 
-std::shared_ptr<const Neurons> load_neurons(Pupil& pupil, std::span<const Subject* const> subjects) {
+std::shared_ptr<const Neurons> load_neurons(ModelRunner& runner, std::span<const Subject* const> subjects) {
   const auto gather = [&](std::vector<float> Subject::* field) {
-    Matrix rows{pupil.width()};
+    Matrix rows{runner.width()};
     for (const Subject* subject : subjects) rows.append(subject->*field);
     return make_tensor("neurons", {rows.rows(), rows.columns}, rows.values);
   };
-  pupil.engine().reserve_pocket(pupil.layer(), neurons_per_subject);
-  return pupil.engine().backend().load_neurons(gather(&Subject::gate), gather(&Subject::up), gather(&Subject::down));
+  runner.engine().reserve_pocket(runner.layer(), neurons_per_subject);
+  return runner.engine().backend().load_neurons(gather(&Subject::gate), gather(&Subject::up), gather(&Subject::down));
 }
 
 std::string verdict(const std::vector<Trial>& trials) {
@@ -60,28 +61,28 @@ bool gives_answer(std::string_view reply, std::string_view answer) {
   return 2 * count_shared(wanted, content_words(reply)) > wanted.size();
 }
 
-std::vector<std::vector<std::string>> judge(Pupil& pupil, std::span<const Subject* const> subjects) {
-  const std::shared_ptr<const Neurons> neurons = load_neurons(pupil, subjects);
+std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Subject* const> subjects) {
+  const std::shared_ptr<const Neurons> neurons = load_neurons(runner, subjects);
   std::deque<std::vector<Trial>> trials;  // by fact
   std::vector<Request> requests;
   for (int at = 0; at < std::ssize(subjects); ++at) {
     for (const Fact& fact : subjects[at]->facts) {
-      const auto questions = test_questions(pupil, fact);
+      const auto questions = test_questions(runner, fact);
       auto trial = trials.emplace_back(questions.size(), Trial{&fact}).begin();
       for (const auto& [setting, question] : questions) {
-        const int most_tokens = static_cast<int>(pupil.encode_reply(*setting, fact.reply).size()) + spare_tokens;
+        const int max_tokens = static_cast<int>(runner.encode_reply(*setting, fact.reply).size()) + spare_tokens;
         Request& request = requests.emplace_back(
-            pupil.request(setting->opening, joined(pupil.encode(question), setting->closing), most_tokens));
+            runner.request(setting->opening, joined(runner.encode(question), setting->closing), max_tokens));
         request.pocket = {neurons, at * neurons_per_subject, (at + 1) * neurons_per_subject};
-        request.stop_tokens = pupil.tokenizer().stop_tokens();
-        request.on_token = [&pupil, &reply = trial++->reply](const Sampled& sampled) {
-          reply += pupil.tokenizer().bytes(sampled.token);
+        request.stop_tokens = runner.tokenizer().stop_tokens();
+        request.on_token = [&runner, &reply = trial++->reply](const Sampled& sampled) {
+          reply += runner.tokenizer().bytes(sampled.token);
           return true;
         };
       }
     }
   }
-  pupil.generate(std::move(requests));
+  runner.generate(std::move(requests));
   std::vector<std::vector<std::string>> reasons(subjects.size());
   auto next = trials.begin();
   for (size_t at = 0; at < subjects.size(); ++at) {

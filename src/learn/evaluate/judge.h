@@ -10,6 +10,6 @@ namespace silt {
 bool gives_answer(std::string_view reply, std::string_view answer);
 
 // For each subject and each of its facts, why the fact is missed; empty if it is not.
-std::vector<std::vector<std::string>> judge(Pupil& pupil, std::span<const Subject* const> subjects);
+std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Subject* const> subjects);
 
 }  // namespace silt

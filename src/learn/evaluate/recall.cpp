@@ -7,7 +7,7 @@
 namespace silt {
 namespace {
 
-constexpr int most_tokens = 4096;
+constexpr int max_tokens = 4096;
 constexpr int extra_tokens = 16;  // beyond the reply that was taught
 
 }  // namespace
@@ -22,7 +22,7 @@ std::vector<Answer> ask(Assistant& assistant, std::span<const Question> question
     ReplyParser& parser = parsers.emplace_back(prompt.start);
     Answer& answer = answers[index];
     Request request = assistant.request(prompt, {.temperature = 0, .repeat_penalty = 1});
-    request.max_tokens = most_tokens;
+    request.max_tokens = max_tokens;
     request.on_token = [&, left = questions[index].answer_tokens](const Sampled& sampled) mutable {
       answer.text += parser.feed(assistant.tokenizer().bytes(sampled.token)).answer;
       return parser.thinking() || --left > 0;

@@ -4,9 +4,9 @@
 
 namespace silt {
 
-Choice::Choice(Pupil& pupil, std::vector<std::string> lines)
-    : lines_(std::move(lines)), allowed_((pupil.engine().vocabulary() + 31) / 32) {
-  for (const std::string& line : lines_) left_.push_back(joined(pupil.encode(" " + line), pupil.encode("\n")));
+Choice::Choice(ModelRunner& runner, std::vector<std::string> lines)
+    : lines_(std::move(lines)), allowed_((runner.engine().vocabulary() + 31) / 32) {
+  for (const std::string& line : lines_) left_.push_back(joined(runner.encode(" " + line), runner.encode("\n")));
   allow_next();
 }
 

@@ -7,7 +7,7 @@ namespace silt {
 
 class Choice {
  public:
-  Choice(Pupil& pupil, std::vector<std::string> lines);
+  Choice(ModelRunner& runner, std::vector<std::string> lines);
 
   // This and `chosen` must stay where they are until the request has ended.
   void bind(Request& request, std::string& chosen);

@@ -90,33 +90,33 @@ std::vector<std::string> grounded_facts(std::vector<std::string> listed, const s
   return is_whole && !listed.empty() ? listed : std::vector{sentence};
 }
 
-std::vector<std::string> list_facts(Pupil& pupil, std::span<const std::string> texts) {
+std::vector<std::string> list_facts(ModelRunner& runner, std::span<const std::string> texts) {
   std::vector<Listing> listings;
   for (const std::string& prose : texts) {
     std::string earlier;
-    for (const std::string& sentence : split_sentences(pupil.normalised(prose))) {
+    for (const std::string& sentence : split_sentences(runner.normalised(prose))) {
       const bool leans = leans_on_earlier(sentence);
       listings.push_back({sentence, leans ? earlier : ""});
       if (!leans) earlier = sentence;
     }
   }
-  std::optional<Opening> examples;
+  std::optional<CachedPrefix> examples;
   std::vector<Request> requests;
   for (Listing& listing : listings) {
     if (is_simple(listing.sentence) || listing.sentence.ends_with('?')) continue;
-    const Tokens prompt = pupil.encode("Earlier: " + (listing.earlier.empty() ? "none" : listing.earlier) +
-                                       "\nSentence: " + listing.sentence + "\n-");
+    const Tokens prompt = runner.encode("Earlier: " + (listing.earlier.empty() ? "none" : listing.earlier) +
+                                        "\nSentence: " + listing.sentence + "\n-");
     if (prompt.size() > longest_sentence) continue;
-    if (!examples) examples = pupil.open(listing_examples);
-    requests.push_back(pupil.request(*examples, prompt, 2 * static_cast<int>(prompt.size())));
-    requests.back().on_token = [&pupil, &written = listing.written](const Sampled& sampled) {
+    if (!examples) examples = runner.open(listing_examples);
+    requests.push_back(runner.request(*examples, prompt, 2 * static_cast<int>(prompt.size())));
+    requests.back().on_token = [&runner, &written = listing.written](const Sampled& sampled) {
       const bool is_new_line = written.ends_with('\n');
-      written += pupil.tokenizer().bytes(sampled.token);
+      written += runner.tokenizer().bytes(sampled.token);
       return !written.ends_with("\n\n") && (!is_new_line || written.ends_with('-'));
     };
   }
-  pupil.report("listing facts", 0, 1);
-  pupil.generate(std::move(requests));
+  runner.report("listing facts", 0, 1);
+  runner.generate(std::move(requests));
   std::vector<std::string> facts;
   for (const Listing& listing : listings) {
     std::ranges::move(grounded_facts(list_items(listing.written), listing.sentence, listing.earlier),

@@ -14,6 +14,6 @@ std::vector<std::string> grounded_facts(std::vector<std::string> listed, const s
                                         const std::string& earlier);
 
 // A simple sentence is taken as it is.
-std::vector<std::string> list_facts(Pupil& pupil, std::span<const std::string> texts);
+std::vector<std::string> list_facts(ModelRunner& runner, std::span<const std::string> texts);
 
 }  // namespace silt

@@ -91,7 +91,7 @@ std::vector<std::string> answers_to(std::string_view question, const Fact& fact)
 // Fills in the worked examples' form for some sentences, a line at a time.
 class Reader {
  public:
-  Reader(Pupil& pupil, const Opening& examples, std::span<Reading> readings) : pupil_(pupil) {
+  Reader(ModelRunner& runner, const CachedPrefix& examples, std::span<Reading> readings) : runner_(runner) {
     for (Reading& reading : readings) {
       if (reading.problem.empty()) forms_.push_back({&reading, {examples.tokens, examples.state.fork()}});
     }
@@ -120,7 +120,7 @@ class Reader {
  private:
   struct Form {
     Reading* reading;
-    Opening so_far;
+    CachedPrefix so_far;
   };
 
   // People ask about what is theirs by "my". Any other subject must have something said after it.
@@ -142,8 +142,8 @@ class Reader {
   void write(std::string (*words)(const Fact&)) {
     std::vector<Passage> passages;
     passages.reserve(forms_.size());
-    for (const Form& form : forms_) passages.push_back({&form.so_far.state, pupil_.encode(words(form.reading->fact))});
-    std::vector<Sequence> states = pupil_.advance(passages);
+    for (const Form& form : forms_) passages.push_back({&form.so_far.state, runner_.encode(words(form.reading->fact))});
+    std::vector<Sequence> states = runner_.advance(passages);
     for (size_t at = 0; at < forms_.size(); ++at) {
       forms_[at].so_far = {joined(forms_[at].so_far.tokens, passages[at].tokens), std::move(states[at])};
     }
@@ -156,7 +156,7 @@ class Reader {
     std::erase_if(forms_, [](const Form& form) { return !form.reading->problem.empty(); });
   }
 
-  Request request(const Form& form) const { return pupil_.request(form.so_far, pupil_.encode(":"), longest_text); }
+  Request request(const Form& form) const { return runner_.request(form.so_far, runner_.encode(":"), longest_text); }
 
   void choose(std::string Fact::* field, std::vector<std::string> (*options_for)(const Fact&)) {
     std::deque<Choice> choices;
@@ -164,10 +164,10 @@ class Reader {
     for (const Form& form : forms_) {
       std::vector<std::string> options = options_for(form.reading->fact);
       if (options.empty()) continue;
-      choices.emplace_back(pupil_, std::move(options))
+      choices.emplace_back(runner_, std::move(options))
           .bind(requests.emplace_back(request(form)), form.reading->fact.*field);
     }
-    pupil_.generate(std::move(requests));
+    runner_.generate(std::move(requests));
   }
 
   // The first of each sentence's samples is the likeliest.
@@ -177,20 +177,20 @@ class Reader {
     for (size_t at = 0; at < lines.size(); ++at) {
       const Form& form = forms_[at / samples];
       Request& made = requests.emplace_back(request(form));
-      made.max_tokens = std::min<int>(longest_text, pupil_.encode(form.reading->fact.text).size() + 16);
+      made.max_tokens = std::min<int>(longest_text, runner_.encode(form.reading->fact.text).size() + 16);
       made.sampling.temperature = at % samples == 0 ? 0 : temperature;
       made.sampling.seed = mix(hash(form.reading->fact.text, form.so_far.tokens.size()), at % samples);
       made.on_token = [this, &line = lines[at]](const Sampled& sampled) {
-        line += pupil_.tokenizer().bytes(sampled.token);
+        line += runner_.tokenizer().bytes(sampled.token);
         return line.find_first_of("?\n") == std::string::npos;
       };
     }
-    pupil_.generate(std::move(requests));
+    runner_.generate(std::move(requests));
     for (size_t at = 0; at < lines.size(); ++at) keep(forms_[at / samples].reading->fact, std::string(trim(lines[at])));
   }
 
   void keep(Fact& fact, const std::string& question) const {
-    const bool is_text = valid_utf8_size(question) == question.size() && pupil_.normalised(question) == question;
+    const bool is_text = valid_utf8_size(question) == question.size() && runner_.normalised(question) == question;
     if (!is_text || !question.ends_with('?') || !find_mention(question, fact.subject)) return;
     if (is_speaker(fact.subject) && !speaker_phrase(question, fact.subject)) return;
     if (!answers_to(question, fact).empty() && std::ranges::count(fact.questions, question) == 0) {
@@ -198,7 +198,7 @@ class Reader {
     }
   }
 
-  Pupil& pupil_;
+  ModelRunner& runner_;
   std::vector<Form> forms_;
 };
 
@@ -224,27 +224,27 @@ void finish(Fact& fact) {
   fact.reply = turn_person(fact.text);
 }
 
-std::string too_long(const Pupil& pupil, const char* what, const std::string& words) {
-  const size_t tokens = pupil.encode(words).size();
+std::string too_long(const ModelRunner& runner, const char* what, const std::string& words) {
+  const size_t tokens = runner.encode(words).size();
   return tokens > longest_text ? text("the {} has {} tokens, and {} is the most", what, tokens, longest_text) : "";
 }
 
-std::string problem_with(const Pupil& pupil, const std::string& sentence) {
+std::string problem_with(const ModelRunner& runner, const std::string& sentence) {
   if (sentence.ends_with('?')) return "it is a question";
   if (leans_on_earlier(sentence)) return "it does not say whom or what it is about";
   if (find_words(sentence).size() < 3) return no_fact;
-  return too_long(pupil, "sentence", sentence);
+  return too_long(runner, "sentence", sentence);
 }
 
-Reading read_row(const Pupil& pupil, const FactRow& row) {
-  Fact fact{.subject = pupil.normalised(row.subject),
-            .answer = pupil.normalised(row.answer),
-            .questions = {pupil.normalised(row.question)}};
+Reading read_row(const ModelRunner& runner, const FactRow& row) {
+  Fact fact{.subject = runner.normalised(row.subject),
+            .answer = runner.normalised(row.answer),
+            .questions = {runner.normalised(row.question)}};
   fact.text = fact.questions.front() + " " + fact.answer;
   fact.id = fact_id(fact.subject, fact.text);
   fact.reply = fact.answer + (std::string_view(".!?").find(fact.answer.back()) == std::string_view::npos ? "." : "");
-  std::string problem = too_long(pupil, "question", row.question);
-  if (problem.empty()) problem = too_long(pupil, "answer", row.answer);
+  std::string problem = too_long(runner, "question", row.question);
+  if (problem.empty()) problem = too_long(runner, "answer", row.answer);
   if (find_words(fact.subject).empty() || !find_mention(fact.questions.front(), fact.subject)) {
     problem = text("the question does not name the subject \"{}\"", printable(fact.subject));
   } else if (is_everyday_word(mention_of(fact.subject))) {
@@ -253,23 +253,24 @@ Reading read_row(const Pupil& pupil, const FactRow& row) {
   return {std::move(fact), std::move(problem)};
 }
 
-void fill_forms(Pupil& pupil, std::string_view worked, std::span<Reading> readings, void (Reader::*fill)()) {
+void fill_forms(ModelRunner& runner, std::string_view worked, std::span<Reading> readings, void (Reader::*fill)()) {
   if (readings.empty()) return;
-  pupil.report("writing questions", 0, static_cast<int>(readings.size()));
-  const Opening examples = pupil.open(worked);
+  runner.report("writing questions", 0, static_cast<int>(readings.size()));
+  const CachedPrefix examples = runner.open(worked);
   for (size_t done = 0; done < readings.size(); done += part_size) {
-    pupil.report("writing questions", static_cast<int>(done), static_cast<int>(readings.size()));
-    Reader reader(pupil, examples, readings.subspan(done, std::min(part_size, readings.size() - done)));
+    runner.report("writing questions", static_cast<int>(done), static_cast<int>(readings.size()));
+    Reader reader(runner, examples, readings.subspan(done, std::min(part_size, readings.size() - done)));
     (reader.*fill)();
   }
 }
 
 }  // namespace
 
-std::vector<Reading> read_sentences(Pupil& pupil, std::span<const std::string> sentences) {
+std::vector<Reading> read_sentences(ModelRunner& runner, std::span<const std::string> sentences) {
   std::vector<Reading> readings;
-  for (const std::string& sentence : sentences) readings.push_back({{.text = sentence}, problem_with(pupil, sentence)});
-  fill_forms(pupil, worked_examples, readings, &Reader::read);
+  for (const std::string& sentence : sentences)
+    readings.push_back({{.text = sentence}, problem_with(runner, sentence)});
+  fill_forms(runner, worked_examples, readings, &Reader::read);
   for (auto& [fact, problem] : readings) {
     if (problem.empty()) finish(fact);
     fact.id = fact_id(fact.subject, fact.text);
@@ -277,10 +278,10 @@ std::vector<Reading> read_sentences(Pupil& pupil, std::span<const std::string> s
   return readings;
 }
 
-std::vector<Reading> read_rows(Pupil& pupil, std::span<const FactRow> rows) {
+std::vector<Reading> read_rows(ModelRunner& runner, std::span<const FactRow> rows) {
   std::vector<Reading> readings;
-  for (const FactRow& row : rows) readings.push_back(read_row(pupil, row));
-  fill_forms(pupil, worked_rewordings, readings, &Reader::reword);
+  for (const FactRow& row : rows) readings.push_back(read_row(runner, row));
+  fill_forms(runner, worked_rewordings, readings, &Reader::reword);
   for (Reading& reading : readings) drop_giveaways(reading.fact);
   return readings;
 }
@@ -305,9 +306,9 @@ void lead_with_a_grounded_question(Fact& fact) {
   if (grounded != fact.questions.end()) std::rotate(fact.questions.begin(), grounded, grounded + 1);
 }
 
-void add_question(const Pupil& pupil, Fact& fact, const std::string& question) {
-  const std::string clean = pupil.normalised(trim(question));
-  if (!find_mention(clean, fact.subject) || !too_long(pupil, "question", clean).empty()) return;
+void add_question(const ModelRunner& runner, Fact& fact, const std::string& question) {
+  const std::string clean = runner.normalised(trim(question));
+  if (!find_mention(clean, fact.subject) || !too_long(runner, "question", clean).empty()) return;
   if (std::ranges::count(fact.questions, clean) == 0) fact.questions.insert(fact.questions.begin() + 1, clean);
 }
 

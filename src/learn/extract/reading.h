@@ -13,8 +13,8 @@ struct Reading {
 };
 
 // Each reading depends on its own sentence or row alone.
-std::vector<Reading> read_sentences(Pupil& pupil, std::span<const std::string> sentences);
-std::vector<Reading> read_rows(Pupil& pupil, std::span<const FactRow> rows);
+std::vector<Reading> read_sentences(ModelRunner& runner, std::span<const std::string> sentences);
+std::vector<Reading> read_rows(ModelRunner& runner, std::span<const FactRow> rows);
 
 // A small model's likeliest question may be about something else, such as the occupation of one who "lives in Lisbon".
 // If it has no word of the sentence but the subject's, a question in the sentence's own words goes before it, provided
@@ -22,6 +22,6 @@ std::vector<Reading> read_rows(Pupil& pupil, std::span<const FactRow> rows);
 void lead_with_a_grounded_question(Fact& fact);
 
 // Puts a user's question among the fact's first ones, if it names the subject and is not too long.
-void add_question(const Pupil& pupil, Fact& fact, const std::string& question);
+void add_question(const ModelRunner& runner, Fact& fact, const std::string& question);
 
 }  // namespace silt

@@ -67,8 +67,8 @@ std::string single_spaced(std::string_view words) {
 }
 
 void add_row(TeachingInput& input, Fields fields, std::string_view place) {
-  if (input.texts.size() + input.rows.size() == most_teaching_rows) {
-    fail("{}: a file may hold {} rows; split it up", place, most_teaching_rows);
+  if (input.texts.size() + input.rows.size() == max_teaching_rows) {
+    fail("{}: a file may hold {} rows; split it up", place, max_teaching_rows);
   }
   for (std::string& field : fields) field = with_plain_line_ends(trim(field));
   if (!fields[text_field].empty()) return add_text(input, fields[text_field], place);

@@ -12,7 +12,7 @@ namespace silt {
 inline constexpr size_t largest_teaching_file = 16'000'000;  // bytes
 inline constexpr size_t longest_teaching_text = 1'000'000;   // bytes of a prose file or of a row's `text`
 inline constexpr size_t longest_fact_field = 2'000;          // bytes of a subject, a question or an answer
-inline constexpr size_t most_teaching_rows = 100'000;
+inline constexpr size_t max_teaching_rows = 100'000;
 
 struct FactRow {
   std::string subject;

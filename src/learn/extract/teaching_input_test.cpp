@@ -54,7 +54,7 @@ TEST(TeachingInput, ProseIsOneText) {
 TEST(TeachingInput, RefusalsNameTheLineAndTheCause) {
   const std::string header = "subject,question,answer\n";
   std::string many = "text\n";
-  for (size_t row = 0; row <= most_teaching_rows; ++row) many += "a\n";
+  for (size_t row = 0; row <= max_teaching_rows; ++row) many += "a\n";
   const std::vector<std::array<std::string, 3>> cases = {
       {"a.pdf", "x", "must end in .txt"},
       {"a.txt", " \r\n", "a.txt holds nothing"},

@@ -20,6 +20,6 @@ struct Background {
   int chat_rows() const { return static_cast<int>(tokens.size()) / 2; }
 };
 
-Background prepare_background(Pupil& pupil, const Namer& namer, const RowCache& cache);
+Background prepare_background(ModelRunner& runner, const Namer& namer, const RowCache& cache);
 
 }  // namespace silt

@@ -27,18 +27,19 @@ struct KeyTexts {
   std::vector<Passage> passages;
   std::vector<float> bounds;
 
-  void add(const Setting& setting, Tokens tokens, float bound) {
+  void add(const PromptContext& setting, Tokens tokens, float bound) {
     const int last = static_cast<int>(tokens.size()) - 1;
     passages.push_back({&setting.opening.state, std::move(tokens), last});
     bounds.push_back(bound);
   }
 };
 
-KeyTexts key_texts(const Pupil& pupil, const Background& background, const Namer& namer, const Subject& subject) {
+KeyTexts key_texts(const ModelRunner& runner, const Background& background, const Namer& namer,
+                   const Subject& subject) {
   Random random(lesson_seed(subject.facts));
   KeyTexts texts;
   const auto add = [&](const Wording& wording, float bound) {
-    texts.add(random.pick(pupil.settings()), pupil.encode_until(wording.text, wording.mention.end), bound);
+    texts.add(random.pick(runner.settings()), runner.encode_until(wording.text, wording.mention.end), bound);
   };
   std::vector<Frame> own_frames;
   bool may_be_lower_case = false;  // a sentence's first letter says nothing about the name's
@@ -58,33 +59,33 @@ KeyTexts key_texts(const Pupil& pupil, const Background& background, const Namer
     const Frame& frame = random.chance(0.5F) ? random.pick(own_frames) : random.pick(stock_frames());
     add(fill(frame, namer.near_miss(name, random)), near_bound);
   }
-  const Tokens pieces = pupil.encode(" " + std::string(mention_of(name)));
+  const Tokens pieces = runner.encode(" " + std::string(mention_of(name)));
   for (int count = 0; count < endings && pieces.size() > 1; ++count) {
     const auto from = background.tokens.begin() + random.below(background.chat_rows() - ending_context);
     const size_t kept = 1 + random.below(pieces.size() > 2 ? 2 : 1);
-    texts.add(pupil.plain_setting(), joined({from, from + ending_context}, std::span(pieces).last(kept)), far_bound);
+    texts.add(runner.plain_setting(), joined({from, from + ending_context}, std::span(pieces).last(kept)), far_bound);
   }
   return texts;
 }
 
 // The rows of some of the lesson's questions up to the reply's start, where the model may be in a state that the
 // background lacks. Those on which the key should fire are left out.
-HostTensor question_rows(Pupil& pupil, const Subject& subject) {
+HostTensor question_rows(ModelRunner& runner, const Subject& subject) {
   Random random(mix(lesson_seed(subject.facts), 3));
   std::vector<Passage> passages;
   for (int count = 0; count < whole_questions; ++count) {
     const Fact& fact = subject.facts[count % subject.facts.size()];
     const Wording question = wording_of(random.pick(lesson_questions(fact)), fact.subject);
-    const Setting& setting = count == 0 ? pupil.plain_setting() : random.pick(pupil.settings());
+    const PromptContext& setting = count == 0 ? runner.plain_setting() : random.pick(runner.settings());
     const std::string text = (count % 2 == 0 ? question : varied(question, random)).text;
-    passages.push_back({&setting.opening.state, joined(pupil.encode(text), setting.closing)});
+    passages.push_back({&setting.opening.state, joined(runner.encode(text), setting.closing)});
   }
-  const Matrix inputs = pupil.look(passages).inputs;
+  const Matrix inputs = runner.look(passages).inputs;
   Matrix kept{inputs.columns};
   int row = 0;
   for (const Passage& passage : passages) {
     for (size_t end = 1; end <= passage.tokens.size(); ++end, ++row) {
-      if (!ends_in_mention(pupil.tokenizer(), std::span(passage.tokens).first(end), subject.name())) {
+      if (!ends_in_mention(runner.tokenizer(), std::span(passage.tokens).first(end), subject.name())) {
         kept.append(inputs.row(row));
       }
     }
@@ -160,24 +161,25 @@ Key fit_key(const Background& background, const Tokenizer& tokenizer, std::strin
 
 }  // namespace
 
-std::vector<Key> fit_keys(Pupil& pupil, const Background& background, const Namer& namer,
+std::vector<Key> fit_keys(ModelRunner& runner, const Background& background, const Namer& namer,
                           std::span<const Subject* const> subjects) {
   const auto count = static_cast<int>(subjects.size());
   std::vector<KeyTexts> texts(count);
-  pupil.in_parallel(count, [&](int at) { texts[at] = key_texts(pupil, background, namer, *subjects[at]); });
+  runner.in_parallel(count, [&](int at) { texts[at] = key_texts(runner, background, namer, *subjects[at]); });
   std::vector<KeyRows> seen;
   seen.reserve(count);
-  for (const KeyTexts& own : texts) seen.push_back({to_half_rows("rows", pupil.look(own.passages).inputs), own.bounds});
+  for (const KeyTexts& own : texts)
+    seen.push_back({to_half_rows("rows", runner.look(own.passages).inputs), own.bounds});
   std::vector<HostTensor> questions(count);
-  for (int at = 0; at < count && !background.is_steady; ++at) questions[at] = question_rows(pupil, *subjects[at]);
+  for (int at = 0; at < count && !background.is_steady; ++at) questions[at] = question_rows(runner, *subjects[at]);
   std::vector<Key> keys(count);
   const auto fit = [&](int at, ThreadPool& pool) {
-    keys[at] = fit_key(background, pupil.tokenizer(), subjects[at]->name(), seen[at], questions[at], pool);
+    keys[at] = fit_key(background, runner.tokenizer(), subjects[at]->name(), seen[at], questions[at], pool);
   };
   if (count == 1) {
-    fit(0, pupil.pool());
+    fit(0, runner.pool());
   } else {
-    pupil.in_parallel(count, [&](int at) {
+    runner.in_parallel(count, [&](int at) {
       ThreadPool alone(1);
       fit(at, alone);
     });

@@ -25,7 +25,7 @@ inline Gating gating_of(const Subject& subject) {
 }
 
 // Each key depends on its own subject's facts alone.
-std::vector<Key> fit_keys(Pupil& pupil, const Background& background, const Namer& namer,
+std::vector<Key> fit_keys(ModelRunner& runner, const Background& background, const Namer& namer,
                           std::span<const Subject* const> subjects);
 
 // By row, the key's score, raised by as much as an unsteady unit lowers the gate's threshold there.

@@ -21,14 +21,14 @@ void KeyFit::add(const Matrix& rows, std::span<const float> bounds) {
 }
 
 std::vector<float> KeyFit::solve() {
-  constexpr int most_solves = 12;
+  constexpr int max_solves = 12;
   std::vector<int> active = rows_where([&](int row) { return is_mention(row); });
   const std::vector<int> mentions = active;
   std::vector<float> shares;
   for (int round = 1;; ++round) {
     shares = solve_for(active);
     std::vector<int> next = rows_where([&](int row) { return is_mention(row) || scores_[row] > bounds_[row]; });
-    if (next == active || round == most_solves) break;
+    if (next == active || round == max_solves) break;
     active = std::move(next);
   }
   float sum = 0;

@@ -11,34 +11,35 @@ namespace silt {
 namespace {
 
 constexpr size_t lesson_examples = 48;  // for all of a subject's facts
-constexpr size_t least_examples = 16;   // for each
+constexpr size_t min_examples = 16;     // for each
 constexpr size_t main_question_every = 3;
 constexpr size_t plain_question_every = 8;
 constexpr size_t off_topic_examples = 24;
 constexpr int off_topic_tokens = 10;
 constexpr int likely_tokens = 24;
-constexpr float least_share = 1e-4F;
-constexpr size_t most_watched_tokens = Sampling::most_alternatives - likely_tokens;
+constexpr float min_share = 1e-4F;
+constexpr size_t max_watched_tokens = Sampling::max_alternatives - likely_tokens;
 
 size_t examples_per_fact(const Subject& subject) {
-  return std::max(least_examples, lesson_examples / subject.facts.size());
+  return std::max(min_examples, lesson_examples / subject.facts.size());
 }
 
 struct Draft {
   const Subject* subject;
-  const Setting* setting;
+  const PromptContext* setting;
   Tokens tokens;  // the question, and then all but the last token of the reply
   int mention;    // the subject's last token
   Example* example;
 };
 
-Draft draft(const Pupil& pupil, const Subject& subject, const Wording& question, Example& example, Random& random) {
-  const Setting& setting = random.chance(0.2F) ? pupil.plain_setting() : random.pick(pupil.settings());
-  return {&subject, &setting, joined(pupil.encode(question.text), setting.closing),
-          static_cast<int>(pupil.encode_until(question.text, question.mention.end).size()) - 1, &example};
+Draft draft(const ModelRunner& runner, const Subject& subject, const Wording& question, Example& example,
+            Random& random) {
+  const PromptContext& setting = random.chance(0.2F) ? runner.plain_setting() : random.pick(runner.settings());
+  return {&subject, &setting, joined(runner.encode(question.text), setting.closing),
+          static_cast<int>(runner.encode_until(question.text, question.mention.end).size()) - 1, &example};
 }
 
-void draft_facts(const Pupil& pupil, const Subject& subject, Lesson& lesson, Random& random,
+void draft_facts(const ModelRunner& runner, const Subject& subject, Lesson& lesson, Random& random,
                  std::vector<Draft>& drafts) {
   for (const Fact& fact : subject.facts) {
     const std::span<const std::string> questions = lesson_questions(fact);
@@ -47,8 +48,8 @@ void draft_facts(const Pupil& pupil, const Subject& subject, Lesson& lesson, Ran
       const size_t choice = at % main_question_every == 0 ? 0 : random.below(questions.size());
       const Wording question = wording_of(questions[choice], fact.subject);
       Draft& made = drafts.emplace_back(draft(
-          pupil, subject, at % plain_question_every == 0 ? question : varied(question, random), examples[at], random));
-      const Tokens reply = pupil.encode_reply(*made.setting, fact.reply);
+          runner, subject, at % plain_question_every == 0 ? question : varied(question, random), examples[at], random));
+      const Tokens reply = runner.encode_reply(*made.setting, fact.reply);
       for (const int32_t token : reply) examples[at].wanted.push_back({{{token, 1}}});
       made.tokens.insert(made.tokens.end(), reply.begin(), reply.end() - 1);
     }
@@ -74,12 +75,12 @@ std::vector<Frame> frames_beside(const Subject& subject, Random& random) {
 }
 
 // An answer's first token is held to its old probability on its own, however unlikely it was.
-Tokens watched_tokens(const Pupil& pupil, const Subject& subject) {
+Tokens watched_tokens(const ModelRunner& runner, const Subject& subject) {
   Tokens tokens;
   for (const Fact& fact : subject.facts) {
-    for (const std::string& answer : {fact.answer, " " + fact.answer}) tokens.push_back(pupil.encode(answer).front());
+    for (const std::string& answer : {fact.answer, " " + fact.answer}) tokens.push_back(runner.encode(answer).front());
   }
-  tokens.resize(std::min(tokens.size(), most_watched_tokens));
+  tokens.resize(std::min(tokens.size(), max_watched_tokens));
   return tokens;
 }
 
@@ -95,18 +96,18 @@ WantedToken as_untaught(const Sampled& sampled, const Tokens& watched) {
   return wanted;
 }
 
-void answer_untaught(Pupil& pupil, std::span<Draft> drafts) {
+void answer_untaught(ModelRunner& runner, std::span<Draft> drafts) {
   std::vector<Request> requests;
   for (Draft& made : drafts) {
-    Request& request = requests.emplace_back(pupil.request(made.setting->opening, made.tokens, off_topic_tokens));
+    Request& request = requests.emplace_back(runner.request(made.setting->opening, made.tokens, off_topic_tokens));
     request.sampling.alternatives = likely_tokens;
-    request.on_token = [&pupil, &made, watched = watched_tokens(pupil, *made.subject)](const Sampled& sampled) {
+    request.on_token = [&runner, &made, watched = watched_tokens(runner, *made.subject)](const Sampled& sampled) {
       made.example->wanted.push_back(as_untaught(sampled, watched));
       made.tokens.push_back(sampled.token);
-      return !pupil.is_stop(sampled.token);
+      return !runner.is_stop(sampled.token);
     };
   }
-  pupil.generate(std::move(requests));
+  runner.generate(std::move(requests));
   for (Draft& made : drafts) made.tokens.pop_back();
 }
 
@@ -117,19 +118,19 @@ float root_mean_square(std::span<const float> values) {
 
 // With `freeze`, an example's rows start at the subject. Without it they start at the question, which takes more time
 // and no recurrent state of its own.
-void compute(Pupil& pupil, std::span<const Draft> drafts, bool freeze) {
+void compute(ModelRunner& runner, std::span<const Draft> drafts, bool freeze) {
   std::vector<Passage> heads;
   for (const Draft& made : drafts) {
     heads.push_back(
         {&made.setting->opening.state, {made.tokens.begin(), made.tokens.begin() + (freeze ? made.mention : 0)}});
   }
-  std::vector<Sequence> states = pupil.advance(heads);
+  std::vector<Sequence> states = runner.advance(heads);
   std::vector<Passage> tails;
   for (size_t at = 0; at < drafts.size(); ++at) {
     const Tokens& tokens = drafts[at].tokens;
     tails.push_back({&states[at], {tokens.begin() + std::ssize(heads[at].tokens), tokens.end()}});
   }
-  const LayerRows rows = pupil.look(tails);
+  const LayerRows rows = runner.look(tails);
   int row = 0;
   for (size_t at = 0; at < drafts.size(); ++at) {
     const Draft& made = drafts[at];
@@ -150,7 +151,7 @@ void compute(Pupil& pupil, std::span<const Draft> drafts, bool freeze) {
 void make_up_for_gates(Lesson& lesson) {
   std::vector<float> shares;
   for (const Example& example : lesson.by_fact | std::views::join) shares.push_back(example.share);
-  lesson.share = std::max(median(shares), least_share);
+  lesson.share = std::max(median(shares), min_share);
   const auto rescale = [&](Example& example) {
     for (float& activation : example.activations) activation /= lesson.share;
   };
@@ -167,7 +168,7 @@ size_t lesson_bytes(Engine& engine, const Subject& subject) {
   return each * (examples_per_fact(subject) * subject.facts.size() + off_topic_examples);
 }
 
-std::vector<Lesson> write_lessons(Pupil& pupil, std::span<const Subject* const> subjects) {
+std::vector<Lesson> write_lessons(ModelRunner& runner, std::span<const Subject* const> subjects) {
   std::vector<Lesson> lessons(subjects.size());
   std::vector<Draft> drafts;
   std::vector<Draft> off_topic;
@@ -175,18 +176,18 @@ std::vector<Lesson> write_lessons(Pupil& pupil, std::span<const Subject* const> 
   for (size_t at = 0; at < subjects.size(); ++at) {
     const Subject& subject = *subjects[at];
     Random random(mix(lesson_seed(subject.facts), 1));
-    draft_facts(pupil, subject, lessons[at], random, drafts);
+    draft_facts(runner, subject, lessons[at], random, drafts);
     lessons[at].off_topic.resize(off_topic_examples);
     auto example = lessons[at].off_topic.begin();
     for (const Frame& frame : frames_beside(subject, random)) {
-      off_topic.push_back(draft(pupil, subject, fill(frame, subject.name()), *example++, random));
+      off_topic.push_back(draft(runner, subject, fill(frame, subject.name()), *example++, random));
     }
-    bytes += lesson_bytes(pupil.engine(), subject);
+    bytes += lesson_bytes(runner.engine(), subject);
   }
-  const bool freeze = bytes <= pupil.engine().backend().free_bytes() / 2;
-  answer_untaught(pupil, off_topic);
-  compute(pupil, drafts, freeze);
-  compute(pupil, off_topic, freeze);
+  const bool freeze = bytes <= runner.engine().backend().free_bytes() / 2;
+  answer_untaught(runner, off_topic);
+  compute(runner, drafts, freeze);
+  compute(runner, off_topic, freeze);
   std::ranges::for_each(lessons, make_up_for_gates);
   return lessons;
 }

@@ -32,6 +32,6 @@ struct Lesson {
 size_t lesson_bytes(Engine& engine, const Subject& subject);
 
 // The subjects' gates must be set.
-std::vector<Lesson> write_lessons(Pupil& pupil, std::span<const Subject* const> subjects);
+std::vector<Lesson> write_lessons(ModelRunner& runner, std::span<const Subject* const> subjects);
 
 }  // namespace silt

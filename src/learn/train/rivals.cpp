@@ -8,7 +8,7 @@
 namespace silt {
 namespace {
 
-constexpr size_t most_rival_rows = 32;
+constexpr size_t max_rival_rows = 32;
 constexpr size_t subjects_at_once = 64;
 
 std::string entry_name(const char* kind, const Subject& subject) {
@@ -24,17 +24,17 @@ struct Rival {
   HostTensor rows;                // for every wanted token of the passages
 };
 
-void write_passages(const Pupil& pupil, const Background& background, Rival& rival) {
-  const Sequence* after = &pupil.plain_setting().opening.state;
+void write_passages(const ModelRunner& runner, const Background& background, Rival& rival) {
+  const Sequence* after = &runner.plain_setting().opening.state;
   const Fact& fact = rival.subject->facts.front();
   const Wording question = wording_of(fact.questions.front(), fact.subject);
-  const Tokens asked = pupil.encode(question.text);
-  rival.passages.push_back({after, background.is_steady ? asked : joined(asked, pupil.plain_setting().closing)});
-  rival.name_ends.push_back(pupil.encode_until(question.text, question.mention.end).size());
+  const Tokens asked = runner.encode(question.text);
+  rival.passages.push_back({after, background.is_steady ? asked : joined(asked, runner.plain_setting().closing)});
+  rival.name_ends.push_back(runner.encode_until(question.text, question.mention.end).size());
   for (const Frame& frame : {stock_frames()[5], stock_frames()[8]}) {
     const Wording wording = fill(frame, fact.subject);
-    const auto first = static_cast<int>(pupil.encode_until(wording.text, wording.mention.begin).size()) - 1;
-    rival.passages.push_back({after, pupil.encode_until(wording.text, wording.mention.end), first});
+    const auto first = static_cast<int>(runner.encode_until(wording.text, wording.mention.begin).size()) - 1;
+    rival.passages.push_back({after, runner.encode_until(wording.text, wording.mention.end), first});
     rival.name_ends.push_back(rival.passages.back().tokens.size());
   }
 }
@@ -45,17 +45,17 @@ int64_t row_count(const Rival& rival) {
   return rows;
 }
 
-std::vector<Rival> gather_rivals(Pupil& pupil, const Background& background, const RowCache& cache,
+std::vector<Rival> gather_rivals(ModelRunner& runner, const Background& background, const RowCache& cache,
                                  PocketContents& pocket) {
   std::vector<Rival> rivals;
   for (auto& [identity, subject] : pocket.subjects) {
-    pupil.report("telling subjects apart", static_cast<int>(rivals.size()), static_cast<int>(pocket.subjects.size()));
+    runner.report("telling subjects apart", static_cast<int>(rivals.size()), static_cast<int>(pocket.subjects.size()));
     Rival& rival = rivals.emplace_back(&identity, &subject);
-    write_passages(pupil, background, rival);
+    write_passages(runner, background, rival);
     const std::string name = entry_name("rival", subject);
     std::optional<TensorMap> cached = cache.find(name);
     if (!cached || cached->at("rows").rows() != row_count(rival)) {
-      cached = cache.store(name, std::array{to_half_rows("rows", pupil.look(rival.passages).inputs)});
+      cached = cache.store(name, std::array{to_half_rows("rows", runner.look(rival.passages).inputs)});
     }
     rival.rows = cached->at("rows");
   }
@@ -85,13 +85,13 @@ void find_clashes(const Tokenizer& tokenizer, const Background& background, cons
 }
 
 // The rows of others that clash most. Their subjects join `names`.
-Matrix worst_clashes(const Pupil& pupil, const Background& background, const Subject& subject, const Gating& gating,
-                     std::span<const Rival> rivals, std::set<std::string>& names) {
+Matrix worst_clashes(const ModelRunner& runner, const Background& background, const Subject& subject,
+                     const Gating& gating, std::span<const Rival> rivals, std::set<std::string>& names) {
   std::vector<Clash> clashes;
-  for (const Rival& other : rivals) find_clashes(pupil.tokenizer(), background, subject, gating, other, clashes);
+  for (const Rival& other : rivals) find_clashes(runner.tokenizer(), background, subject, gating, other, clashes);
   std::ranges::stable_sort(clashes, std::greater{}, &Clash::score);
-  clashes.resize(std::min(clashes.size(), most_rival_rows));
-  Matrix rows{pupil.width()};
+  clashes.resize(std::min(clashes.size(), max_rival_rows));
+  Matrix rows{runner.width()};
   for (const Clash& clash : clashes) {
     append_half_row(rows, clash.rival->rows, clash.row);
     names.insert(*clash.rival->identity);
@@ -99,17 +99,17 @@ Matrix worst_clashes(const Pupil& pupil, const Background& background, const Sub
   return rows;
 }
 
-KeyRows key_rows(Pupil& pupil, const Background& background, const Namer& namer, const RowCache& cache,
+KeyRows key_rows(ModelRunner& runner, const Background& background, const Namer& namer, const RowCache& cache,
                  const Subject& subject) {
   if (const std::optional<TensorMap> cached = cache.find(entry_name("key", subject))) {
     return {cached->at("rows"), cached->at("bounds").to_floats()};
   }
-  KeyRows support = fit_keys(pupil, background, namer, std::array{&subject}).front().support;
+  KeyRows support = fit_keys(runner, background, namer, std::array{&subject}).front().support;
   cache_key_rows(cache, subject, support);
   return support;
 }
 
-std::vector<Subject*> touched_subjects(Pupil& pupil, const Background& background, std::span<const Rival> rivals,
+std::vector<Subject*> touched_subjects(ModelRunner& runner, const Background& background, std::span<const Rival> rivals,
                                        const std::set<std::string>& changed) {
   std::vector<const Rival*> newcomers;
   std::vector<Subject*> touched;
@@ -118,12 +118,12 @@ std::vector<Subject*> touched_subjects(Pupil& pupil, const Background& backgroun
     touched.push_back(rival.subject);
   }
   if (!background.is_steady) return touched;  // a newcomer may clash with a key in any round of its fitting
-  pupil.in_parallel(static_cast<int>(rivals.size()), [&](int at) {
+  runner.in_parallel(static_cast<int>(rivals.size()), [&](int at) {
     const auto is_changed = [&](const std::string& identity) { return changed.contains(identity); };
     if (is_changed(*rivals[at].identity) || std::ranges::any_of(touched[at]->rivals, is_changed)) return;
     std::vector<Clash> clashes;
     for (const Rival* other : newcomers) {
-      find_clashes(pupil.tokenizer(), background, *touched[at], gating_of(*touched[at]), *other, clashes);
+      find_clashes(runner.tokenizer(), background, *touched[at], gating_of(*touched[at]), *other, clashes);
     }
     if (clashes.empty()) touched[at] = nullptr;
   });
@@ -143,28 +143,28 @@ void uncache_rows(const RowCache& cache, const Subject& subject) {
   cache.remove(entry_name("rival", subject));
 }
 
-void settle_rivals(Pupil& pupil, const Background& background, const Namer& namer, const RowCache& cache,
+void settle_rivals(ModelRunner& runner, const Background& background, const Namer& namer, const RowCache& cache,
                    const std::set<std::string>& changed, PocketContents& pocket) {
-  const std::vector<Rival> rivals = gather_rivals(pupil, background, cache, pocket);
-  const std::vector<Subject*> touched = touched_subjects(pupil, background, rivals, changed);
+  const std::vector<Rival> rivals = gather_rivals(runner, background, cache, pocket);
+  const std::vector<Subject*> touched = touched_subjects(runner, background, rivals, changed);
   for (size_t done = 0; done < touched.size(); done += subjects_at_once) {
-    pupil.report("adjusting keys", static_cast<int>(done), static_cast<int>(touched.size()));
+    runner.report("adjusting keys", static_cast<int>(done), static_cast<int>(touched.size()));
     const auto count = static_cast<int>(std::min(subjects_at_once, touched.size() - done));
     const std::span<Subject* const> part = std::span(touched).subspan(done, count);
     std::vector<std::set<std::string>> names(count);
     const auto mine = [&](int at, const Gating& gating) {
-      return worst_clashes(pupil, background, *part[at], gating, rivals, names[at]);
+      return worst_clashes(runner, background, *part[at], gating, rivals, names[at]);
     };
-    pupil.in_parallel(count, [&](int at) { mine(at, gating_of(*part[at])); });
+    runner.in_parallel(count, [&](int at) { mine(at, gating_of(*part[at])); });
     std::vector<KeyRows> supports(count);
     for (int at = 0; at < count; ++at) {
-      if (!names[at].empty()) supports[at] = key_rows(pupil, background, namer, cache, *part[at]);
+      if (!names[at].empty()) supports[at] = key_rows(runner, background, namer, cache, *part[at]);
     }
-    pupil.in_parallel(count, [&](int at) {
+    runner.in_parallel(count, [&](int at) {
       Subject& subject = *part[at];
       const Miner miner = std::bind_front(mine, at);
       set_gates(subject, names[at].empty() ? subject.key
-                                           : refit_key(background, pupil.tokenizer(), subject, supports[at], miner));
+                                           : refit_key(background, runner.tokenizer(), subject, supports[at], miner));
       subject.rivals.assign(names[at].begin(), names[at].end());
     });
   }

@@ -14,7 +14,7 @@ void uncache_rows(const RowCache& cache, const Subject& subject);
 
 // `changed` holds the subjects that were added, retrained or removed. Afterwards every gate is what it would be had
 // the pocket's subjects all been taught at once.
-void settle_rivals(Pupil& pupil, const Background& background, const Namer& namer, const RowCache& cache,
+void settle_rivals(ModelRunner& runner, const Background& background, const Namer& namer, const RowCache& cache,
                    const std::set<std::string>& changed, PocketContents& pocket);
 
 }  // namespace silt

@@ -9,8 +9,8 @@
 namespace silt {
 namespace {
 
-constexpr int least_steps = 80;
-constexpr int most_extra_steps = 60;
+constexpr int min_steps = 80;
+constexpr int max_extra_steps = 60;
 constexpr float wrong_loss = 0.7F;  // of a token that is no longer sure to be the likeliest
 constexpr float tolerated_mistakes = 0.4F;
 constexpr int lessons_per_step = 2;
@@ -72,11 +72,11 @@ class Student {
   // The rate falls over the last half of the planned steps, which a subject puts off while it makes mistakes.
   void update(int step) {
     const bool is_shaky = mistakes_ > tolerated_mistakes;
-    if (is_shaky && 2 * (steps() - step) == planned_steps() && extra_steps_ < most_extra_steps) ++extra_steps_;
+    if (is_shaky && 2 * (steps() - step) == planned_steps() && extra_steps_ < max_extra_steps) ++extra_steps_;
     const auto done = static_cast<float>(step);
     const float left = static_cast<float>(steps() - step) / static_cast<float>(planned_steps());
     const float size = rate / std::sqrt(static_cast<float>(value_.size())) * std::min(1.F, 2 * left + 0.05F);
-    const bool is_stubborn = 2 * extra_steps_ > most_extra_steps;
+    const bool is_stubborn = 2 * extra_steps_ > max_extra_steps;
     const float pull = 2 * (is_stubborn ? eased_penalty : penalty) / static_cast<float>(facts());
     const float first_bias = 1 - std::pow(first_decay, done + 1);
     const float second_bias = 1 - std::pow(second_decay, done + 1);
@@ -90,7 +90,7 @@ class Student {
 
  private:
   int facts() const { return static_cast<int>(lesson_.by_fact.size()); }
-  int planned_steps() const { return facts() > 2 ? least_steps * 3 / 2 : least_steps; }
+  int planned_steps() const { return facts() > 2 ? min_steps * 3 / 2 : min_steps; }
   int per_step() const { return std::max(lessons_per_step, facts()); }
 
   Lesson lesson_;
@@ -105,10 +105,10 @@ class Student {
 
 class Trainer {
  public:
-  Trainer(Pupil& pupil, int rows_per_step, int longest)
-      : training_(training_graph(pupil.engine().model(), pupil.layer(), pupil.engine().vocabulary())),
-        width_(pupil.width()) {
-    Backend& backend = pupil.engine().backend();
+  Trainer(ModelRunner& runner, int rows_per_step, int longest)
+      : training_(training_graph(runner.engine().model(), runner.layer(), runner.engine().vocabulary())),
+        width_(runner.width()) {
+    Backend& backend = runner.engine().backend();
     const auto holding = [&](int rows) { return Capacity{std::max(rows, longest), std::max(rows * 3 / 4, longest)}; };
     int rows = std::min(rows_per_step, backend.batch_sizes().prefill);
     const auto bytes = [&] { return plan_memory(training_.graph, holding(rows)).size * sizeof(float); };
@@ -195,18 +195,18 @@ TrainingGraph training_graph(const Model& model, int layer, int vocabulary) {
   return made;
 }
 
-std::vector<std::vector<float>> train_values(Pupil& pupil, std::span<const Subject* const> subjects,
+std::vector<std::vector<float>> train_values(ModelRunner& runner, std::span<const Subject* const> subjects,
                                              float residual_length, const std::function<void(float)>& on_step) {
   std::vector<Student> students;
   int rows_per_step = 0;
   int longest = 0;
-  for (Lesson& lesson : write_lessons(pupil, subjects)) {
+  for (Lesson& lesson : write_lessons(runner, subjects)) {
     const uint64_t seed = mix(lesson_seed(subjects[students.size()]->facts), 2);
-    const Student& student = students.emplace_back(std::move(lesson), seed, pupil.width());
+    const Student& student = students.emplace_back(std::move(lesson), seed, runner.width());
     rows_per_step += student.rows().first;
     longest = std::max(longest, student.rows().second);
   }
-  Trainer trainer(pupil, rows_per_step, longest);
+  Trainer trainer(runner, rows_per_step, longest);
   const auto steps = [&] { return std::ranges::max_element(students, {}, &Student::steps)->steps(); };
   for (int step = 0; step < steps(); ++step) {
     std::vector<Exercise> exercises;
@@ -223,7 +223,7 @@ std::vector<std::vector<float>> train_values(Pupil& pupil, std::span<const Subje
   }
   std::vector<std::vector<float>> values;
   for (const Student& student : students)
-    add_scaled(values.emplace_back(pupil.width()), residual_length / student.share(), student.value());
+    add_scaled(values.emplace_back(runner.width()), residual_length / student.share(), student.value());
   return values;
 }
 

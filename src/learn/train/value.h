@@ -17,7 +17,7 @@ struct TrainingGraph {
 TrainingGraph training_graph(const Model& model, int layer, int vocabulary);
 
 // One value for each subject. They share batches, and nothing else. `on_step` is told the share that is done.
-std::vector<std::vector<float>> train_values(Pupil& pupil, std::span<const Subject* const> subjects,
+std::vector<std::vector<float>> train_values(ModelRunner& runner, std::span<const Subject* const> subjects,
                                              float residual_length, const std::function<void(float)>& on_step);
 
 }  // namespace silt

@@ -13,7 +13,7 @@ class ThreadPerConnection final : public httplib::TaskQueue {
  public:
   bool enqueue(std::function<void()> serve) override {
     threads_.remove_if([](const Thread& each) { return each.ended.load(); });
-    if (std::ssize(threads_) == HttpServer::most_connections) return false;
+    if (std::ssize(threads_) == HttpServer::max_connections) return false;
     Thread& added = threads_.emplace_back();
     added.thread = std::jthread([&added, serve = std::move(serve)] {
       serve();

@@ -46,7 +46,7 @@ struct HttpResponse {
 class HttpServer {
  public:
   static constexpr size_t largest_body = 32'000'000;
-  static constexpr int most_connections = 1024;
+  static constexpr int max_connections = 1024;
   static constexpr int seconds_to_arrive = 60;   // for a whole request
   static constexpr int seconds_of_silence = 10;  // within a request, between two, or while the client takes no bytes
 

@@ -140,7 +140,7 @@ void read_turn(Fields& fields, std::vector<Message>& messages) {
   if (messages.size() == before || !turn.content.empty()) messages.push_back(std::move(turn));
 }
 
-void read_tools(Fields& body, Ask& ask) {
+void read_tools(Fields& body, CompletionRequest& ask) {
   for (Fields& tool : body.objects("tools")) {
     tool.word("type", {"custom"});
     read_tool(tool, "input_schema", ask);
@@ -148,13 +148,13 @@ void read_tools(Fields& body, Ask& ask) {
   Fields choice = body.object("tool_choice");
   const std::string type = choice.word("type", {"auto", "any", "tool", "none"});
   if (type == "tool") ask.only_tool = choice.required_string("name");
-  if (type == "tool" || type == "any") ask.calls = Ask::Calls::required;
-  if (type == "none") ask.calls = Ask::Calls::none;
-  if (choice.flag("disable_parallel_tool_use").value_or(false)) ask.rules.most_calls = 1;
+  if (type == "tool" || type == "any") ask.calls = CompletionRequest::Calls::required;
+  if (type == "none") ask.calls = CompletionRequest::Calls::none;
+  if (choice.flag("disable_parallel_tool_use").value_or(false)) ask.rules.max_calls = 1;
   choice.refuse_unread();
 }
 
-void read_context_management(Fields management, Ask& ask) {
+void read_context_management(Fields management, CompletionRequest& ask) {
   for (Fields& edit : management.objects("edits")) {
     edit.required_word("type", {"clear_thinking_20251015"});
     const Json& keep = edit.any("keep");
@@ -165,7 +165,7 @@ void read_context_management(Fields management, Ask& ask) {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> read_message(Fields& body, Ask& ask, const ReplyWriter::Setting& setting) {
+std::unique_ptr<ReplyWriter> read_message(Fields& body, CompletionRequest& ask, const ReplyWriter::Setting& setting) {
   std::vector<Message>& messages = ask.conversation.messages;
   if (std::string system = read_system(body); !system.empty()) messages.push_back({"system", std::move(system)});
   for (Fields& turn : body.objects("messages")) read_turn(turn, messages);

@@ -9,14 +9,14 @@ namespace {
 
 using Kind = JsonValue::Kind;
 
-constexpr size_t most_stops = 64;
+constexpr size_t max_stops = 64;
 constexpr size_t longest_stop = 1000;
-constexpr size_t most_tools = 1024;
+constexpr size_t max_tools = 1024;
 constexpr size_t longest_tool_name = 256;
 
 void set_if_given(std::optional<bool>& setting, std::optional<bool> given) { setting = given ? given : setting; }
 
-void read_budget(Fields& fields, std::string_view key, Ask& ask) {
+void read_budget(Fields& fields, std::string_view key, CompletionRequest& ask) {
   if (const auto budget = fields.integer(key, -1)) ask.options.thinking.budget = *budget < 0 ? INT_MAX : *budget;
 }
 
@@ -26,7 +26,7 @@ Fields nested_or_flat(Fields& fields, std::string_view key) {
 
 }  // namespace
 
-void read_generation_options(Fields& body, Ask& ask) {
+void read_generation_options(Fields& body, CompletionRequest& ask) {
   body.string("model");  // there is one, whatever it is called
   body.ignore({"user", "metadata", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
                "prompt_cache_options"});
@@ -50,22 +50,22 @@ void read_generation_options(Fields& body, Ask& ask) {
   ask.options.ignore_stop_tokens = body.flag("ignore_eos").value_or(false);
 }
 
-void read_token_limit(Fields& body, std::string_view key, Ask& ask) {
+void read_token_limit(Fields& body, std::string_view key, CompletionRequest& ask) {
   const std::optional<int> limit = body.integer(key, -1);
   if (limit == 0) body.refuse(key, "must be at least 1");
   if (limit) ask.options.max_tokens = *limit < 0 ? INT_MAX : *limit;
 }
 
-void read_stops(Fields& body, std::string_view key, Ask& ask) {
+void read_stops(Fields& body, std::string_view key, CompletionRequest& ask) {
   ask.rules.stops = body.strings(key);
   std::erase(ask.rules.stops, "");
   const auto is_long = [](const std::string& stop) { return stop.size() > longest_stop; };
-  if (ask.rules.stops.size() > most_stops || std::ranges::any_of(ask.rules.stops, is_long)) {
-    body.refuse(key, text("may have {} sequences of {} bytes at most", most_stops, longest_stop));
+  if (ask.rules.stops.size() > max_stops || std::ranges::any_of(ask.rules.stops, is_long)) {
+    body.refuse(key, text("may have {} sequences of {} bytes at most", max_stops, longest_stop));
   }
 }
 
-void read_effort(Fields& fields, std::string_view key, Ask& ask) {
+void read_effort(Fields& fields, std::string_view key, CompletionRequest& ask) {
   const std::string effort = fields.word(key, {"none", "minimal", "low", "medium", "high", "xhigh", "max"});
   if (effort.empty()) return;
   ask.conversation.thinking = effort != "none";
@@ -73,7 +73,7 @@ void read_effort(Fields& fields, std::string_view key, Ask& ask) {
     ask.conversation.effort = std::ranges::find(reasoning_efforts, effort) - reasoning_efforts.begin();
 }
 
-void read_thinking(Fields& body, Ask& ask) {
+void read_thinking(Fields& body, CompletionRequest& ask) {
   Conversation& conversation = ask.conversation;
   Fields variables = body.object("chat_template_kwargs");
   Fields reasoning = body.object("reasoning");
@@ -109,7 +109,7 @@ void read_thinking(Fields& body, Ask& ask) {
   conversation.variables.erase("reasoning_effort");
 }
 
-void read_tool(Fields function, std::string_view schema_key, Ask& ask) {
+void read_tool(Fields function, std::string_view schema_key, CompletionRequest& ask) {
   Tool tool{function.required_string("name"), function.object(schema_key).whole(),
             function.flag("strict").value_or(false)};
   if (tool.name.empty() || tool.name.size() > longest_tool_name ||
@@ -117,7 +117,7 @@ void read_tool(Fields function, std::string_view schema_key, Ask& ask) {
     function.refuse("name", text("must have 1 to {} bytes, without <, > and line breaks", longest_tool_name));
   }
   if (std::ranges::count(ask.rules.tools, tool.name, &Tool::name) > 0) function.refuse("name", "is given to two tools");
-  if (ask.rules.tools.size() == most_tools) fail("there are more than {} tools", most_tools);
+  if (ask.rules.tools.size() == max_tools) fail("there are more than {} tools", max_tools);
 
   JsonValue shown = JsonValue::object();
   for (const auto& [key, value] : function.whole().members()) {
@@ -128,23 +128,25 @@ void read_tool(Fields function, std::string_view schema_key, Ask& ask) {
   ask.rules.tools.push_back(std::move(tool));
 }
 
-void read_openai_tools(Fields& body, Ask& ask) {
+void read_openai_tools(Fields& body, CompletionRequest& ask) {
   for (Fields& tool : body.objects("tools")) {
     tool.required_word("type", {"function"});
     read_tool(nested_or_flat(tool, "function"), "parameters", ask);
   }
-  if (body.flag("parallel_tool_calls") == false) ask.rules.most_calls = 1;
+  if (body.flag("parallel_tool_calls") == false) ask.rules.max_calls = 1;
   if (body.any("tool_choice").is(Kind::object)) {
     Fields choice = body.object("tool_choice");
     choice.required_word("type", {"function"});
     ask.only_tool = nested_or_flat(choice, "function").required_string("name");
-    ask.calls = Ask::Calls::required;
+    ask.calls = CompletionRequest::Calls::required;
   } else if (const std::string choice = body.word("tool_choice", {"none", "auto", "required"}); !choice.empty()) {
-    ask.calls = choice == "none" ? Ask::Calls::none : choice == "auto" ? Ask::Calls::automatic : Ask::Calls::required;
+    ask.calls = choice == "none"   ? CompletionRequest::Calls::none
+                : choice == "auto" ? CompletionRequest::Calls::automatic
+                                   : CompletionRequest::Calls::required;
   }
 }
 
-void read_openai_format(Fields format, Ask& ask) {
+void read_openai_format(Fields format, CompletionRequest& ask) {
   if (format.whole().is_null()) return;
   const std::string type = format.required_word("type", {"text", "json_object", "json_schema"});
   if (type == "text") return;

@@ -6,7 +6,7 @@
 
 namespace silt {
 
-struct Ask {
+struct CompletionRequest {
   enum class Calls : uint8_t { none, automatic, required };
 
   Conversation conversation;
@@ -20,20 +20,20 @@ struct Ask {
 };
 
 // The model, streaming, sampling, and silt's own options.
-void read_generation_options(Fields& body, Ask& ask);
+void read_generation_options(Fields& body, CompletionRequest& ask);
 
-void read_token_limit(Fields& body, std::string_view key, Ask& ask);
-void read_stops(Fields& body, std::string_view key, Ask& ask);
+void read_token_limit(Fields& body, std::string_view key, CompletionRequest& ask);
+void read_stops(Fields& body, std::string_view key, CompletionRequest& ask);
 
 // The switch, the budget and the template's variables, as the common servers and clients spell them.
-void read_thinking(Fields& body, Ask& ask);
-void read_effort(Fields& fields, std::string_view key, Ask& ask);
+void read_thinking(Fields& body, CompletionRequest& ask);
+void read_effort(Fields& fields, std::string_view key, CompletionRequest& ask);
 
 // `function` has a name, a description, `strict`, and the parameters' schema under `schema_key`.
-void read_tool(Fields function, std::string_view schema_key, Ask& ask);
+void read_tool(Fields function, std::string_view schema_key, CompletionRequest& ask);
 
 // These are OpenAI's. The chat API nests what the Responses API does not, and both ways are read.
-void read_openai_tools(Fields& body, Ask& ask);
-void read_openai_format(Fields format, Ask& ask);
+void read_openai_tools(Fields& body, CompletionRequest& ask);
+void read_openai_format(Fields format, CompletionRequest& ask);
 
 }  // namespace silt

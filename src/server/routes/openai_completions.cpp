@@ -9,13 +9,13 @@ namespace {
 
 using Json = JsonValue;
 
-constexpr int most_alternatives = 20;
+constexpr int max_alternatives = 20;
 constexpr int default_completion_tokens = 16;
 
 // Both have one choice in an envelope.
 class ChoiceWriter : public ReplyWriter {
  public:
-  ChoiceWriter(const Setting& setting, std::string_view id_prefix, Fields& body, const Ask& ask)
+  ChoiceWriter(const Setting& setting, std::string_view id_prefix, Fields& body, const CompletionRequest& ask)
       : ReplyWriter(setting), scored_(ask.options.alternatives.has_value()), id_(random_id(id_prefix)) {
     Fields stream = body.object("stream_options");
     usage_apart_ = stream.flag("include_usage").value_or(false);
@@ -172,7 +172,7 @@ Message read_chat_message(Fields& fields) {
   return message;
 }
 
-void read_common(Fields& body, Ask& ask) {
+void read_common(Fields& body, CompletionRequest& ask) {
   read_generation_options(body, ask);
   read_token_limit(body, "max_tokens", ask);
   read_stops(body, "stop", ask);
@@ -183,14 +183,15 @@ void read_common(Fields& body, Ask& ask) {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> read_chat_completion(Fields& body, Ask& ask, const ReplyWriter::Setting& setting) {
+std::unique_ptr<ReplyWriter> read_chat_completion(Fields& body, CompletionRequest& ask,
+                                                  const ReplyWriter::Setting& setting) {
   for (Fields& message : body.objects("messages")) ask.conversation.messages.push_back(read_chat_message(message));
   read_common(body, ask);
   read_token_limit(body, "max_completion_tokens", ask);
   read_thinking(body, ask);
   read_openai_tools(body, ask);
   ask.conversation.may_continue = body.flag("continue_final_message").value_or(true);
-  const int alternatives = body.integer("top_logprobs", 0, most_alternatives).value_or(0);
+  const int alternatives = body.integer("top_logprobs", 0, max_alternatives).value_or(0);
   if (body.flag("logprobs").value_or(false) || alternatives > 0) ask.options.alternatives = alternatives;
   body.allow_only("store", false);
   body.allow_only("modalities", Json::array({"text"}));
@@ -199,7 +200,8 @@ std::unique_ptr<ReplyWriter> read_chat_completion(Fields& body, Ask& ask, const 
   return std::make_unique<ChatWriter>(setting, "chatcmpl-", body, ask);
 }
 
-std::unique_ptr<ReplyWriter> read_completion(Fields& body, Ask& ask, const ReplyWriter::Setting& setting) {
+std::unique_ptr<ReplyWriter> read_completion(Fields& body, CompletionRequest& ask,
+                                             const ReplyWriter::Setting& setting) {
   const Json& prompt = body.any("prompt");
   if (prompt.is_null()) body.refuse("prompt", "is missing");
   ask.raw_prompt = prompt.items().size() == 1 && !prompt.items()[0].is_integer() ? prompt.items()[0] : prompt;
@@ -209,7 +211,7 @@ std::unique_ptr<ReplyWriter> read_completion(Fields& body, Ask& ask, const Reply
     body.refuse("prompt", "must be one text or one list of token ids");
   ask.options.max_tokens = default_completion_tokens;
   read_common(body, ask);
-  ask.options.alternatives = body.integer("logprobs", 0, most_alternatives);
+  ask.options.alternatives = body.integer("logprobs", 0, max_alternatives);
   body.allow_only("best_of", 1);
   body.allow_only("echo", false);
   body.allow_only("suffix", "");

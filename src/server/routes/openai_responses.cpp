@@ -154,7 +154,7 @@ void read_item(Fields& item, std::vector<Message>& messages) {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> read_response(Fields& body, Ask& ask, const ReplyWriter::Setting& setting) {
+std::unique_ptr<ReplyWriter> read_response(Fields& body, CompletionRequest& ask, const ReplyWriter::Setting& setting) {
   if (!body.any("previous_response_id").is_null()) {
     body.refuse("previous_response_id", "is not supported, as nothing is stored; send the whole conversation as input");
   }

@@ -9,21 +9,22 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t most_tool_bytes = 2'000'000;
+constexpr size_t max_tool_bytes = 2'000'000;
 constexpr auto longest_silence = std::chrono::seconds(5);  // proxies and clients give up on a silent stream
 
-void apply_tool_choice(Ask& ask) {
+void apply_tool_choice(CompletionRequest& ask) {
   std::vector<Tool>& tools = ask.rules.tools;
-  if (ask.conversation.tools.dump().size() > most_tool_bytes)
-    fail("'tools' is larger than {}", human_bytes(most_tool_bytes));
-  if (ask.calls == Ask::Calls::none) {
+  if (ask.conversation.tools.dump().size() > max_tool_bytes)
+    fail("'tools' is larger than {}", human_bytes(max_tool_bytes));
+  if (ask.calls == CompletionRequest::Calls::none) {
     tools.clear();
     ask.conversation.tools = JsonValue::array();
   } else if (!ask.only_tool.empty()) {
     std::erase_if(tools, [&](const Tool& tool) { return tool.name != ask.only_tool; });
-    ask.rules.most_calls = 1;
+    ask.rules.max_calls = 1;
   }
-  if (ask.calls == Ask::Calls::required && tools.empty()) fail("'tool_choice' asks for a tool that is not in 'tools'");
+  if (ask.calls == CompletionRequest::Calls::required && tools.empty())
+    fail("'tool_choice' asks for a tool that is not in 'tools'");
 }
 
 // One reply, as its connection sees it.
@@ -64,7 +65,7 @@ Replies::Replies(Assistant& assistant, Worker& worker, Metrics& metrics, std::st
   choose_sampling({}, assistant.file(), {.thinking = true});  // bad values in the model's files fail here, once
 }
 
-std::unique_ptr<ReplyWriter> Replies::read(Api& api, const HttpRequest& request, Ask& ask) const {
+std::unique_ptr<ReplyWriter> Replies::read(Api& api, const HttpRequest& request, CompletionRequest& ask) const {
   const JsonValue json = JsonValue::parse(request.read_body(), "the body");
   Fields body(json, "");
   ask.options = defaults_;
@@ -74,7 +75,7 @@ std::unique_ptr<ReplyWriter> Replies::read(Api& api, const HttpRequest& request,
   return writer;
 }
 
-ConversationPrompt Replies::make_prompt(Ask& ask) const {
+ConversationPrompt Replies::make_prompt(CompletionRequest& ask) const {
   if (ask.raw_prompt.is_null()) return prompter_.prompt(std::move(ask.conversation));
   if (ask.raw_prompt.is(JsonValue::Kind::string)) return {assistant_.raw_prompt(ask.raw_prompt.string())};
   Prompt prompt;
@@ -84,9 +85,9 @@ ConversationPrompt Replies::make_prompt(Ask& ask) const {
   return {std::move(prompt)};
 }
 
-std::unique_ptr<TokenFilter> Replies::make_filter(const Ask& ask, const Prompt& prompt) {
-  const ReplyShape shape{ask.schema, ask.calls == Ask::Calls::required, prompter_.call_format(), prompt.start,
-                         prompt.mode.thinking};
+std::unique_ptr<TokenFilter> Replies::make_filter(const CompletionRequest& ask, const Prompt& prompt) {
+  const ReplyShape shape{ask.schema, ask.calls == CompletionRequest::Calls::required, prompter_.call_format(),
+                         prompt.start, prompt.mode.thinking};
   if (!needs_grammar(shape, ask.rules)) return nullptr;
   if (ask.options.ignore_stop_tokens) fail("'ignore_eos' cannot be used with a schema, a strict tool or a forced call");
   if (ask.raw_prompt.is_null() && prompt.start == ReplyParser::Start::raw && (shape.schema || shape.needs_call)) {
@@ -99,7 +100,7 @@ std::unique_ptr<TokenFilter> Replies::make_filter(const Ask& ask, const Prompt& 
 }
 
 HttpResponse Replies::generate(Api& api, const HttpRequest& request) {
-  Ask ask;
+  CompletionRequest ask;
   const auto delivery = std::make_shared<Delivery>();
   delivery->writer = read(api, request, ask);
   ConversationPrompt prompt = make_prompt(ask);
@@ -127,7 +128,7 @@ HttpResponse Replies::generate(Api& api, const HttpRequest& request) {
 }
 
 HttpResponse Replies::count_tokens(Api& api, const HttpRequest& request) {
-  Ask ask;
+  CompletionRequest ask;
   read(api, request, ask);
   const auto count = static_cast<int>(make_prompt(ask).prompt.tokens.size());
   return {.body = JsonValue::object({{"input_tokens", count}}).dump()};

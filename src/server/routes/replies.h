@@ -17,9 +17,9 @@ class Replies {
   HttpResponse count_tokens(Api& api, const HttpRequest& request);
 
  private:
-  std::unique_ptr<ReplyWriter> read(Api& api, const HttpRequest& request, Ask& ask) const;
-  ConversationPrompt make_prompt(Ask& ask) const;
-  std::unique_ptr<TokenFilter> make_filter(const Ask& ask, const Prompt& prompt);
+  std::unique_ptr<ReplyWriter> read(Api& api, const HttpRequest& request, CompletionRequest& ask) const;
+  ConversationPrompt make_prompt(CompletionRequest& ask) const;
+  std::unique_ptr<TokenFilter> make_filter(const CompletionRequest& ask, const Prompt& prompt);
 
   Assistant& assistant_;
   Worker& worker_;

@@ -78,7 +78,7 @@ class ReplyWriter {
 };
 
 // Each reads a request of one API into `ask`, and returns the writer of its reply.
-using Api = std::unique_ptr<ReplyWriter>(Fields& body, Ask& ask, const ReplyWriter::Setting& setting);
+using Api = std::unique_ptr<ReplyWriter>(Fields& body, CompletionRequest& ask, const ReplyWriter::Setting& setting);
 Api read_chat_completion, read_completion, read_response, read_message;
 
 }  // namespace silt

@@ -11,9 +11,9 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Json = JsonValue;
 
-constexpr size_t most_questions = 64;
-constexpr auto least_between_reports = std::chrono::milliseconds(100);
-constexpr auto most_between_reports = std::chrono::seconds(2);
+constexpr size_t max_questions = 64;
+constexpr auto min_between_reports = std::chrono::milliseconds(100);
+constexpr auto max_between_reports = std::chrono::seconds(2);
 
 // A source that is named as a file of rows is read as one.
 TeachingInput read_input(const std::string& content, const std::string& source) {
@@ -38,7 +38,7 @@ int status_of(const std::exception& error) {
 }  // namespace
 
 // What the engine's thread tells a connection about its lesson.
-class Slide::Journal {
+class TeachingRoutes::Journal {
  public:
   void tell(std::string name, Json data) { entries_.post({std::move(name), std::move(data)}); }
 
@@ -51,7 +51,7 @@ class Slide::Journal {
   void tell_progress(std::string_view phase, int at, int of) {
     if (!unstarted_.empty()) current_ = unstarted_.front();
     for (const std::string& id : std::exchange(unstarted_, {})) tell("learning", Json::object({{"id", id}}));
-    if (phase == phase_ && Clock::now() - told_ < least_between_reports) return;
+    if (phase == phase_ && Clock::now() - told_ < min_between_reports) return;
     phase_ = phase;
     told_ = Clock::now();
     tell("progress", Json::object({{"id", current_}, {"phase", phase}, {"at", at}, {"of", of}}));
@@ -68,7 +68,7 @@ class Slide::Journal {
     Clock::time_point reported = Clock::now();
     while (is_connected()) {
       std::vector<Entry> entries = entries_.collect();
-      if (entries.empty() && Clock::now() - reported > most_between_reports) entries.push_back({"progress", progress});
+      if (entries.empty() && Clock::now() - reported > max_between_reports) entries.push_back({"progress", progress});
       for (const auto& [name, data] : entries) {
         if (name.empty() || !on_entry(name, data)) return;
         if (name != "progress") continue;
@@ -91,7 +91,7 @@ class Slide::Journal {
   Clock::time_point told_;
 };
 
-std::shared_ptr<Slide::Journal> Slide::enqueue(Work work, bool ends_with_client) {
+std::shared_ptr<TeachingRoutes::Journal> TeachingRoutes::enqueue(Work work, bool ends_with_client) {
   const auto journal = std::make_shared<Journal>();
   worker_.submit([this, journal, ends_with_client, work = std::move(work)](const Progress& give_way) {
     const auto progress = [&](std::string_view phase, int at, int of) {
@@ -110,7 +110,7 @@ std::shared_ptr<Slide::Journal> Slide::enqueue(Work work, bool ends_with_client)
   return journal;
 }
 
-HttpResponse Slide::stream(const HttpRequest& request, const std::shared_ptr<Journal>& journal) {
+HttpResponse TeachingRoutes::stream(const HttpRequest& request, const std::shared_ptr<Journal>& journal) {
   const auto remark = std::make_shared<std::string>();
   const auto write = [journal, remark, is_connected = request.is_connected](const Send& send) {
     const auto pass_on = [&](const std::string& name, const Json& data) {
@@ -125,14 +125,14 @@ HttpResponse Slide::stream(const HttpRequest& request, const std::shared_ptr<Jou
           }};
 }
 
-HttpResponse Slide::learn(const HttpRequest& request) {
+HttpResponse TeachingRoutes::learn(const HttpRequest& request) {
   const Json json = Json::parse(request.read_body(), "the body");
   Fields body(json, "");
   TeachingInput input = read_input(body.required_string("text"), body.string("source"));
   std::vector<std::string> questions = body.strings("questions");
   const auto is_long = [](const std::string& question) { return question.size() > longest_fact_field; };
-  if (questions.size() > most_questions || std::ranges::any_of(questions, is_long)) {
-    body.refuse("questions", text("may have {} questions of {} bytes at most", most_questions, longest_fact_field));
+  if (questions.size() > max_questions || std::ranges::any_of(questions, is_long)) {
+    body.refuse("questions", text("may have {} questions of {} bytes at most", max_questions, longest_fact_field));
   }
   body.refuse_unread();
 
@@ -152,7 +152,7 @@ HttpResponse Slide::learn(const HttpRequest& request) {
   return stream(request, enqueue(std::move(work), true));
 }
 
-HttpResponse Slide::graph() {
+HttpResponse TeachingRoutes::graph() {
   Json facts = Json::array();
   const auto known = pocket_.look();
   for (const Fact& fact : *known) {
@@ -168,7 +168,7 @@ HttpResponse Slide::graph() {
   return {.body = Json::object({{"model", model_}}).set("facts", std::move(facts)).dump()};
 }
 
-std::vector<Fact> Slide::find_facts(const std::vector<std::string>& ids) {
+std::vector<Fact> TeachingRoutes::find_facts(const std::vector<std::string>& ids) {
   const auto known = pocket_.look();
   std::map<std::string_view, const Fact*> by_id;
   for (const Fact& fact : *known) by_id[fact.id] = &fact;
@@ -181,7 +181,7 @@ std::vector<Fact> Slide::find_facts(const std::vector<std::string>& ids) {
 }
 
 // Whoever asks to forget wants it done, so it goes on if the client leaves.
-HttpResponse Slide::forget(const HttpRequest& request, std::vector<std::string> ids) {
+HttpResponse TeachingRoutes::forget(const HttpRequest& request, std::vector<std::string> ids) {
   std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   Work work = [ids, facts = find_facts(ids)](Learner& learner, Journal& journal) {
@@ -193,7 +193,7 @@ HttpResponse Slide::forget(const HttpRequest& request, std::vector<std::string> 
   return stream(request, enqueue(std::move(work), false));
 }
 
-HttpResponse Slide::forget_listed(const HttpRequest& request) {
+HttpResponse TeachingRoutes::forget_listed(const HttpRequest& request) {
   const Json json = Json::parse(request.read_body(), "the body");
   Fields body(json, "");
   std::vector<std::string> ids = body.strings("ids");
@@ -202,7 +202,7 @@ HttpResponse Slide::forget_listed(const HttpRequest& request) {
   return forget(request, std::move(ids));
 }
 
-HttpResponse Slide::pin(const HttpRequest& request, const std::string& id) {
+HttpResponse TeachingRoutes::pin(const HttpRequest& request, const std::string& id) {
   const Json json = Json::parse(request.read_body(), "the body");
   Fields body(json, "");
   const std::optional<bool> pinned = body.flag("pinned");

@@ -8,9 +8,9 @@
 namespace silt {
 
 // Safe to use from several threads. The pocket must have a path.
-class Slide {
+class TeachingRoutes {
  public:
-  Slide(Assistant& assistant, Worker& worker, PocketWatch& pocket, std::string model, int threads)
+  TeachingRoutes(Assistant& assistant, Worker& worker, PocketWatch& pocket, std::string model, int threads)
       : assistant_(assistant), worker_(worker), pocket_(pocket), model_(std::move(model)), threads_(threads) {}
 
   HttpResponse learn(const HttpRequest& request);

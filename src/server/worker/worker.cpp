@@ -52,7 +52,7 @@ void Worker::submit(std::unique_ptr<Generation> generation) {
 void Worker::submit(Lesson lesson) {
   const std::lock_guard lock(mutex_);
   if (deadline_) throw HttpError(503, closing);
-  if (lessons_.size() == most_waiting_lessons) throw HttpError(503, "too many lessons are waiting; try again");
+  if (lessons_.size() == max_waiting_lessons) throw HttpError(503, "too many lessons are waiting; try again");
   lessons_.push_back(std::move(lesson));
   changed_.notify_one();
 }

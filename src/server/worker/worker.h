@@ -21,7 +21,7 @@ using Lesson = std::function<void(const Progress&)>;
 
 class Worker {
  public:
-  static constexpr size_t most_waiting_lessons = 16;
+  static constexpr size_t max_waiting_lessons = 16;
 
   Worker(Engine& engine, Capacities capacities, PocketWatch& pocket, Metrics& metrics, Note note);
 

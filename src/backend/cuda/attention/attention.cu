@@ -11,8 +11,8 @@ namespace {
 constexpr int threads = 128;
 constexpr int warps = threads / 32;
 constexpr int warp_queries = 16;
-constexpr int most_splits = 64;
-constexpr int least_split_pages = 2;
+constexpr int max_splits = 64;
+constexpr int min_split_pages = 2;
 constexpr float no_score = -1e30F;  // finite, so that differences are never NaN
 
 // The running softmax of a warp's 16 queries. Scores are in powers of two.
@@ -115,7 +115,7 @@ __device__ __forceinline__ void attend(const Heads& op, const Reading& reading, 
 
 // Blocks are [row, heads and then key heads]; a warp takes one.
 __global__ void __launch_bounds__(threads) prepare_rows(Heads op, const RowData* rows, uint16_t* queries) {
-  __shared__ __align__(16) float room[warps][most_head_size];
+  __shared__ __align__(16) float room[warps][max_head_size];
   const int row = blockIdx.x;
   const RowData data = rows[row];
   const Turns turns = op.turns_at(data.position);
@@ -141,8 +141,8 @@ __global__ void __launch_bounds__(threads) attend_tile(Heads op, BatchView batch
   const int end = first.position + tile.rows;
   const Tile<size> queries{dynamic_shared<uint16_t>()};
   begin_kernel();
-  queries.template start_load<RowTile::most_rows, threads>(prepared + op.out_at(tile.first_row, head),
-                                                           op.heads * op.size, tile.rows, op.size);
+  queries.template start_load<RowTile::max_rows, threads>(prepared + op.out_at(tile.first_row, head),
+                                                          op.heads * op.size, tile.rows, op.size);
   const Reading reading{first.pages,
                         head / op.group(),
                         0,
@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(threads) attend_tile(Heads op, BatchView batch
                         first.position + first_query + 1,
                         first_query >= tile.rows};
   Softmax<size> softmax;
-  attend<size, false>(op, reading, queries.from_row(first_query), queries.from_row(RowTile::most_rows), softmax);
+  attend<size, false>(op, reading, queries.from_row(first_query), queries.from_row(RowTile::max_rows), softmax);
 
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
@@ -188,7 +188,7 @@ struct Splits {
 
   // The position alone decides, so that a row's bits do not depend on its batch.
   static __device__ int count(int position) {
-    return min(most_splits, ceil_div(position / page_tokens + 1, least_split_pages));
+    return min(max_splits, ceil_div(position / page_tokens + 1, min_split_pages));
   }
 };
 
@@ -221,7 +221,7 @@ __device__ __forceinline__ void merge_warps(const Heads& op, const Softmax<size>
       merged.y += fade * weights[warp][head].y;
       mix = mix + op.load(room + (warp * warp_queries + head) * stride) * fade;
     }
-    const int64_t slot = first_slot + head * most_splits;
+    const int64_t slot = first_slot + head * max_splits;
     op.store(splits.mixes + slot * op.size, mix);
     if (lane_index() == 0) splits.weights[slot] = merged;
   }
@@ -247,7 +247,7 @@ __global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView bat
   const Tile<size> queries{dynamic_shared<uint16_t>()};
   const Tile<size> keys = queries.from_row(warp_queries);
   float* room = reinterpret_cast<float*>(keys.data);
-  float* warp_room = room + warp_index() * most_head_size;
+  float* warp_room = room + warp_index() * max_head_size;
   const auto set_query = [&](int head, const Eight& query) {
     if (8 * lane_index() < size) reinterpret_cast<uint4*>(queries.at(head))[lane_index()] = narrow_eight(query);
   };
@@ -286,17 +286,17 @@ __global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView bat
                           data.position + 1, data.position + 1};
     Softmax<size> softmax;
     attend<size, true>(op, reading, queries, keys, softmax);
-    merge_warps(op, softmax, room, heads, (int64_t{row} * op.heads + first_head) * most_splits + split, splits);
+    merge_warps(op, softmax, room, heads, (int64_t{row} * op.heads + first_head) * max_splits + split, splits);
   }
 }
 
 // Blocks are [head, row], with a thread for each column.
-__global__ void __launch_bounds__(most_head_size) merge_splits(Heads op, const RowData* rows, Splits splits) {
+__global__ void __launch_bounds__(max_head_size) merge_splits(Heads op, const RowData* rows, Splits splits) {
   constexpr int batch = 16;  // reads in flight
   release_next_kernel();
   const int count = Splits::count(rows[blockIdx.y].position);
   const int column = min(static_cast<int>(threadIdx.x), op.size - 1);
-  const int64_t first_slot = (int64_t{blockIdx.y} * op.heads + blockIdx.x) * most_splits;
+  const int64_t first_slot = (int64_t{blockIdx.y} * op.heads + blockIdx.x) * max_splits;
   await_inputs();
   const float gate = op.gated ? op.q[op.query_at(blockIdx.y, blockIdx.x) + op.size + column] : INFINITY;
   float* out = op.out + op.out_at(blockIdx.y, blockIdx.x) + column;
@@ -337,14 +337,14 @@ void enqueue_padded(const Heads& op, Run& run) {
   if (run.batch.role == Role::prefill) {
     auto* queries = run.scratch.take<uint16_t>(int64_t{rows} * op.heads * op.size);
     prepare_heads(op, queries, run);
-    run.launch(attend_tile<size>, {dim3(run.batch.row_tile_count * op.heads), threads, tile_bytes(RowTile::most_rows)},
+    run.launch(attend_tile<size>, {dim3(run.batch.row_tile_count * op.heads), threads, tile_bytes(RowTile::max_rows)},
                op, run.batch, queries);
     return;
   }
-  const int64_t slots = int64_t{rows} * op.heads * most_splits;
+  const int64_t slots = int64_t{rows} * op.heads * max_splits;
   const Splits splits{run.scratch.take<float>(slots * op.size), run.scratch.take<float2>(slots)};
   const int parts = op.kv_heads * ceil_div(op.group(), warp_queries);
-  const int side_by_side = std::clamp(2 * run.device.processors() / std::max(1, parts * rows), 1, most_splits);
+  const int side_by_side = std::clamp(2 * run.device.processors() / std::max(1, parts * rows), 1, max_splits);
   run.launch(attend_splits<size>, {dim3(side_by_side, parts, rows), threads, tile_bytes(warp_queries)}, op, run.batch,
              splits);
   run.launch(merge_splits, {dim3(op.heads, rows), round_up(op.size, 32)}, op, run.batch.rows, splits);

@@ -9,7 +9,7 @@
 
 namespace silt::cuda {
 
-inline constexpr int most_head_size = 256;
+inline constexpr int max_head_size = 256;
 
 struct HeadNorm {
   const float* scale = nullptr;  // or none
@@ -18,7 +18,7 @@ struct HeadNorm {
 
 // The cosines and sines by which a position turns the pairs that a lane takes.
 struct Turns {
-  static constexpr int most = most_head_size / 2 / 32;
+  static constexpr int most = max_head_size / 2 / 32;
 
   float2 of[most];
 };
@@ -82,7 +82,7 @@ struct Heads {
     return turns;
   }
 
-  // `room` is most_head_size floats of shared memory for this warp.
+  // `room` is max_head_size floats of shared memory for this warp.
   __device__ __forceinline__ Eight rotate(const Eight& x, const Turns& turns, float* room) const {
     store(room, x);
     __syncwarp();

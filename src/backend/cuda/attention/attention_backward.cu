@@ -225,7 +225,7 @@ __global__ void __launch_bounds__(threads) differentiate_keys(Heads op, BatchVie
 
 // Blocks are [row, heads]; a warp takes one.
 __global__ void __launch_bounds__(threads) undo_gates(Heads op, const RowData* rows, Gradients with) {
-  __shared__ __align__(16) float room[warps][most_head_size];
+  __shared__ __align__(16) float room[warps][max_head_size];
   begin_kernel();
   const int row = blockIdx.x;
   const int head = blockIdx.y * warps + warp_index();
@@ -251,7 +251,7 @@ __global__ void __launch_bounds__(threads) undo_gates(Heads op, const RowData* r
 
 // Blocks are [row, heads and then key heads]; a warp takes one.
 __global__ void __launch_bounds__(threads) undo_preparation(Heads op, const RowData* rows, Gradients with) {
-  __shared__ __align__(16) float room[warps][most_head_size];
+  __shared__ __align__(16) float room[warps][max_head_size];
   begin_kernel();
   const int row = blockIdx.x;
   const int head = blockIdx.y * warps + warp_index();

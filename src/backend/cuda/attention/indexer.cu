@@ -8,21 +8,21 @@ namespace {
 constexpr int threads = 128;
 constexpr int warps = threads / 32;
 constexpr int warp_blocks = 32;  // whose scores a warp makes at once
-constexpr int query_rows = 2 * SelectBlocks::most_heads;
+constexpr int query_rows = 2 * SelectBlocks::max_heads;
 constexpr int choosing_threads = 1024;
-constexpr int most_scored_rows = 256;  // at once
+constexpr int max_scored_rows = 256;  // at once
 
 struct Indexer {
   Heads heads;  // its k is the raw keys
   const RowData* rows;
   uint16_t* queries;  // [row, query_rows, size]
-  float* scores;      // [row % most_scored_rows, most_blocks]
-  int most_blocks;
+  float* scores;      // [row % max_scored_rows, max_blocks]
+  int max_blocks;
   int block_tokens;
   int budget;
 
-  __device__ int blocks(const RowData& row) const { return min((row.position + 1) / block_tokens, most_blocks); }
-  __device__ float* scores_of(int row) const { return scores + int64_t{row % most_scored_rows} * most_blocks; }
+  __device__ int blocks(const RowData& row) const { return min((row.position + 1) / block_tokens, max_blocks); }
+  __device__ float* scores_of(int row) const { return scores + int64_t{row % max_scored_rows} * max_blocks; }
   __device__ uint16_t* query(int row, int index) const {
     return queries + (int64_t{row} * query_rows + index) * heads.size;
   }
@@ -33,21 +33,20 @@ struct Indexer {
 };
 
 // A block takes a row, with a warp for each possible head and one for the key.
-__global__ void __launch_bounds__(32 * (SelectBlocks::most_heads + 1))
-    prepare_index(Indexer op, const SpanData* spans) {
-  __shared__ __align__(16) float rooms[SelectBlocks::most_heads + 1][most_head_size];
+__global__ void __launch_bounds__(32 * (SelectBlocks::max_heads + 1)) prepare_index(Indexer op, const SpanData* spans) {
+  __shared__ __align__(16) float rooms[SelectBlocks::max_heads + 1][max_head_size];
   const Heads& heads = op.heads;
   const int row = blockIdx.x;
   const RowData data = op.rows[row];
   const int first_row = spans[data.span].first_row;
   float* room = rooms[warp_index()];
   const int start = data.position + 1 - op.block_tokens;  // of the block that this row may complete
-  const Turns turns = heads.turns_at(warp_index() < SelectBlocks::most_heads ? data.position : start);
+  const Turns turns = heads.turns_at(warp_index() < SelectBlocks::max_heads ? data.position : start);
   begin_kernel();
-  if (const int head = warp_index(); head < SelectBlocks::most_heads) {
+  if (const int head = warp_index(); head < SelectBlocks::max_heads) {
     const Eight query = head < heads.heads ? heads.prepared_query(row, head, turns, room) : Eight{};
     heads.store(op.query(row, head), query);
-    heads.store(op.query(row, SelectBlocks::most_heads + head), query + widen_eight(narrow_eight(query)) * -1);
+    heads.store(op.query(row, SelectBlocks::max_heads + head), query + widen_eight(narrow_eight(query)) * -1);
     return;
   }
   heads.store(op.raw_key(data, data.position), heads.load(heads.k + heads.key_at(row, 0)));
@@ -72,7 +71,7 @@ __global__ void __launch_bounds__(threads) score_blocks(Indexer op, int first_ro
   begin_kernel();
   if (count <= op.budget) return;
   const uint2* query = fours(op.query(row, lane / 4));
-  const uint2* rest = fours(op.query(row, SelectBlocks::most_heads + lane / 4));
+  const uint2* rest = fours(op.query(row, SelectBlocks::max_heads + lane / 4));
   for (int first = (blockIdx.x * warps + warp_index()) * warp_blocks; first < count;
        first += gridDim.x * warps * warp_blocks) {
     const uint2* keys[warp_blocks / 8];
@@ -195,17 +194,17 @@ void enqueue(const SelectBlocks& op, Run& run) {
                        .page_offset = op.page_offset,
                        .out = op.out};
   const int rows = run.batch.row_count;
-  const int most_blocks = std::max(op.context / op.block_tokens, op.budget + 1);
+  const int max_blocks = std::max(op.context / op.block_tokens, op.budget + 1);
   const Indexer indexer{describe_heads(like, run),
                         run.batch.rows,
                         run.scratch.take<uint16_t>(int64_t{rows} * query_rows * op.head_size),
-                        run.scratch.take<float>(int64_t{std::min(rows, most_scored_rows)} * most_blocks),
-                        most_blocks,
+                        run.scratch.take<float>(int64_t{std::min(rows, max_scored_rows)} * max_blocks),
+                        max_blocks,
                         op.block_tokens,
                         op.budget};
-  run.launch(prepare_index, {dim3(rows), 32 * (SelectBlocks::most_heads + 1)}, indexer, run.batch.spans);
-  for (int first = 0; first < rows; first += most_scored_rows) {
-    const int count = std::min(most_scored_rows, rows - first);
+  run.launch(prepare_index, {dim3(rows), 32 * (SelectBlocks::max_heads + 1)}, indexer, run.batch.spans);
+  for (int first = 0; first < rows; first += max_scored_rows) {
+    const int count = std::min(max_scored_rows, rows - first);
     const int side_by_side = std::min(2 * run.device.processors(), ceil_div(8 * run.device.processors(), count));
     run.launch(score_blocks, {dim3(side_by_side, count), threads}, indexer, first);
     run.launch(choose_blocks, {dim3(count), choosing_threads}, indexer, first);

@@ -10,7 +10,7 @@ constexpr int threads = 128;
 constexpr int warps = threads / 32;
 constexpr int warp_keys = 16;
 constexpr int block_heads = 16;
-constexpr int most_splits = 64;
+constexpr int max_splits = 64;
 constexpr float no_score = -1e30F;  // finite, so that differences are never NaN
 
 struct Parts {
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(threads, 2) attend_selection(Heads op, const R
 }
 
 // Blocks are [row, head], with a thread for each column.
-__global__ void __launch_bounds__(most_head_size) join_splits(Heads op, const RowData* rows, Parts parts) {
+__global__ void __launch_bounds__(max_head_size) join_splits(Heads op, const RowData* rows, Parts parts) {
   const int count = parts.used(op.selection(blockIdx.x, rows[blockIdx.x].position).size());
   const int64_t first = (int64_t{blockIdx.x} * op.heads + blockIdx.y) * parts.splits;
   const int column = min(static_cast<int>(threadIdx.x), op.size - 1);
@@ -165,11 +165,11 @@ void enqueue_padded(const Heads& op, const Parts& parts, Run& run) {
 }  // namespace
 
 bool try_sparse_attention(const Heads& op, Run& run) {
-  const int most_selected = (op.budget + 1) * op.block_tokens - 1;
+  const int max_selected = (op.budget + 1) * op.block_tokens - 1;
   const bool decode = run.batch.role == Role::decode;
-  if (op.budget == 0 || (!decode && !run.rehearsal && run.batch.longest <= most_selected)) return false;
+  if (op.budget == 0 || (!decode && !run.rehearsal && run.batch.longest <= max_selected)) return false;
   const int rows = run.batch.row_count;
-  const int splits = decode ? std::min(most_splits, ceil_div(most_selected, warps * warp_keys)) : 1;
+  const int splits = decode ? std::min(max_splits, ceil_div(max_selected, warps * warp_keys)) : 1;
   const int64_t heads = int64_t{rows} * op.heads;
   const Parts parts{run.scratch.take<uint16_t>(heads * op.size), run.scratch.take<float>(heads * splits * op.size),
                     run.scratch.take<float2>(heads * splits), splits};

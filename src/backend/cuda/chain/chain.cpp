@@ -7,14 +7,14 @@
 namespace silt::cuda {
 namespace {
 
-constexpr int least_pass_units = 3 * chain_warps;
-constexpr int most_team_rows = 4;              // for more, the kernels of product_split.cu are faster
+constexpr int min_pass_units = 3 * chain_warps;
+constexpr int max_team_rows = 4;               // for more, the kernels of product_split.cu are faster
 constexpr int spared_shared_bytes = 8 * 1024;  // for the kernels before and after, which overlap with a chain
 constexpr int float_bytes = sizeof(float);
-constexpr int row_factor_bytes = most_chained_rows * float_bytes;
+constexpr int row_factor_bytes = max_chained_rows * float_bytes;
 
 int room_of(const Device& device) {
-  return device.most_shared_bytes() - (device.runs_sm_90_code() ? spared_shared_bytes : 0);
+  return device.max_shared_bytes() - (device.runs_sm_90_code() ? spared_shared_bytes : 0);
 }
 
 int halves_bytes(const Link& link) { return link.rows.value * row_stride(link.chunks.value) * 16; }
@@ -23,7 +23,7 @@ int factor_bytes(const Link& link) { return round_up(2 * link.rows.value * link.
 
 // The factors, and a FoldedWrite's scales and squares.
 int side_bytes(const Link& link) {
-  const int folded = link.chunks.value * chunk_columns + most_chained_rows * link.write.stream_chunks.value;
+  const int folded = link.chunks.value * chunk_columns + max_chained_rows * link.write.stream_chunks.value;
   return row_factor_bytes + factor_bytes(link) + (link.write.y != nullptr ? folded : 0) * float_bytes;
 }
 
@@ -33,12 +33,12 @@ int sum_bytes(const Link& link) {
 }
 
 // Of enough units that a pass keeps the warps busy for a while.
-int least_sum_bytes(const Link& link) {
-  return ceil_div(least_pass_units, link.matrices * link.chunks.value) * sum_bytes(link);
+int min_sum_bytes(const Link& link) {
+  return ceil_div(min_pass_units, link.matrices * link.chunks.value) * sum_bytes(link);
 }
 
 // Of the shared memory, besides the ring.
-int work_bytes(const Link& link) { return side_bytes(link) + halves_bytes(link) + least_sum_bytes(link); }
+int work_bytes(const Link& link) { return side_bytes(link) + halves_bytes(link) + min_sum_bytes(link); }
 
 // The segments that have blocks and outs of their own.
 template <class AnyLink>
@@ -100,7 +100,7 @@ void each_out(Link& link, Visit visit) {
   visit(link.write.out, link.write.out_mail, input_count(link));
 }
 
-size_t most_mail_bytes(std::span<Link> links) {
+size_t max_mail_bytes(std::span<Link> links) {
   size_t bytes = 0;
   for (Link& link : links) {
     bytes += team_sum_count(link) * float_bytes + 2 * Scratch::alignment;
@@ -121,7 +121,7 @@ Link link_of(const Product& product, const Device& device) {
              .split_chunks = product.split_chunks}};
   std::ranges::transform(std::span(product.segments, product.count), link.segments, deal_of);
   const Link whole = dealt(link, 1, device);
-  if (product.glu || product.input.norm_scale != nullptr || product.input.rows > most_team_rows ||
+  if (product.glu || product.input.norm_scale != nullptr || product.input.rows > max_team_rows ||
       product.splits * product.count > device.processors())
     return whole;
   const Link split = dealt(link, product.splits, device);
@@ -135,12 +135,12 @@ Link link_of(const StreamRead& read, const Device& device) {
   return dealt(link, 1, device);
 }
 
-bool has_few_rows(Value value, const Run& run) { return run.rows(value) > 0 && run.rows(value) <= most_chained_rows; }
+bool has_few_rows(Value value, const Run& run) { return run.rows(value) > 0 && run.rows(value) <= max_chained_rows; }
 
 std::vector<Link> links_of(const Op& op, const Run& run) {
   std::vector<Link> links;
   if (const auto* linear = std::get_if<Linear>(&op); linear != nullptr && has_few_rows(linear->x, run)) {
-    for (int first = 0; first < std::ssize(linear->segments); first += Product::most_segments)
+    for (int first = 0; first < std::ssize(linear->segments); first += Product::max_segments)
       links.push_back(link_of(describe_product(*linear, first, run), run.device));
   } else if (const auto* read = std::get_if<ReadStreams>(&op); read != nullptr && has_few_rows(read->x, run)) {
     if (const auto fused = describe_read(*read, run)) links.push_back(link_of(*fused, run.device));
@@ -168,11 +168,11 @@ bool try_adding(std::vector<Link>& links, Run& run) {
   const size_t ops = write != nullptr ? 2 : 1;
   if (run.later.size() < ops) return false;
   std::vector<Link> added = links_of(run.later[ops - 1], run);
-  if (added.empty() || links.size() + added.size() > most_links) return false;
+  if (added.empty() || links.size() + added.size() > max_links) return false;
   if (write != nullptr && !try_folding(describe_write(*write, run), added.front(), run.device)) return false;
   if (!std::ranges::all_of(added, [&](const Link& link) { return fits(link, run.device); })) return false;
   added.insert(added.begin(), links.begin(), links.end());
-  if (most_mail_bytes(added) > mailbox_bytes) return false;
+  if (max_mail_bytes(added) > mailbox_bytes) return false;
   links = std::move(added);
   run.later = run.later.subspan(ops);
   return true;
@@ -226,8 +226,8 @@ void route(std::span<Link> links, std::set<const float*> lasting, Scratch& mail)
 
 // The ring comes first in the shared memory, and then each link's factors, halves and sums. Returns the ring's slots.
 int lay_out(std::span<Link> links, int room) {
-  const int most_work = work_bytes(*std::ranges::max_element(links, {}, work_bytes));
-  const int slots = std::min(most_ring_slots, (room - ring_barrier_bytes - most_work) / ring_slot_bytes);
+  const int max_work = work_bytes(*std::ranges::max_element(links, {}, work_bytes));
+  const int slots = std::min(max_ring_slots, (room - ring_barrier_bytes - max_work) / ring_slot_bytes);
   const int start = ring_barrier_bytes + slots * ring_slot_bytes;
   for (Link& link : links) {
     const int sums_at = start + side_bytes(link) + halves_bytes(link);

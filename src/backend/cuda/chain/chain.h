@@ -9,16 +9,16 @@
 
 namespace silt::cuda {
 
-inline constexpr int most_links = 9;
+inline constexpr int max_links = 9;
 inline constexpr int chain_warps = 16;  // that multiply
-inline constexpr int most_chained_rows = 8;
+inline constexpr int max_chained_rows = 8;
 inline constexpr uint32_t unsent = ~0U;  // a NaN that no arithmetic gives
 
 // The ring of shared memory through which a block streams its weights. A load is one filling of a slot.
 inline constexpr int ring_slot_bytes = 10240;
-inline constexpr int most_ring_slots = 24;
+inline constexpr int max_ring_slots = 24;
 inline constexpr int ring_barrier_bytes = 1152;
-inline constexpr int most_load_units = 4;
+inline constexpr int max_load_units = 4;
 
 // As many as fit a slot, whatever their scales.
 __host__ __device__ constexpr int load_units(Codes codes) {
@@ -83,7 +83,7 @@ struct LinkPlan {
 };
 
 struct Link : LinkPlan {
-  Deal segments[Product::most_segments];
+  Deal segments[Product::max_segments];
   Divisor team_blocks;
   Divisor last_chunks;  // of a block of the last team
   int writing_block;    // of each team: it stores the FoldedWrite's outs
@@ -94,7 +94,7 @@ struct Chain {
   Divisor slots;
   std::span<std::byte> mail;
   std::span<std::byte> stale_mail;
-  Link links[most_links + 1];  // the one after the last is only called into the cache
+  Link links[max_links + 1];  // the one after the last is only called into the cache
 };
 
 void enqueue_chain(const Chain& chain, size_t shared_bytes, Run& run);

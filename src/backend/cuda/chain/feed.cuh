@@ -12,7 +12,7 @@ inline constexpr int ahead_bytes = 256 * 1024;  // of the next chain, which a bl
 // A lane's piece of the load that has a weave's units from `first` to `end`.
 __device__ __forceinline__ Ring::Piece own_piece(const Task& task, int weave, int first, int end) {
   const int unit_bytes = task.weaves[weave].matrix.unit_bytes;
-  const int unit = first + lane_index() % most_load_units;
+  const int unit = first + lane_index() % max_load_units;
   const int chunk = task.chunks.remainder(unit);
   const bool unbroken = task.woven.value == 1 && task.teams == 1;
   const bool starts = unit < end && (unit == first || (chunk == 0 && !unbroken));
@@ -31,8 +31,8 @@ __device__ __forceinline__ void stream_weights(const Task& task, const Ring& rin
       const Divisor each = task.weaves[weave].load_units;
       const int end_load = first_load + each.quotient(end - begin - 1) + 1;
       while (load < end_load) {
-        const int count = min(32 / most_load_units, ceil_div(end_load - load, Ring::feeders));
-        const int own = load + lane_index() / most_load_units * Ring::feeders;
+        const int count = min(32 / max_load_units, ceil_div(end_load - load, Ring::feeders));
+        const int own = load + lane_index() / max_load_units * Ring::feeders;
         const int first = begin + (own - first_load) * each.value;
         ring.fill(own, own_piece(task, weave, first, min(first + each.value, end)), count);
         load += count * Ring::feeders;

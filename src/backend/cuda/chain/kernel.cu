@@ -9,7 +9,7 @@ namespace silt::cuda {
 namespace {
 
 constexpr int warps = chain_warps;
-static_assert(warps <= Ring::most_takers && most_links < warps);
+static_assert(warps <= Ring::max_takers && max_links < warps);
 
 // What a lane needs in order to multiply the units of a pass.
 struct Multiplying {
@@ -60,7 +60,7 @@ __device__ __forceinline__ void run_pass(const Chain& chain, const Task& task, c
                                          bool first_link, int& load) {
   const auto tiles = [&] { return min(task.pass_tiles, task.tiles - done); };
   const int outs = tiles() * task.rows.value;
-  const int row = most_chained_rows - 1 - warp;
+  const int row = max_chained_rows - 1 - warp;
   const bool ends_staging = done == 0 && row >= 0 && row < task.rows.value;
   const Multiplying multiplying(task, tiles(), fresh_lane_index());
   Weave weave = task.weaves[0];
@@ -114,7 +114,7 @@ __device__ void prefetch_scales(const Link& link) {
 
 // A spill would cost several percent: the L1 cache that the ring leaves is too small to keep it.
 __global__ void __maxnreg__(96) chain_products(const __grid_constant__ Chain chain) {
-  __shared__ __align__(16) std::byte task_memory[(most_links + 1) * sizeof(Task)];
+  __shared__ __align__(16) std::byte task_memory[(max_links + 1) * sizeof(Task)];
   auto* tasks = shared_at<Task>(settled(shared_address(task_memory)));
   const Ring ring(chain.slots);
   const int warp = uniform_warp_index();

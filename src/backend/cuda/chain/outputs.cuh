@@ -10,7 +10,7 @@ namespace silt::cuda {
 
 // In the order of add_in_pairs(). A lane is left with the column lane / 8 of its four.
 __device__ __forceinline__ float add_parts(float4 sum) {
-  static_assert(most_splits == 8 && most_streams == 8);
+  static_assert(max_splits == 8 && max_streams == 8);
   const auto trade = [lane = lane_index()](float low, float high, int bit) {
     return (lane & bit ? high : low) + __shfl_xor_sync(all_lanes, lane & bit ? low : high, bit);
   };

@@ -10,7 +10,7 @@ namespace silt::cuda {
 class Ring {
  public:
   static constexpr int feeders = 4;  // one warp alone would be the limit while its scheduler is busy
-  static constexpr int most_takers = 16;
+  static constexpr int max_takers = 16;
 
   // The barriers lie at the start of the dynamic shared memory, and then the slots.
   __device__ explicit Ring(const Divisor& slots)
@@ -22,8 +22,8 @@ class Ring {
     if (lane_index() != 0) return;
 #pragma unroll
     for (int first = 0; first < barrier_count; first += warps) {
-      make_barrier(filled() + first + warp, copy_arrivals(most_load_units));
-      make_barrier(emptied() + first + warp, most_load_units);
+      make_barrier(filled() + first + warp, copy_arrivals(max_load_units));
+      make_barrier(emptied() + first + warp, max_load_units);
     }
     if (warp == 0) make_barrier(taking(), 1);
     show_barriers_to_copies();
@@ -45,9 +45,9 @@ class Ring {
     std::byte* to = slot(load) + piece.offset;
 #pragma unroll 1
     for (int turn = 0; turn < count; ++turn) {
-      if (lane_index() == turn * most_load_units) await_room(load);
+      if (lane_index() == turn * max_load_units) await_room(load);
       __syncwarp();
-      const bool is_due = lane_index() / most_load_units == turn;
+      const bool is_due = lane_index() / max_load_units == turn;
       copy_pieces(is_due, to, piece.from, piece.bytes, barrier(filled(), load));
       if (is_due && !piece.has_unit) arrive_at_barrier(barrier(emptied(), load));
     }
@@ -67,7 +67,7 @@ class Ring {
 
  private:
   // A barrier tells its turns apart only by their parity, so no warp may wait for a load before the one that had its
-  // barrier last is over. A taker waits at most most_takers + 1 loads beyond its last, and the feeders stay close.
+  // barrier last is over. A taker waits at most max_takers + 1 loads beyond its last, and the feeders stay close.
   static constexpr int barrier_count = 64;
   static_assert((2 * barrier_count + 1) * sizeof(uint64_t) <= ring_barrier_bytes);
 

@@ -90,7 +90,7 @@ struct alignas(16) Task : LinkPlan {
     return {shared_at<uint4>(operand_at), factors, factors + rows.value * chunks.value};
   }
 
-  __device__ float* row_factors() const { return shared_at<float>(factors_at) - most_chained_rows; }
+  __device__ float* row_factors() const { return shared_at<float>(factors_at) - max_chained_rows; }
 
   // [row, tile_rows] for each unit of a pass.
   __device__ float* sums(int unit) const { return shared_at<float>(sums_at) + unit * rows.value * tile_rows; }

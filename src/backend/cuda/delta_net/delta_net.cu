@@ -8,10 +8,10 @@ namespace {
 constexpr int parts = 4;
 constexpr int part_threads = StateMatrix::threads / parts;
 constexpr int part_warps = part_threads / 32;
-constexpr int part_values = most_vector_size / parts;
+constexpr int part_values = max_vector_size / parts;
 constexpr int round_rows = part_warps;
 constexpr int finishing_threads = 256;
-static_assert(part_threads == most_vector_size && part_values == 32);
+static_assert(part_threads == max_vector_size && part_values == 32);
 
 #if __CUDA_ARCH__ >= 900
 constexpr int block_parts = 1;
@@ -20,7 +20,7 @@ constexpr int block_parts = parts;
 #endif
 
 // Narrower heads have too few terms to average out the chunked form's rounding to F16.
-constexpr int least_chunked_size = 64;
+constexpr int min_chunked_size = 64;
 
 // One channel's convolution.
 class Channel {
@@ -60,7 +60,7 @@ class Channel {
 
 // What the threads of a part hand to each other in a round of rows.
 struct Round {
-  __align__(16) float vectors[round_rows][2][most_vector_size];  // the query and the key
+  __align__(16) float vectors[round_rows][2][max_vector_size];  // the query and the key
   __align__(16) float squares[round_rows][2][part_warps];
   __align__(8) float values[round_rows][part_values];
   __align__(8) float outs[round_rows][part_values];
@@ -108,12 +108,12 @@ __device__ __forceinline__ void step_row(const Recurrence& op, int row, StateMat
   const int line = StateMatrix::first_line() % part_values;
   const auto [fade, beta] = round.gates[row];
   const float k_factor = round.inverse_length(row, 1);
-  const LineVector key(round.vectors[row][1], most_vector_size);
+  const LineVector key(round.vectors[row][1], max_vector_size);
   const float2 value = *reinterpret_cast<const float2*>(round.values[row] + line);
   matrix.update(fade, add_scaled(value, matrix.times(key), -fade * k_factor) * (beta * k_factor), key);
   __syncwarp();  // keeps the query out of the registers until the key has left them
   const float2 out =
-      matrix.times({round.vectors[row][0], most_vector_size}) * (op.query_length() * round.inverse_length(row, 0));
+      matrix.times({round.vectors[row][0], max_vector_size}) * (op.query_length() * round.inverse_length(row, 0));
   if (lane_index() % 8 == 0) *reinterpret_cast<float2*>(round.outs[row] + line) = out;
 }
 
@@ -230,7 +230,7 @@ __global__ void __launch_bounds__(finishing_threads)
 void enqueue(const DeltaNet& op, Run& run) {
   const Recurrence recurrence = describe_recurrence(op, run);
   const BatchView& batch = run.batch;
-  if (batch.role == Role::decode || std::min(op.key_size, op.value_size) < least_chunked_size) {
+  if (batch.role == Role::decode || std::min(op.key_size, op.value_size) < min_chunked_size) {
     auto* readers = run.counters.take<uint32_t>(int64_t{batch.row_count} * op.key_heads * part_warps);
     const int blocks = run.device.runs_sm_90_code() ? parts : 1;
     const LaunchShape shape{.blocks = dim3(op.value_heads, batch.span_count, blocks),

@@ -6,7 +6,7 @@
 
 namespace silt::cuda {
 
-inline constexpr int most_vector_size = 128;
+inline constexpr int max_vector_size = 128;
 inline constexpr int past_inputs = DeltaNet::taps - 1;
 inline constexpr float l2_epsilon = 1e-6F;
 
@@ -92,7 +92,7 @@ inline constexpr int convolving_threads = 128;
 inline constexpr int convolved_rows = 8;
 
 inline LaunchShape convolving_shape(const Recurrence& op, const Run& run) {
-  constexpr int parts = RowTile::most_rows / convolved_rows;
+  constexpr int parts = RowTile::max_rows / convolved_rows;
   return {dim3(run.batch.row_tile_count * parts, ceil_div(op.vectors(), convolving_threads / 32)), convolving_threads};
 }
 
@@ -102,7 +102,7 @@ __device__ inline int convolved_vector() { return blockIdx.y * (convolving_threa
 template <class Use>
 __device__ __forceinline__ void convolve_rows(const Recurrence& op, const BatchView& batch, Use use) {
   constexpr int rows = convolved_rows;
-  constexpr int parts = RowTile::most_rows / rows;
+  constexpr int parts = RowTile::max_rows / rows;
   const RowTile tile = batch.row_tiles[blockIdx.x / parts];
   const int first = tile.first_row + blockIdx.x % parts * rows;
   const int end = tile.first_row + tile.rows;

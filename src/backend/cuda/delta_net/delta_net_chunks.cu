@@ -18,7 +18,7 @@ constexpr int scanning_threads = 128;
 constexpr int block_values = scanning_threads / 32 * 16;
 constexpr int stages = 3;
 
-using Vectors = Tile<most_vector_size>;
+using Vectors = Tile<max_vector_size>;
 using Solutions = Tile<2 * chunk_rows>;
 
 // For a row and a value head. In shared memory it is a row of Solutions, with the fades in the padding.
@@ -110,13 +110,13 @@ struct Stage {
 
 // A warp's 16 columns of everything, transposed, so that each result is the left side of the next product.
 struct Columns {
-  float state[most_vector_size / 8][4];
+  float state[max_vector_size / 8][4];
 
   // Calls the function with each element of the state that exists, and its place in the stored matrix.
   template <class Function>
   __device__ __forceinline__ void for_elements(const Recurrence& op, int first_value, Function function) {
 #pragma unroll
-    for (int piece = 0; piece < most_vector_size / 8; ++piece) {
+    for (int piece = 0; piece < max_vector_size / 8; ++piece) {
       if (8 * piece >= op.key_size) break;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -129,7 +129,7 @@ struct Columns {
     Pair left[4];
     float errors[chunk_rows / 8][4] = {};
 #pragma unroll
-    for (int key = 0; key < most_vector_size; key += 16) {
+    for (int key = 0; key < max_vector_size; key += 16) {
       make_left(left, state, key);
       stage.keys.add_by_rows(errors, left, key);
       stage.queries.add_by_rows(outs, left, key);
@@ -155,7 +155,7 @@ struct Columns {
     }
     const float fade = stage.solution(0).whole_chunk;
 #pragma unroll
-    for (int i = 0; i < most_vector_size / 2; ++i) state[i / 4][i % 4] *= fade;
+    for (int i = 0; i < max_vector_size / 2; ++i) state[i / 4][i % 4] *= fade;
 #pragma unroll
     for (int i = 0; i < chunk_rows / 2; ++i)
       writes[i / 4][i % 4] *= stage.solution(result_column(i / 4, i % 4)).until_end;

@@ -8,9 +8,9 @@
 namespace silt::cuda {
 namespace {
 
-constexpr int64_t most_unpacked_elements = int64_t{96} << 20U;
+constexpr int64_t max_unpacked_elements = int64_t{96} << 20U;
 constexpr int split_blocks_per_processor = 3;
-constexpr int most_group_rows = 32;
+constexpr int max_group_rows = 32;
 constexpr int aligned_elements = 8;
 
 Input input_of(const Linear& op, const Run& run) {
@@ -24,7 +24,7 @@ void choose_splits(Product& product, int processors) {
   int blocks = 0;
   for (const ProductSegment& segment : product.segments) blocks += ceil_div(segment.matrix.rows, split_block_rows);
   int best = std::numeric_limits<int>::max();
-  for (int splits = 1; splits <= std::min(chunks, most_splits); ++splits) {
+  for (int splits = 1; splits <= std::min(chunks, max_splits); ++splits) {
     const int each = ceil_div(chunks, splits);
     const int time = std::max(ceil_div(blocks * splits, processors), split_blocks_per_processor) * (each + 1);
     if (time >= best) continue;
@@ -36,7 +36,7 @@ void choose_splits(Product& product, int processors) {
 
 Product describe(const Linear& op, int first, const Run& run) {
   Product product{.input = input_of(op, run),
-                  .count = std::min(static_cast<int>(op.segments.size()) - first, Product::most_segments),
+                  .count = std::min(static_cast<int>(op.segments.size()) - first, Product::max_segments),
                   .glu = static_cast<bool>(op.glu),
                   .residual = run.at(op.residual)};
   for (int index = 0; index < product.count; ++index) {
@@ -58,7 +58,7 @@ const Linear* follower(const Linear& op, const Run& run) {
 }
 
 Operand take_operand(const Input& input, Scratch& memory) {
-  const int group_rows = input.rows <= 8 ? 8 : input.rows <= 16 ? 16 : most_group_rows;
+  const int group_rows = input.rows <= 8 ? 8 : input.rows <= 16 ? 16 : max_group_rows;
   const int row_chunks = round_up(input.rows, group_rows) * input.chunks();
   return {memory.take<uint4>(row_chunks * chunk_columns / 8), memory.take<float>(row_chunks),
           memory.take<float>(row_chunks), group_rows};
@@ -92,7 +92,7 @@ void enqueue_split(const Linear& op, int first, Run& run) {
 // Calls multiply(first row, rows, their F16 weights) for each part of a matrix that is unpacked at once.
 template <class Multiply>
 void for_unpacked_parts(const Matrix& matrix, uint16_t* halves, Run& run, Multiply multiply) {
-  const int most = static_cast<int>(most_unpacked_elements / (tile_rows * chunk_columns)) / matrix.chunks;
+  const int most = static_cast<int>(max_unpacked_elements / (tile_rows * chunk_columns)) / matrix.chunks;
   for (int tile = 0; tile < matrix.tiles() && !run.rehearsal; tile += most) {
     const int tiles = std::min(most, matrix.tiles() - tile);
     unpack_tiles(matrix, tile, tiles, halves, run);
@@ -107,7 +107,7 @@ uint16_t* take_unpacked(const Segments& segments, Run& run) {
     const Matrix& matrix = matrix_of(segment.weight);
     elements = std::max(elements, int64_t{matrix.tiles()} * matrix.chunks * tile_rows * chunk_columns);
   }
-  return run.scratch.take<uint16_t>(std::min(elements, most_unpacked_elements));
+  return run.scratch.take<uint16_t>(std::min(elements, max_unpacked_elements));
 }
 
 // A normalised row is bounded, so one power of two fits all rows into F16, and cuBLAS can write the outs itself.
@@ -132,7 +132,7 @@ void enqueue_unpacked(const Linear& op, Run& run) {
                               .gain = direct ? norm_gain(*op.norm, input.columns) : 1};
   convert_rows(input, conversion, run);
   uint16_t* unpacked = take_unpacked(op.segments, run);
-  for (int first = 0; first < std::ssize(op.segments); first += Product::most_segments) {
+  for (int first = 0; first < std::ssize(op.segments); first += Product::max_segments) {
     Product product = describe(op, first, run);
     product.splits = 1;
     if (!direct) product.sums = run.scratch.take<float>(int64_t{input.rows} * product.sum_columns);
@@ -165,8 +165,8 @@ Product describe_product(const Linear& op, int first, const Run& run) {
 
 void enqueue(const Linear& op, Run& run) {
   if (run.rows(op.x) == 0) return;
-  if (run.batch.role == Role::prefill && run.rows(op.x) > most_streamed_rows) return enqueue_unpacked(op, run);
-  for (int first = 0; first < std::ssize(op.segments); first += Product::most_segments) enqueue_split(op, first, run);
+  if (run.batch.role == Role::prefill && run.rows(op.x) > max_streamed_rows) return enqueue_unpacked(op, run);
+  for (int first = 0; first < std::ssize(op.segments); first += Product::max_segments) enqueue_split(op, first, run);
 }
 
 void enqueue(const LinearBackward& op, Run& run) {

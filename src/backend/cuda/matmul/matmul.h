@@ -1,6 +1,6 @@
 // The kernels of Linear, which linear.cpp chooses among.
 //
-// Up to most_streamed_rows, the tensor cores multiply the packed weights directly, in one order of summation: a chunk
+// Up to max_streamed_rows, the tensor cores multiply the packed weights directly, in one order of summation: a chunk
 // is summed from zero, the chunks of a split in turn, and then the splits in pairs. For a few rows, one kernel does a
 // chain of products; for more, each split goes to its own block. Beyond, weights are unpacked for cuBLAS.
 #pragma once
@@ -38,10 +38,10 @@ struct ProductSegment {
 };
 
 struct Product {
-  static constexpr int most_segments = 4;
+  static constexpr int max_segments = 4;
 
   Input input;
-  ProductSegment segments[most_segments];
+  ProductSegment segments[max_segments];
   int count = 0;
   bool glu = false;  // of the two segments, into the out of the first
   const float* residual = nullptr;
@@ -51,7 +51,7 @@ struct Product {
   int sum_columns = 0;    // each segment is padded to whole chunks
 };
 
-inline constexpr int most_splits = 8;
+inline constexpr int max_splits = 8;
 inline constexpr int split_block_rows = 128;  // of the weights
 
 // The op's segments from `first` on, as many as a product holds, and their splits.

@@ -88,7 +88,7 @@ template <class Segmented>
 __device__ int segment_of_block(const Segmented& product, int block) {
   int index = 0;
 #pragma unroll
-  for (int next = 1; next < Product::most_segments; ++next) {
+  for (int next = 1; next < Product::max_segments; ++next) {
     if (product.segments[next].blocks > 0 && block >= product.segments[next].first_block) index = next;
   }
   return index;

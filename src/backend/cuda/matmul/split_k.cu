@@ -126,7 +126,7 @@ __device__ Eight add_splits(const Product& product, const ProductSegment& segmen
     const float* sums = product.sums + (int64_t{split} * product.input.rows + row) * product.sum_columns;
     return split < product.splits ? load_whole_eight(sums + segment.first_sum, column, product.sum_columns) : Eight{};
   };
-  static_assert(most_splits == 8);
+  static_assert(max_splits == 8);
   if (product.splits == 1) return part(0);
   return add_in_pairs(part);
 }

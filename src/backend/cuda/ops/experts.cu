@@ -5,15 +5,15 @@
 namespace silt::cuda {
 namespace {
 
-constexpr int most_ungrouped_rows = 16;
+constexpr int max_ungrouped_rows = 16;
 constexpr int few_threads = 512;
 constexpr int few_warps = few_threads / 32;
 constexpr int threads = 128;
 constexpr int warps = threads / 32;
 constexpr int warp_tiles = 2;
 constexpr int block_features = warps * warp_tiles * tile_rows;
-constexpr int octets = VisitTile::most_visits / 8;
-constexpr int stage_loads = VisitTile::most_visits * chunk_loads;
+constexpr int octets = VisitTile::max_visits / 8;
+constexpr int stage_loads = VisitTile::max_visits * chunk_loads;
 
 // By a warp. Lane s gets the expert of slot s, for the first `slots`.
 template <int each>
@@ -31,7 +31,7 @@ __device__ __forceinline__ int choose_among(const float* logits, int count, int 
 #pragma unroll
     for (const uint32_t key : keys) best = max(best, key);
     best = __reduce_max_sync(all_lanes, best);
-    int expert = Experts::most_experts;
+    int expert = Experts::max_experts;
 #pragma unroll
     for (int i = each - 1; i >= 0; --i) expert = keys[i] == best ? 32 * i + lane_index() : expert;
     expert = __reduce_min_sync(all_lanes, expert);
@@ -44,7 +44,7 @@ __device__ __forceinline__ int choose_among(const float* logits, int count, int 
 
 __device__ __forceinline__ int choose(const Mixing& op, int row, int slots) {
   if (op.count <= 256) return choose_among<8>(op.logits_of(row), op.count, slots);
-  return choose_among<Experts::most_experts / 32>(op.logits_of(row), op.count, slots);
+  return choose_among<Experts::max_experts / 32>(op.logits_of(row), op.count, slots);
 }
 
 __device__ void record(const Mixing& op, int row, int choice) {
@@ -153,9 +153,9 @@ __global__ void __launch_bounds__(threads)
 }
 
 // One block, with a thread for each expert. The order of an expert's visits is arbitrary, and has no effect.
-__global__ void __launch_bounds__(Experts::most_experts)
+__global__ void __launch_bounds__(Experts::max_experts)
     group_visits(const float* choices, int visits, Grouping grouping) {
-  __shared__ int places[Experts::most_experts];
+  __shared__ int places[Experts::max_experts];
   __shared__ int2 of_warp[32];
   begin_kernel();
   places[threadIdx.x] = 0;
@@ -166,7 +166,7 @@ __global__ void __launch_bounds__(Experts::most_experts)
     atomicAdd(places + static_cast<int>(choices[visit]), 1);
   __syncthreads();
   const int own = places[threadIdx.x];
-  const int own_tiles = ceil_div(own, VisitTile::most_visits);
+  const int own_tiles = ceil_div(own, VisitTile::max_visits);
   int2 end{own, own_tiles};
   for (int distance = 1; distance < 32; distance *= 2) {
     const int2 before{__shfl_up_sync(all_lanes, end.x, distance), __shfl_up_sync(all_lanes, end.y, distance)};
@@ -176,8 +176,8 @@ __global__ void __launch_bounds__(Experts::most_experts)
   __syncthreads();
   for (int warp = 0; warp < warp_index(); ++warp) end = {end.x + of_warp[warp].x, end.y + of_warp[warp].y};
   places[threadIdx.x] = end.x - own;
-  for (int done = 0, tile = end.y - own_tiles; done < own; done += VisitTile::most_visits, ++tile) {
-    grouping.tiles[tile] = {static_cast<int>(threadIdx.x), end.x - own + done, min(VisitTile::most_visits, own - done)};
+  for (int done = 0, tile = end.y - own_tiles; done < own; done += VisitTile::max_visits, ++tile) {
+    grouping.tiles[tile] = {static_cast<int>(threadIdx.x), end.x - own + done, min(VisitTile::max_visits, own - done)};
   }
   __syncthreads();
 #pragma unroll 8
@@ -340,13 +340,13 @@ Mixing describe_mixing(const Experts& op, Run& run) {
 }
 
 Fired fire_grouped(const Mixing& op, bool choose, Run& run) {
-  const int tiles = std::min(op.visits(), op.visits() / VisitTile::most_visits + op.count);
+  const int tiles = std::min(op.visits(), op.visits() / VisitTile::max_visits + op.count);
   const Operand operand = take_rows(op.input.rows, op.input.chunks(), run);
   const Fired fired{{run.scratch.take<int>(op.visits()), run.scratch.take<VisitTile>(tiles), tiles},
                     run.scratch.take<float>(int64_t{op.visits()} * 2 * op.hidden()),
                     operand.squares};
   run.launch(route_and_stage, {dim3(op.input.rows), threads}, op, choose, operand);
-  run.launch(group_visits, {dim3(1), Experts::most_experts}, op.choices, op.visits(), fired.grouping);
+  run.launch(group_visits, {dim3(1), Experts::max_experts}, op.choices, op.visits(), fired.grouping);
   enqueue_product({{op.gate_and_up[0], op.gate_and_up[1]}, 2, fired.grouping, operand, op.used, fired.sums}, run);
   return fired;
 }
@@ -362,7 +362,7 @@ void enqueue(const Experts& experts, Run& run) {
   const int down_chunks = op.down.all.chunks;
   const size_t fire_bytes = SharedOperand::bytes(1, op.input.chunks(), 2 * op.input.chunks());
   const size_t mix_bytes = SharedOperand::bytes(1, op.used * down_chunks, op.used * down_chunks);
-  if (rows <= most_ungrouped_rows && std::max(fire_bytes, mix_bytes) <= portable_shared_bytes / 2) {
+  if (rows <= max_ungrouped_rows && std::max(fire_bytes, mix_bytes) <= portable_shared_bytes / 2) {
     auto* hidden = run.scratch.take<float>(int64_t{op.visits()} * op.hidden());
     run.launch(fire_visits, {dim3(op.hidden() / tile_rows + 1, op.used, rows), few_threads, fire_bytes}, op, hidden);
     run.launch(mix_visits, {dim3(op.down.rows / tile_rows, rows), few_threads, mix_bytes}, op, hidden,

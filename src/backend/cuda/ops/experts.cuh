@@ -52,7 +52,7 @@ Mixing describe_mixing(const Experts& op, Run& run);
 
 // Visits to one expert.
 struct VisitTile {
-  static constexpr int most_visits = 32;
+  static constexpr int max_visits = 32;
 
   int expert;
   int first;   // in Grouping::visits

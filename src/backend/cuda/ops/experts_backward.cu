@@ -86,7 +86,7 @@ __device__ __forceinline__ void multiply_transposed(const TransposedProduct& pro
 }
 
 // Blocks are [tile of visits, chunk].
-__global__ void __launch_bounds__(2 * VisitTile::most_visits)
+__global__ void __launch_bounds__(2 * VisitTile::max_visits)
     undo_product(const __grid_constant__ TransposedProduct product) {
   begin_kernel();
   const VisitTile tile = product.grouping.tiles[blockIdx.x];
@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(32)
 }
 
 void enqueue_transposed(const TransposedProduct& product, Run& run) {
-  run.launch(undo_product, {dim3(product.grouping.tile_count, product.matrix.all.chunks), 2 * VisitTile::most_visits},
+  run.launch(undo_product, {dim3(product.grouping.tile_count, product.matrix.all.chunks), 2 * VisitTile::max_visits},
              product);
 }
 

@@ -45,7 +45,7 @@ __device__ void fire(const PocketTile& tile, int64_t neuron, const float* u, int
 #pragma unroll
   for (float& value : values) {
     value = silu(value);
-    if (fabsf(value) < Pocket::least_opening) value = 0;
+    if (fabsf(value) < Pocket::min_opening) value = 0;
     open |= value != 0;
   }
   if (!open) return;
@@ -176,10 +176,10 @@ __global__ void __launch_bounds__(threads) add_neurons(const PocketTile* tiles, 
 }  // namespace
 
 void enqueue(const Pocket& op, Run& run) {
-  constexpr int most = PocketTile::most_rows;
+  constexpr int most = PocketTile::max_rows;
   const BatchView& batch = run.batch;
   const int width = run.width(op.x);
-  const int neurons = std::min(op.capacity, batch.most_neurons);
+  const int neurons = std::min(op.capacity, batch.max_neurons);
   auto* normed = op.norm ? run.scratch.take<float>(int64_t{batch.row_count} * width) : run.at(op.x);
   auto* activations = run.scratch.take<float>(int64_t{batch.row_count} * neurons);
   if (neurons > 0 && op.norm) enqueue_norm(op.x, *op.norm, normed, run);

@@ -103,9 +103,9 @@ __global__ void __launch_bounds__(threads, 3)
 
   const int row = threadIdx.x / tile_rows;
   const int column = blockIdx.x * tile_rows + threadIdx.x % tile_rows;
-  float own[most_streams];
+  float own[max_streams];
 #pragma unroll
-  for (int stream = 0; stream < most_streams; ++stream) {
+  for (int stream = 0; stream < max_streams; ++stream) {
     own[stream] = row < rows && stream < streams ? x[((first_row + row) * streams + stream) * width + column] : 0;
   }
   const SharedOperand operand(rows, chunks);

@@ -9,7 +9,7 @@
 namespace silt::cuda {
 namespace {
 
-constexpr size_t least_bytes = 64 * 1024;
+constexpr size_t min_bytes = 64 * 1024;
 
 // Lays arrays out in a host buffer, and gives the addresses that they will have on the device. What does not fit is
 // only counted.
@@ -66,8 +66,8 @@ std::vector<SpanData> describe_spans(const Batch& batch) {
 std::vector<RowTile> cut_row_tiles(const std::vector<SpanData>& spans) {
   std::vector<RowTile> tiles;
   for (const SpanData& span : spans) {
-    for (int row = 0; row < span.rows; row += RowTile::most_rows) {
-      tiles.push_back({span.first_row + row, std::min(RowTile::most_rows, span.rows - row)});
+    for (int row = 0; row < span.rows; row += RowTile::max_rows) {
+      tiles.push_back({span.first_row + row, std::min(RowTile::max_rows, span.rows - row)});
     }
   }
   return tiles;
@@ -88,7 +88,7 @@ std::vector<PocketTile> cut_pocket_tiles(const Batch& batch) {
   for (const Span& span : batch.spans) {
     PocketTile tile = start_pocket_tile(span.pocket);
     for (const int end = row + span.rows; row < end; ++row) {
-      if (tiles.empty() || tiles.back().rows == PocketTile::most_rows || tiles.back().gate != tile.gate ||
+      if (tiles.empty() || tiles.back().rows == PocketTile::max_rows || tiles.back().gate != tile.gate ||
           tiles.back().neurons != tile.neurons) {
         tile.first_row = row;
         tiles.push_back(tile);
@@ -145,12 +145,12 @@ BatchView pack(const Batch& batch, Packer& packer) {
   if (batch.role == Role::decode) {
     spans.resize(view.row_count);
     pocket_tiles.resize(view.row_count);
-    view.most_neurons = std::numeric_limits<int>::max();
+    view.max_neurons = std::numeric_limits<int>::max();
   } else {
     const std::vector<RowTile> row_tiles = cut_row_tiles(spans);
     view.row_tile_count = static_cast<int>(row_tiles.size());
     view.row_tiles = packer.append<RowTile>(row_tiles);
-    for (const PocketTile& tile : pocket_tiles) view.most_neurons = std::max(view.most_neurons, tile.neurons);
+    for (const PocketTile& tile : pocket_tiles) view.max_neurons = std::max(view.max_neurons, tile.neurons);
     for (const Span& span : batch.spans) view.longest = std::max(view.longest, span.position + span.rows);
   }
   view.span_count = static_cast<int>(spans.size());
@@ -172,7 +172,7 @@ BatchView BatchUploader::upload(const Batch& batch) {
   Packer packer(staged_, memory_.get());
   const BatchView view = pack(batch, packer);
   if (packer.size() > staged_.size()) {
-    const size_t bytes = std::max(2 * packer.size(), least_bytes);
+    const size_t bytes = std::max(2 * packer.size(), min_bytes);
     memory_ = device_.allocate(bytes, "a batch");
     staged_.resize(bytes);
     return upload(batch);

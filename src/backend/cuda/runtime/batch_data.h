@@ -41,7 +41,7 @@ struct SpanData {
 
 // Rows of one span.
 struct RowTile {
-  static constexpr int most_rows = 64;
+  static constexpr int max_rows = 64;
 
   int first_row;
   int rows;
@@ -49,7 +49,7 @@ struct RowTile {
 
 // Neighbouring rows that see the same neurons.
 struct PocketTile {
-  static constexpr int most_rows = 8;
+  static constexpr int max_rows = 8;
 
   const float* gate;
   const float* up;
@@ -86,7 +86,7 @@ struct Pick {
   int32_t token;
   float log_probability;
   int count;
-  TokenScore alternatives[Sampling::most_alternatives];
+  TokenScore alternatives[Sampling::max_alternatives];
 };
 
 // In a decode batch, spans and pocket tiles are padded with empty ones to one a row, and there are no row tiles.
@@ -98,8 +98,8 @@ struct BatchView {
   int span_count = 0;
   int row_tile_count = 0;
   int pocket_tile_count = 0;
-  int most_neurons = 0;  // that a span may see
-  int longest = 0;       // the most positions that a sequence has; in prefill only
+  int max_neurons = 0;  // that a span may see
+  int longest = 0;      // the most positions that a sequence has; in prefill only
   const RowData* rows = nullptr;
   const int32_t* outputs = nullptr;
   const SpanData* spans = nullptr;

@@ -78,7 +78,7 @@ class Device {
 
   cudaStream_t stream() const { return stream_; }
   int processors() const { return processors_; }
-  int most_shared_bytes() const { return shared_bytes_ - static_shared_bytes; }  // that a launch may ask for
+  int max_shared_bytes() const { return shared_bytes_ - static_shared_bytes; }  // that a launch may ask for
   bool runs_sm_90_code() const { return runs_sm_90_code_; }  // or later: kernels overlap, and have clusters
   const std::string& description() const { return description_; }
   size_t free_bytes() const;

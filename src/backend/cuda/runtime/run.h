@@ -12,10 +12,10 @@ namespace silt::cuda {
 
 class Blas;
 
-inline constexpr int most_decode_rows = 256;
+inline constexpr int max_decode_rows = 256;
 
 // Up to here, and in any decode batch, products read the packed weights directly.
-inline constexpr int most_streamed_rows = 160;
+inline constexpr int max_streamed_rows = 160;
 
 inline constexpr size_t mailbox_bytes = size_t{8} << 20U;
 
@@ -71,7 +71,7 @@ struct Run {
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
     if (rehearsal || shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
-    device.launch_beside(batch.role == Role::decode || batch.row_count <= most_streamed_rows, kernel, shape,
+    device.launch_beside(batch.role == Role::decode || batch.row_count <= max_streamed_rows, kernel, shape,
                          arguments...);
   }
 };

@@ -10,11 +10,11 @@ namespace {
 
 constexpr size_t slot_bytes = size_t{16} << 20U;
 constexpr size_t task_bytes = size_t{1} << 20U;
-constexpr int most_readers = 8;
+constexpr int max_readers = 8;
 
 }  // namespace
 
-Staging::Staging(Device& device) : device_(device), readers_(std::min(usable_cores(), most_readers)) {
+Staging::Staging(Device& device) : device_(device), readers_(std::min(usable_cores(), max_readers)) {
   for (Slot& slot : slots_) {
     slot.memory = allocate_pinned<std::byte>(slot_bytes);
     slot.sent = make_event();
