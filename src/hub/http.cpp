@@ -46,7 +46,7 @@ void set_certificates(CURL* curl) {
   if (const auto folder = environment("SSL_CERT_DIR")) curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
 }
 
-void set_request(CURL* curl, const HttpRequest& request) {
+void set_request(CURL* curl, const DownloadRequest& request) {
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, request.url.starts_with("http://") ? "http,https" : "https");
   curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
@@ -86,7 +86,7 @@ std::string named_commit(CURL* curl) {
 
 }  // namespace
 
-HttpResult http_get(const HttpRequest& request, const std::function<void(std::string_view)>& sink) {
+HttpResult http_get(const DownloadRequest& request, const std::function<void(std::string_view)>& sink) {
   Receiver receiver{sink};
   std::array<char, CURL_ERROR_SIZE> detail{};
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(), curl_easy_cleanup);

@@ -8,7 +8,7 @@
 
 namespace silt {
 
-struct HttpRequest {
+struct DownloadRequest {
   std::string url;
   std::string bearer_token;  // never follows a redirect to another host, port or scheme
   uint64_t offset = 0;       // asks for the body from this byte on
@@ -31,6 +31,6 @@ struct HttpResult {
 };
 
 // Passes the body of a successful reply to `sink`, which may throw to end the transfer.
-HttpResult http_get(const HttpRequest& request, const std::function<void(std::string_view)>& sink);
+HttpResult http_get(const DownloadRequest& request, const std::function<void(std::string_view)>& sink);
 
 }  // namespace silt

@@ -49,7 +49,7 @@ void Worker::submit(std::unique_ptr<Generation> generation) {
   changed_.notify_one();
 }
 
-void Worker::submit(Lesson lesson) {
+void Worker::submit(PocketJob lesson) {
   const std::lock_guard lock(mutex_);
   if (deadline_) throw HttpError(503, closing);
   if (lessons_.size() == max_waiting_lessons) throw HttpError(503, "too many lessons are waiting; try again");
@@ -82,7 +82,7 @@ void Worker::run() {
       if (!busy && waiting_.empty()) return;
       continue;
     }
-    const Lesson lesson = std::move(lessons_.front());
+    const PocketJob lesson = std::move(lessons_.front());
     lessons_.pop_front();
     lock.unlock();
 

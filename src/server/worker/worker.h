@@ -17,7 +17,7 @@ struct Capacities {
 };
 
 // A change to the pocket. It must report its progress often, which is when replies run, and must not throw.
-using Lesson = std::function<void(const Progress&)>;
+using PocketJob = std::function<void(const Progress&)>;
 
 class Worker {
  public:
@@ -27,7 +27,7 @@ class Worker {
 
   // For any thread. Each throws an HttpError if its queue is full or the server is closing.
   void submit(std::unique_ptr<Generation> generation);
-  void submit(Lesson lesson);
+  void submit(PocketJob lesson);
 
   // Takes no more work. What it has gets this long to end.
   void close(std::chrono::seconds patience);
@@ -60,7 +60,7 @@ class Worker {
   std::condition_variable changed_;
   std::deque<std::unique_ptr<Generation>> waiting_;
   int slots_taken_ = 0;
-  std::deque<Lesson> lessons_;
+  std::deque<PocketJob> lessons_;
   std::optional<Clock::time_point> deadline_;
 };
 
