@@ -17,4 +17,9 @@ dependencies:
   - cpp-httplib=0.43
   - libedit
   - eigen
+  - cmark-gfm
+  - libxml2-devel
+  - libzip
+  - xxhash
+  - libboost-headers
   - gtest
