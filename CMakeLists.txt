@@ -25,15 +25,17 @@ find_package(nlohmann_json REQUIRED)
 find_package(hwy 1.4 REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(Eigen3 REQUIRED)
+find_library(iconv_library iconv REQUIRED) # which the toolchain's iconv.h declares, in place of the C library's
 find_path(httplib_folder httplib.h REQUIRED) # its CMake package would link TLS and compression, which silt does not use
 pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+pkg_check_modules(documents REQUIRED IMPORTED_TARGET libcmark-gfm libxml-2.0 libzip)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 add_library(silt_core STATIC)
 set_target_properties(silt_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(silt_core PUBLIC src)
 target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
-                      PRIVATE hwy::hwy PkgConfig::unicode Eigen3::Eigen)
+                      PRIVATE hwy::hwy PkgConfig::unicode PkgConfig::documents ${iconv_library} Eigen3::Eigen)
 
 include(cmake/embed.cmake)
 silt_embed(silt_core src/learn/train/background.jsonl)
@@ -63,8 +65,8 @@ include(cmake/install.cmake)
 include(cmake/tools.cmake)
 
 include(cmake/sources.cmake)
-foreach(folder api backend backend/cpu backend/cuda backend/mlx backend/reference base chat cli engine export formats
-        generate grammar graph hub jinja learn models pocket qa server tensor text tokenizer)
+foreach(folder api backend backend/cpu backend/cuda backend/mlx backend/reference base chat cli document engine export
+        formats generate grammar graph hub jinja learn models pocket qa server tensor text tokenizer)
   add_subdirectory(src/${folder})
 endforeach()
 include(cmake/fuzz.cmake)

@@ -1,0 +1,61 @@
+#include "document/inline_text.h"
+
+#include <utility>
+
+#include "document/script.h"
+
+namespace silt::document {
+
+void InlineText::append(std::string_view words) {
+  if (words.empty()) return;
+  std::string& line = skipping_ > 0 ? skipped_ : lines_.back().text;
+  if (std::exchange(after_gap_, false) && line.ends_with(' ') && is_one_of(words[0], U" .,;")) line.pop_back();
+  line += words;
+}
+
+void InlineText::append_code(std::string_view code) {
+  if (code.empty()) return;
+  const bool has_tick = code.find('`') != code.npos;
+  append((has_tick ? "`` " : "`") + std::string(code) + (has_tick ? " ``" : "`"));
+}
+
+void InlineText::append_address(std::string_view address, size_t start) {
+  if (skipping_ > 0 || address.empty() || address.starts_with('#') || address.starts_with("data:")) return;
+  const std::string_view label = std::string_view(lines_.back().text).substr(std::min(start, size()));
+  if (label.empty()) return append(address);
+  std::string_view bare = address.substr(0, address.size() - (address.ends_with('/') && !label.ends_with('/') ? 1 : 0));
+  if (bare.ends_with(label)) {
+    bare.remove_suffix(label.size());
+    if (bare.empty() || bare.ends_with(':') || bare.ends_with("://")) return;
+  }
+  append((label.ends_with(' ') ? "(" : " (") + std::string(address) + ")");
+}
+
+void InlineText::begin_superscript() {
+  if (is_digit(last_code(lines_.back().text))) append("^");
+}
+
+void InlineText::break_line(int number) {
+  report_skipped();
+  if (size() > 0) lines_.emplace_back();
+  lines_.back().number = number;
+}
+
+void InlineText::begin_skip(std::string_view reason) {
+  if (skipping_++ == 0) reason_ = reason;
+}
+
+void InlineText::end_skip() {
+  if (skipping_ == 0 || --skipping_ > 0) return;
+  report_skipped();
+  after_gap_ = true;
+}
+
+std::vector<Line> InlineText::take() {
+  report_skipped();
+  return std::exchange(lines_, {{{}, line()}});
+}
+
+void InlineText::report_skipped() { outline_.skip(line(), std::exchange(skipped_, {}), reason_); }
+
+}  // namespace silt::document
