@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import small_models
 import vocabularies
 
 HEADER = 12  # the most tokens that a template writes before a reply
@@ -112,6 +113,21 @@ def test_shared_beginnings_are_reused_at_any_position(hybrid):
     hybrid.chat(document + "Who?", **SCORED)
     reply = as_if_cold(hybrid, [say("user", document + "Where?")])
     assert cached(reply) > length(reply) - 300
+
+
+@pytest.mark.parametrize("kind", ["qwen3_5_text", "llama"])
+def test_a_key_reuses_its_own_prompts_alone(serve, tmp_path, kind):
+    server = serve(small_models.save_babbler(tmp_path, kind=kind), "--api-key", "one", "--api-key", "two")
+    secret = list(range(100, 200))
+
+    def reused(prompt, **headers):
+        return cached(server.call("/v1/completions", {"prompt": prompt, "max_tokens": 1}, headers=headers))
+
+    assert reused(secret, Authorization="Bearer one") == 0
+    assert reused([*secret[:60], 7, 7], Authorization="Bearer two") == 0
+    assert reused(secret, Authorization="Bearer two") <= 60
+    assert reused([*secret, 7], Authorization="Bearer two") >= 96
+    assert reused([*secret, 8], **{"x-api-key": "one"}) >= 96
 
 
 def test_one_budget_covers_all_saved_state(serve, babbler):

@@ -22,17 +22,17 @@ PromptCache::PromptCache(Engine& engine, size_t budget)
       page_bytes_(engine.backend().state_bytes(StateKind::page, engine.state())),
       recurrent_bytes_(engine.backend().state_bytes(StateKind::recurrent, engine.state())) {}
 
-void PromptCache::compare(std::span<const int32_t> tokens, const PocketView& pocket) {
+void PromptCache::compare(std::span<const int32_t> tokens, const PocketView& pocket, int owner) {
   for (Entry& entry : entries_) {
-    const bool usable = entry.history->pocket == pocket;
+    const bool usable = entry.history->pocket == pocket && entry.history->owner == owner;
     entry.shared = usable ? std::ranges::mismatch(tokens, entry.history->tokens).in1 - tokens.begin() : 0;
   }
 }
 
-int PromptCache::attach(Request& request, std::span<const int> landmarks) {
+int PromptCache::attach(Request& request, std::span<const int> landmarks, int owner) {
   if (budget_ == 0) return 0;
   const int length = static_cast<int>(request.prompt.size());
-  compare(std::span(request.prompt).first(length - 1), request.pocket);  // the last token is needed for its logits
+  compare(std::span(request.prompt).first(length - 1), request.pocket, owner);  // the last token gives the logits
   int reused = 0;
   int branch = 0;
   const Entry* best = nullptr;
@@ -59,7 +59,7 @@ int PromptCache::attach(Request& request, std::span<const int> landmarks) {
   }
   entries_.splice(entries_.end(), renewed);
 
-  const auto history = std::make_shared<History>(History{request.prompt, length, branch, request.pocket});
+  const auto history = std::make_shared<History>(History{request.prompt, length, branch, request.pocket, owner});
   request.checkpoints = plan_snapshots(*history, reused, landmarks);
   request.on_checkpoint = request.on_last_state = [this, history](Sequence state) { save(history, std::move(state)); };
   request.on_token = [history, pass_on = std::move(request.on_token)](const Sampled& sampled) {
@@ -91,7 +91,7 @@ void PromptCache::save(const std::shared_ptr<const History>& history, Sequence s
   const size_t own_bytes = sizeof(Entry) + sizeof(int32_t) * history->tokens.capacity() + 32 * state.pages().size();
   const size_t alone = own_bytes + page_bytes_ * state.pages().size() + (recurrent_ ? recurrent_bytes_ : 0);
   if (length == 0 || alone > budget_ || is_stale(history->pocket)) return;
-  compare(std::span(history->tokens).first(length), history->pocket);
+  compare(std::span(history->tokens).first(length), history->pocket, history->owner);
   const auto has_it = [&](const Entry& entry) { return entry.shared == length && entry.state.length() > length; };
   if (!recurrent_ && std::ranges::any_of(entries_, has_it)) return;
   drop_if([&](const Entry& entry) {

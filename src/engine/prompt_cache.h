@@ -16,7 +16,8 @@ class PromptCache {
 
   // Makes a request that is otherwise complete resume from saved state and save its own. `landmarks` are the lengths
   // of the prompt that are worth a snapshot. Returns how many tokens it need not compute.
-  int attach(Request& request, std::span<const int> landmarks);
+  // Owners share the budget but no state, or that count would let one read another's prompt token by token.
+  int attach(Request& request, std::span<const int> landmarks, int owner);
 
   // Drops what was computed with a version of the pocket that is no longer the engine's.
   void drop_stale();
@@ -31,6 +32,7 @@ class PromptCache {
     int prompt_length;
     int branch;  // where the prompt left an earlier one
     PocketView pocket;
+    int owner;
   };
   struct Entry {
     std::shared_ptr<const History> history;
@@ -39,7 +41,7 @@ class PromptCache {
     int shared = 0;  // tokens in common with those last compared
   };
 
-  void compare(std::span<const int32_t> tokens, const PocketView& pocket);
+  void compare(std::span<const int32_t> tokens, const PocketView& pocket, int owner);
   std::vector<int> plan_snapshots(const History& history, int reused, std::span<const int> landmarks) const;
   void save(const std::shared_ptr<const History>& history, Sequence state);
   void count(const Entry& entry, int change);

@@ -100,7 +100,7 @@ TeachingRoutes& Server::teaching() {
   return teaching_;
 }
 
-HttpResponse Server::dispatch(const HttpRequest& request, std::string_view& route_name) {
+HttpResponse Server::dispatch(HttpRequest& request, std::string_view& route_name) {
   settings_.access.check_site(request);
   if (request.method == "OPTIONS") return preflight(request);
   const std::string_view method = request.method == "HEAD" ? std::string_view("GET") : request.method;
@@ -113,14 +113,14 @@ HttpResponse Server::dispatch(const HttpRequest& request, std::string_view& rout
     if (!id) id = match(route.path, "/v1" + request.path);  // for clients whose base address lacks it
     if (!id) continue;
     route_name = route.path;
-    if (route.needs_key) settings_.access.check_key(request);
+    if (route.needs_key) request.key = settings_.access.check_key(request);
     if (method != route.method) throw HttpError(405, text("{} takes {}", route.path, route.method));
     return route.respond(request, *id);
   }
   throw HttpError(404, text("there is no route {}", printable(request.path)));
 }
 
-HttpResponse Server::respond(const HttpRequest& request) {
+HttpResponse Server::respond(HttpRequest request) {
   const Clock::time_point start = Clock::now();
   std::string_view route = "other";  // a client's own path could hold anything
   HttpResponse response;

@@ -23,7 +23,7 @@ class Server {
   Server(Assistant& assistant, ServerSettings settings, const Note& note);
 
   // For the connections' threads.
-  HttpResponse respond(const HttpRequest& request);
+  HttpResponse respond(HttpRequest request);
 
   Worker& worker() { return worker_; }
 
@@ -36,7 +36,7 @@ class Server {
   };
 
   std::vector<Route> make_routes();
-  HttpResponse dispatch(const HttpRequest& request, std::string_view& route_name);
+  HttpResponse dispatch(HttpRequest& request, std::string_view& route_name);
   HttpResponse health() const;
   JsonValue describe_model() const;
   TeachingRoutes& teaching();

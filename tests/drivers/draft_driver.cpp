@@ -90,7 +90,7 @@ void print_drafts(Engine& engine, const Tokens& prompt) {
       if (&outcome == outcomes.data() || drafts.empty()) return;
       std::copy_n(outcomes[0].tokens.begin() + std::ssize(outcome.tokens), drafts.size() - 1, drafts.begin());
     };
-    if (cache.attach(request, {}) == 0 && &outcome != outcomes.data()) fail("the prompt was not reused");
+    if (cache.attach(request, {}, 0) == 0 && &outcome != outcomes.data()) fail("the prompt was not reused");
     Scheduler scheduler(engine, {.most = depth, .always_most = true});
     scheduler.add(std::move(request));
     scheduler.run();

@@ -45,16 +45,19 @@ void Access::check_site(const HttpRequest& request) const {
   }
 }
 
-void Access::check_key(const HttpRequest& request) const {
+int Access::check_key(const HttpRequest& request) const {
   const std::string authorization = request.header("authorization");
   const bool is_bearer = ascii_lower(authorization.substr(0, 7)) == "bearer ";
   const std::string_view bearer = is_bearer ? trim(std::string_view(authorization).substr(7)) : "";
   const std::string plain = request.header("x-api-key");
-  int matches = 0;
-  for (const std::string& key : keys) matches += int{is_same_key(bearer, key)} + int{is_same_key(plain, key)};
-  if (!keys.empty() && matches == 0) {
+  int found = 0;
+  for (int index = 0; index < std::ssize(keys); ++index) {
+    if (int{is_same_key(bearer, keys[index])} + int{is_same_key(plain, keys[index])} > 0) found = index + 1;
+  }
+  if (!keys.empty() && found == 0) {
     throw HttpError(401, "the key is missing or wrong; send it as 'Authorization: Bearer KEY'", "invalid_api_key");
   }
+  return found;
 }
 
 }  // namespace silt

@@ -14,7 +14,7 @@ struct Access {
 
   // Both throw an HttpError.
   void check_site(const HttpRequest& request) const;
-  void check_key(const HttpRequest& request) const;
+  int check_key(const HttpRequest& request) const;  // returns the value for HttpRequest::key
 
   bool lists_origin(const std::string& origin) const;
 };

@@ -26,6 +26,7 @@ struct HttpRequest {
   std::map<std::string, std::string> headers;  // by their names in lower case
   std::function<std::string()> read_body;      // so that a request can be refused unread
   std::function<bool()> is_connected;
+  int key = 0;  // which of the server's keys it sent, from 1; 0 if none was asked for. What is kept is kept for each.
 
   std::string header(const std::string& name) const;  // empty if it is missing
 };

@@ -113,7 +113,8 @@ HttpResponse Replies::generate(Api& api, const HttpRequest& request) {
   engine.check_tokens(prompt.prompt.tokens);
   std::unique_ptr<TokenFilter> filter = make_filter(ask, prompt.prompt);
   worker_.submit(std::make_unique<Generation>(assistant_, std::move(prompt), ask.options, std::move(ask.rules),
-                                              std::move(filter), delivery->updates.box, metrics_));
+                                              std::move(filter), delivery->updates.box, metrics_),
+                 request.key);
   if (ask.stream) {
     return {.content_type = "text/event-stream",
             .stream = [delivery,

@@ -38,13 +38,13 @@ void Worker::reset_scheduler() {
   if (engine_.backend().name() == "cpu") scheduler_->limit_interruptions(cpu_interruption);
 }
 
-void Worker::submit(std::unique_ptr<Generation> generation) {
+void Worker::submit(std::unique_ptr<Generation> generation, int key) {
   const std::lock_guard lock(mutex_);
   if (deadline_) throw HttpError(503, closing);
   if (slots_taken_ + std::ssize(waiting_) >= capacities_.slots + capacities_.queue) {
     throw HttpError(503, "the server is busy and its queue is full; try again");
   }
-  waiting_.push_back(std::move(generation));
+  waiting_.push_back({std::move(generation), key});
   metrics_.waiting = std::ssize(waiting_);
   changed_.notify_one();
 }
@@ -125,21 +125,22 @@ bool Worker::step() {
 }
 
 void Worker::admit() {
-  const size_t old = running_.size();
+  std::vector<std::pair<Generation*, int>> admitted;
   {
     const std::lock_guard lock(mutex_);
-    std::erase_if(waiting_, [](const auto& generation) { return !generation->is_wanted(); });
+    std::erase_if(waiting_, [](const Waiting& each) { return !each.generation->is_wanted(); });
     for (; !waiting_.empty() && std::ssize(running_) < capacities_.slots; waiting_.pop_front()) {
-      running_.push_back(std::move(waiting_.front()));
+      running_.push_back(std::move(waiting_.front().generation));
+      admitted.emplace_back(running_.back().get(), waiting_.front().key);
     }
     slots_taken_ = static_cast<int>(running_.size());
     metrics_.waiting = std::ssize(waiting_);
   }
   pocket_.adopt();
   cache_.drop_stale();
-  for (const auto& generation : std::span(running_).subspan(old)) {
+  for (const auto& [generation, key] : admitted) {
     Request request = generation->request();
-    generation->begin(generation->uses_cache() ? cache_.attach(request, generation->landmarks()) : 0);
+    generation->begin(generation->uses_cache() ? cache_.attach(request, generation->landmarks(), key) : 0);
     scheduler_->add(std::move(request));
   }
 }

@@ -26,7 +26,7 @@ class Worker {
   Worker(Engine& engine, Capacities capacities, PocketWatch& pocket, Metrics& metrics, Note note);
 
   // For any thread. Each throws an HttpError if its queue is full or the server is closing.
-  void submit(std::unique_ptr<Generation> generation);
+  void submit(std::unique_ptr<Generation> generation, int key);  // HttpRequest::key, whose saved states it may reuse
   void submit(PocketJob lesson);
 
   // Takes no more work. What it has gets this long to end.
@@ -38,6 +38,11 @@ class Worker {
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  struct Waiting {
+    std::unique_ptr<Generation> generation;
+    int key;
+  };
 
   bool step();
   void admit();
@@ -58,7 +63,7 @@ class Worker {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::unique_ptr<Generation>> waiting_;
+  std::deque<Waiting> waiting_;
   int slots_taken_ = 0;
   std::deque<PocketJob> lessons_;
   std::optional<Clock::time_point> deadline_;
