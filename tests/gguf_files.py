@@ -11,6 +11,7 @@ from random_weights import random_bytes
 
 ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
+    "smollm3": gguf.MODEL_ARCH.SMOLLM3,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
     "qwen3_5_text": gguf.MODEL_ARCH.QWEN35,
@@ -107,7 +108,7 @@ def swap_groups(rows, outer, middle, inner):
 
 def as_llama(name, values, config):
     heads = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}.get(name.split(".")[-2])
-    return swap_groups(values, heads, 2, config.head_dim // 2) if heads else values
+    return swap_groups(values, heads, 2, len(values) // heads // 2) if heads else values
 
 
 def as_qwen35(name, values, config):
@@ -137,7 +138,8 @@ def convert(model, packed=None):
     architecture = ARCHITECTURES[config.model_type]
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
     file = Gguf(gguf.MODEL_ARCH_NAMES[architecture], settings_of(config))
-    change = {"llama": as_llama, "qwen3_5_text": as_qwen35}.get(config.model_type, lambda name, values, config: values)
+    changes = {"llama": as_llama, "smollm3": as_llama, "qwen3_5_text": as_qwen35}
+    change = changes.get(config.model_type, lambda name, values, config: values)
     for name, tensor in model.named_parameters():
         new_name = names.get_name(name.replace("dt_bias", "dt_proj.bias"), (".weight", ".bias"))
         file.tensors[new_name] = (packed or {}).get(name) or change(name, tensor.detach().numpy(), config)

@@ -77,7 +77,7 @@ def randomise(name, tensor, zero_centred):
 
 
 def random_model(kind="qwen3_5_text", seed=0, **settings):
-    """`kind` is one of the hybrids, llama, qwen2 or qwen3. The settings are those of config.json."""
+    """`kind` is one of the hybrids, llama, smollm3, qwen2 or qwen3. The settings are those of config.json."""
     hybrid = kind in HYBRIDS
     config = transformers.AutoConfig.for_model(kind, **copy.deepcopy(COMMON | HYBRIDS.get(kind, {}) | settings))
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval().requires_grad_(False)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -22,12 +23,20 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 128,
 }
+SMOLLM3 = {
+    "kind": "smollm3",
+    "num_hidden_layers": 5,
+    "hidden_size": 128,
+    "intermediate_size": 128,
+    "pad_token_id": None,
+}
 MODELS = {
     "qwen35-r1": {"linear_num_value_heads": 2, "tie_word_embeddings": True},
     "qwen35-r2": {"linear_num_value_heads": 4},
     "qwen35-r3": {"linear_num_value_heads": 6, "num_attention_heads": 6, "num_key_value_heads": 1},
     "llama": {"kind": "llama", "hidden_size": 192, "num_attention_heads": 3, "num_key_value_heads": 1},
     "llama3": {"kind": "llama", "rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True},
+    "smollm3": SMOLLM3,
     "qwen2": {"kind": "qwen2", "num_attention_heads": 2},
     "qwen3": {"kind": "qwen3", "head_dim": 128},
 }
@@ -83,6 +92,17 @@ def test_layout(silt, stored, layout, device):
 def test_released_layout_with_a_tied_head(silt, stored):
     found = silt.logits(stored("qwen35-r1", "released"), TOKENS[:8], "reference")
     assert_agree(found, model_and_logits("qwen35-r1")[1][:8], "reference")
+
+
+@pytest.mark.parametrize("layers", [{"no_rope_layers": [0, 1, 0, 1, 1]}, {"no_rope_layer_interval": 2}], ids=str)
+def test_a_folder_says_which_layers_have_no_rope(silt, tmp_path, layers):
+    model = small_models.random_model(**SMOLLM3, **layers)
+    config = small_models.save(model, tmp_path) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"no_rope_layers": None} | layers))
+    found = silt.logits(tmp_path, TOKENS[:40], "reference")
+    assert_agree(found, small_models.logits_of(model, TOKENS[:40]), "reference")
+    with pytest.raises(AssertionError):
+        assert_agree(found, model_and_logits("smollm3")[1][:40], "reference")
 
 
 def test_prompt_of_several_batches(silt, stored, device):

@@ -15,7 +15,7 @@ class Architecture {
   virtual Layer load_layer() = 0;                 // the one that the weights have entered
 };
 
-// Llama, Qwen2 and Qwen3.
+// Llama, SmolLM3, Qwen2 and Qwen3.
 std::unique_ptr<Architecture> make_llama(const Settings& settings, Weights& weights);
 
 // Qwen3.5, 3.6 and 3.8, dense or with experts.

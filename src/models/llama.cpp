@@ -1,4 +1,4 @@
-// Llama; Qwen2, which adds biases to q, k and v; and Qwen3, which has head norms instead.
+// Llama; Qwen2, which adds biases to q, k and v; Qwen3, which has head norms instead; and SmolLM3, with NoPE layers.
 #include "base/error.h"
 #include "models/architecture.h"
 
@@ -16,14 +16,16 @@ class Llama final : public Architecture {
                                ? settings.size(setting::head_size)
                                : settings.size(setting::width) / attention_.heads;
     // The GGUF converter permutes the rows of Llama's q and k, so that a pair's elements are neighbours.
-    if (settings.is_gguf() && family_ == "llama") attention_.pairs = RopePairs::adjacent;
+    if (settings.is_gguf() && (family_ == "llama" || family_ == "smollm3")) attention_.pairs = RopePairs::adjacent;
     attention_.frequencies = weights.derived("RoPE's frequencies", frequencies(settings));
+    if (family_ == "smollm3") read_nope_layers(settings);
   }
 
   Connection load_last_connection() override { return {load_norm({"norm.weight", "output_norm.weight"})}; }
 
   Layer load_layer() override {
     Attention op = attention_;
+    if (is_nope_layer(weights_.layer())) op.frequencies = zero_frequencies_;
     if (family_ == "qwen3") {
       op.q_norm = load_norm({"self_attn.q_norm.weight", "attn_q_norm.weight"});
       op.k_norm = load_norm({"self_attn.k_norm.weight", "attn_k_norm.weight"});
@@ -36,6 +38,26 @@ class Llama final : public Architecture {
 
  private:
   Norm load_norm(Names names) { return {weights_.parameters(names), epsilon_}; }
+
+  // NoPE: attention without positions, which is RoPE by an angle of zero. A GGUF does not say where; it is every
+  // fourth layer.
+  void read_nope_layers(const Settings& settings) {
+    constexpr Names listed{"no_rope_layers"};  // despite its name, 1 stands for RoPE
+    constexpr Names interval{"no_rope_layer_interval"};
+    zero_frequencies_ = weights_.derived("NoPE's frequencies", std::vector<float>(attention_.head_size / 2));
+    if (settings.has(listed)) {
+      has_rope_ = settings.integers(listed);
+      const int layers = settings.size({"num_hidden_layers"});
+      if (std::ssize(has_rope_) < layers) fail("no_rope_layers lists {} of {} layers", has_rope_.size(), layers);
+    } else {
+      nope_interval_ = settings.has(interval) ? settings.size(interval) : 4;
+    }
+  }
+
+  bool is_nope_layer(int layer) const {
+    if (nope_interval_ > 0) return (layer + 1) % nope_interval_ == 0;
+    return layer < std::ssize(has_rope_) && has_rope_[layer] == 0;
+  }
 
   // A GGUF holds Llama 3's scaling as a divisor for each pair.
   std::vector<float> frequencies(const Settings& settings) const {
@@ -55,6 +77,9 @@ class Llama final : public Architecture {
   std::string family_;
   float epsilon_;
   Attention attention_;
+  const Weight* zero_frequencies_ = nullptr;
+  std::vector<int64_t> has_rope_;  // by layer, or empty
+  int nope_interval_ = 0;
 };
 
 }  // namespace

@@ -14,14 +14,14 @@ std::unique_ptr<Architecture> make_architecture(const Settings& settings, Weight
     return std::ranges::any_of(names,
                                [&](const std::string& known) { return name == known || name == known + "_text"; });
   };
-  const auto make = is_one_of({"llama", "qwen2", "qwen3"})                         ? make_llama
+  const auto make = is_one_of({"llama", "smollm3", "qwen2", "qwen3"})              ? make_llama
                     : is_one_of({"qwen35", "qwen35moe", "qwen3_5", "qwen3_5_moe"}) ? make_qwen35
                     : is_one_of({"qwen4", "qwen4exp", "qwen4_exp", "qwen4_moe"})   ? make_qwen4
                                                                                    : nullptr;
   if (make == nullptr) {
     fail(
-        "{}: the architecture '{}' is not supported; silt runs Qwen4, Qwen3.5, 3.6 and 3.8, dense Qwen3 and Qwen2, and "
-        "Llama",
+        "{}: the architecture '{}' is not supported; silt runs Qwen4, Qwen3.5, 3.6 and 3.8, dense Qwen3 and Qwen2, "
+        "Llama and SmolLM3",
         file.path.string(), printable(name));
   }
   if (constexpr Names activation{"hidden_act"}; settings.has(activation) && settings.string(activation) != "silu") {

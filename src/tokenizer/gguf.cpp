@@ -77,6 +77,8 @@ TokenizerSpec read_gguf_tokenizer(const Metadata& metadata) {
     fail("{} has a tokenizer of the kind \"{}\"; silt reads only byte-level BPE (gpt2)", spec.source, printable(kind));
   }
   choose_pre_tokenizer(metadata.string("tokenizer.ggml.pre"), spec);
+  // SmolLM3 has Llama 3's vocabulary under the name smaug-bpe, which says nothing of the tokens that no merge reaches.
+  if (metadata.has("smollm3.block_count")) spec.ignore_merges = true;
   read_tokens(metadata, spec);
   spec.merges = StringList(metadata.strings("tokenizer.ggml.merges"));
   read_special_ids(metadata, spec);
