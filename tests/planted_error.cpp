@@ -23,6 +23,7 @@ class Planted final : public Backend {
 
   std::string name() const override { return real_->name(); }
   std::string description() const override { return real_->description(); }
+  BackendTraits traits() const override { return real_->traits(); }
   BatchSizes batch_sizes() const override { return real_->batch_sizes(); }
   size_t free_bytes() const override { return real_->free_bytes(); }
   size_t peak_bytes() const override { return real_->peak_bytes(); }
@@ -42,8 +43,8 @@ class Planted final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> open_backend(std::string_view name, int threads) {
-  return name == "reference" ? make_reference_backend(threads) : std::make_unique<Planted>(threads);
+std::unique_ptr<Backend> open_backend(std::string_view name, const BackendOptions& options) {
+  return name == "reference" ? make_reference_backend(options.threads) : std::make_unique<Planted>(options.threads);
 }
 
 }  // namespace silt

@@ -55,6 +55,25 @@ struct BatchSizes {
   int decode = 0;   // rows
 };
 
+// What the engine needs to know about a backend, so that it never goes by the backend's name.
+struct BackendTraits {
+  // The time that one more row adds to a decode step, as a fraction of a one-row step:
+  //   fixed + per_density * (the model's parameters per byte)
+  // The defaults suit a device that is nearly compute-bound, the more so the fewer bits a weight has.
+  struct RowCost {
+    float fixed = 0.08F;
+    float per_density = 0.12F;
+  };
+
+  bool saves_midway_states = false;  // see Span
+  bool needs_probe = false;          // a driver stands between silt and the device: compare with the CPU before use
+  bool weights_in_file = false;      // matrices are used in place, so only converted ones take memory
+  RowCost row_cost;
+  // The largest prefill chunk that a server should run between two decode steps. Set it only where the result does not
+  // depend on the chunking.
+  int max_interleaved_prefill = INT32_MAX;
+};
+
 // Running out of memory throws an Error that says how much was wanted and for what.
 class Backend {
  public:
@@ -62,10 +81,10 @@ class Backend {
 
   virtual std::string name() const = 0;         // as --device spells it
   virtual std::string description() const = 0;  // the processor, and the instructions or threads in use
+  virtual BackendTraits traits() const = 0;
   virtual BatchSizes batch_sizes() const = 0;
   virtual size_t free_bytes() const = 0;
   virtual size_t peak_bytes() const = 0;  // the most memory that the process has held on this device
-  virtual bool saves_midway_states() const { return false; }  // see Span
 
   virtual std::unique_ptr<Weight> load(const HostTensor& tensor, Use use) = 0;
 

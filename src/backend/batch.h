@@ -38,7 +38,7 @@ struct Span {
   State* state_out = nullptr;       // where it goes after the last; may be state_in, or none to drop it
   NeuronRange pocket;
   // For taking drafts back: a third state, which gets the recurrent state after the first `midway_rows` rows (at least
-  // one, not all). Only in decode batches, and only if Backend::saves_midway_states().
+  // one, not all). Only in decode batches, and only if BackendTraits::saves_midway_states.
   State* state_midway = nullptr;
   int midway_rows = 0;
 };

@@ -59,7 +59,7 @@ TEST_P(Ops, DecodeGivesTheSameBitsAloneAmongOthersAndInOneSpan) {
 }
 
 TEST_P(Ops, DecodeGoesOnFromAMidwayStateAsIfTheLaterRowsHadNeverRun) {
-  if (!backend().saves_midway_states()) GTEST_SKIP() << "this backend saves no midway states";
+  if (!backend().traits().saves_midway_states) GTEST_SKIP() << "this backend saves no midway states";
   Rig rig(backend());
   build_model(rig, Type::q4_k);
   const auto prompt = rig.tokens(61, vocabulary);

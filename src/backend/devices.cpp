@@ -11,8 +11,10 @@
 
 namespace silt {
 
-std::unique_ptr<Backend> open_backend(std::string_view name, int threads) {
-  if (name == "cpu") return make_cpu_backend(threads);
+std::unique_ptr<Backend> open_backend(std::string_view name, const BackendOptions& options) {
+  const int threads = options.threads;
+  if (name == "cpu")
+    return make_cpu_backend(threads, {}, options.weights_in_file ? Residence::file : Residence::memory);
   if (name == "reference") return make_reference_backend(threads);
   if (name == "cuda") {
 #ifdef SILT_WITH_CUDA

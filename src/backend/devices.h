@@ -8,7 +8,12 @@
 
 namespace silt {
 
+struct BackendOptions {
+  int threads = 1;
+  bool weights_in_file = false;  // a wish; BackendTraits says whether the backend grants it
+};
+
 // Fails, with the cause, if it cannot be used: there is no falling back here.
-std::unique_ptr<Backend> open_backend(std::string_view name, int threads);
+std::unique_ptr<Backend> open_backend(std::string_view name, const BackendOptions& options);
 
 }  // namespace silt

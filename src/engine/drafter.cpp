@@ -6,13 +6,14 @@
 namespace silt {
 namespace {
 
-// What a further row adds to a step. A processor's arithmetic is nearly as scarce as its bandwidth, the more so the
-// fewer bits a weight has. These are not timed at run time, so that a request always leaves the same state behind.
+// The time that one more row adds to a decode step. It is modelled, not timed, so that a request always leaves the same
+// state behind.
 float row_cost(Engine& engine) {
   const WeightTotals& totals = engine.model().totals();
   const float weights_per_byte = static_cast<float>(totals.parameters) / static_cast<float>(totals.bytes);
   const float experts = engine.model().layers().back().mixture ? 0.3F : 0;  // each row reads its own
-  return experts + (engine.backend().name() == "cuda" ? 0.05F : 0.08F + 0.12F * weights_per_byte);
+  const BackendTraits::RowCost cost = engine.backend().traits().row_cost;
+  return experts + (cost.fixed + cost.per_density * weights_per_byte);
 }
 
 struct Plan {

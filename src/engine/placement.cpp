@@ -1,6 +1,5 @@
 #include "engine/placement.h"
 
-#include "backend/cpu/cpu_backend.h"
 #include "backend/devices.h"
 #include "base/error.h"
 #include "base/system.h"
@@ -14,19 +13,20 @@ constexpr size_t low_memory_state_bytes = size_t{512} << 20;
 std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, const Model& outline,
                                 const Placement& placement, const Note& note) {
   const int threads = placement.threads > 0 ? placement.threads : usable_cores();
-  const bool low_memory = placement.low_memory && device == "cpu";
   std::unique_ptr<Backend> backend =
-      low_memory ? make_cpu_backend(threads, {}, Residence::file) : open_backend(device, threads);
+      open_backend(device, {.threads = threads, .weights_in_file = placement.low_memory});
+  const BackendTraits traits = backend->traits();
   const size_t sequence_bytes = backend->state_bytes(StateKind::page, outline.state()) +
                                 backend->state_bytes(StateKind::recurrent, outline.state());
-  const size_t needed = (low_memory ? outline.totals().converted_bytes : outline.totals().bytes) + sequence_bytes;
+  const size_t needed =
+      (traits.weights_in_file ? outline.totals().converted_bytes : outline.totals().bytes) + sequence_bytes;
   if (const size_t free = backend->free_bytes(); needed > free) {
     fail("not enough memory: the model needs {} on the {} device, and {} is free; use a smaller or quantised file",
          human_bytes(static_cast<double>(needed)), device, human_bytes(static_cast<double>(free)));
   }
   auto engine = std::make_unique<Engine>(file, std::move(backend), placement.context);
-  if (low_memory) engine->limit_outputs(static_cast<int>(low_memory_state_bytes / sequence_bytes));
-  if (device == "cuda" || device == "metal") {
+  if (traits.weights_in_file) engine->limit_outputs(static_cast<int>(low_memory_state_bytes / sequence_bytes));
+  if (traits.needs_probe) {
     if (const auto fault = probe_once(*engine, file, threads)) {
       fail("{} failed the probe: {}; use --device cpu", engine->backend().description(), *fault);
     }

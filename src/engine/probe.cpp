@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "backend/cpu/cpu_backend.h"
+#include "backend/devices.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/system.h"
@@ -102,7 +102,8 @@ std::optional<std::string> probe_once(Engine& engine, const ModelFile& file, int
   if (std::filesystem::exists(path, missing)) {
     verdict = read_file(path, 4096);
   } else {
-    verdict = probe(engine, file, *make_cpu_backend(threads, {}, Residence::file)).value_or(std::string(passed));
+    const auto cpu = open_backend("cpu", {.threads = threads, .weights_in_file = true});
+    verdict = probe(engine, file, *cpu).value_or(std::string(passed));
     try {
       replace_file(path, verdict);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): without a writable cache, the next start probes again

@@ -127,7 +127,7 @@ TEST_P(Ops, Qwen4DecodesTheSameBitsAloneAmongOthersInOneSpanAndFromMidway) {
     }
     EXPECT_TRUE(stepped == last_logits(rig, Role::decode, {rig.extend(prefilled(), 4)}, reply)) << kind.streams;
 
-    if (!backend().saves_midway_states()) continue;
+    if (!backend().traits().saves_midway_states) continue;
     auto& drafting = prefilled();
     Span draft = rig.extend(drafting, 4);
     draft.state_midway = drafting.recurrent = rig.allocate(StateKind::recurrent);

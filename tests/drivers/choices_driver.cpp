@@ -11,7 +11,7 @@
 int main(int argc, char** argv) {
   using namespace silt;
   const ModelFile file = open_model_file(argv[1]);
-  const auto backend = open_backend(argv[2], 2);
+  const auto backend = open_backend(argv[2], {.threads = 2});
   const Role role = std::string_view(argv[3]) == "decode" ? Role::decode : Role::prefill;
   const Model model(file, backend.get());
 

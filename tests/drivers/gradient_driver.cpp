@@ -27,7 +27,7 @@ std::map<std::string, Value> gradients_at_products(const Graph& graph) {
 
 void run(const std::string& path, const std::string& device, const std::vector<int32_t>& tokens) {
   const ModelFile file = open_model_file(path);
-  const std::unique_ptr<Backend> backend = open_backend(device, 1);
+  const std::unique_ptr<Backend> backend = open_backend(device, {.threads = 1});
   const Model model(file, backend.get());
   Graph graph;
   const Value embedded = model.embed(graph);

@@ -88,10 +88,13 @@ class CpuBackend final : public Backend {
     const int threads = machine_.pool.size();
     return text("{}, {}, {} thread{}", processor_name(), target_.name, threads, threads == 1 ? "" : "s");
   }
+  BackendTraits traits() const override {
+    return {
+        .saves_midway_states = true, .weights_in_file = residence_ == Residence::file, .max_interleaved_prefill = 64};
+  }
   BatchSizes batch_sizes() const override {
     return {.prefill = machine_.pool.size() < many_threads ? 256 : 512, .decode = 32};
   }
-  bool saves_midway_states() const override { return true; }
   size_t free_bytes() const override { return available_memory(); }
   size_t peak_bytes() const override { return peak_resident_memory(); }
 

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "backend/devices.h"
 #include "backend/testing/qwen4_ops.h"
 #include "backend/testing/rig.h"
 #include "base/error.h"
@@ -75,6 +76,12 @@ TEST(CpuBackend, GivesTheSameBitsWithWeightsLeftInTheirFile) {
           << target << " " << info(type).name;
     }
   }
+}
+
+TEST(CpuBackend, LeavesWeightsInTheirFileOnRequest) {
+  EXPECT_FALSE(open_backend("cpu", {})->traits().weights_in_file);
+  EXPECT_TRUE(open_backend("cpu", {.weights_in_file = true})->traits().weights_in_file);
+  EXPECT_FALSE(open_backend("reference", {.weights_in_file = true})->traits().weights_in_file);
 }
 
 TEST(CpuBackend, NamesItsTargetsWhenAskedForAnother) {

@@ -14,10 +14,12 @@ class CudaBackend final : public Backend {
  public:
   std::string name() const override { return "cuda"; }
   std::string description() const override { return device_.description(); }
+  BackendTraits traits() const override {
+    return {.saves_midway_states = true, .needs_probe = true, .row_cost = {.fixed = 0.05F, .per_density = 0}};
+  }
   BatchSizes batch_sizes() const override { return {.prefill = 4096, .decode = max_decode_rows}; }
   size_t free_bytes() const override { return device_.free_bytes(); }
   size_t peak_bytes() const override { return device_.peak_bytes(); }
-  bool saves_midway_states() const override { return true; }
 
   std::unique_ptr<Weight> load(const HostTensor& tensor, Use use) override {
     return use == Use::parameters ? load_parameters(tensor) : load_matrix(tensor);

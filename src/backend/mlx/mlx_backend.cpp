@@ -138,7 +138,7 @@ mx::Dtype operand_type(int bits, bool on_gpu) {
 class MlxBackend final : public Backend {
  public:
   explicit MlxBackend(const MlxOptions& options)
-      : name_(options.metal ? "metal" : "mlx"),
+      : metal_required_(options.metal),
         on_metal_(mx::metal::is_available()),
         machine_{mx::new_thread_unsafe_stream(on_metal_ ? mx::Device::gpu : mx::Device::cpu),
                  operand_type(options.bits, on_metal_)},
@@ -150,13 +150,13 @@ class MlxBackend final : public Backend {
   MlxBackend& operator=(const MlxBackend&) = delete;
   ~MlxBackend() override { mx::synchronize(machine_.stream); }
 
-  std::string name() const override { return name_; }
+  std::string name() const override { return metal_required_ ? "metal" : "mlx"; }
   std::string description() const override {
     const std::string processor = on_metal_ ? property<std::string>("device_name") + "'s GPU" : processor_name();
     return text("{}, MLX {}, F{} operands", processor, mx::version(), 8 * machine_.operand.size());
   }
+  BackendTraits traits() const override { return {.saves_midway_states = true, .needs_probe = metal_required_}; }
   BatchSizes batch_sizes() const override { return {.prefill = 512, .decode = 32}; }
-  bool saves_midway_states() const override { return true; }
   size_t free_bytes() const override {
     return on_metal_ ? working_set() - std::min(working_set(), mx::get_active_memory()) : available_memory();
   }
@@ -212,7 +212,7 @@ class MlxBackend final : public Backend {
   }
   size_t working_set() const { return property<size_t>("max_recommended_working_set_size"); }
 
-  std::string name_;
+  bool metal_required_;
   bool on_metal_;
   Machine machine_;
   ThreadPool threads_;

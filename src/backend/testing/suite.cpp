@@ -21,7 +21,7 @@ std::vector<std::string> backend_names() {
 }
 
 std::unique_ptr<Backend> open(const std::string& name) {
-  return name.starts_with("cpu_") ? make_cpu_backend(threads, name.substr(4)) : open_backend(name, threads);
+  return name.starts_with("cpu_") ? make_cpu_backend(threads, name.substr(4)) : open_backend(name, {threads});
 }
 
 }  // namespace

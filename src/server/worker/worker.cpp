@@ -10,9 +10,6 @@ namespace {
 // While both have work, replies keep 78% of the engine and a lesson takes 4.5 times as long.
 constexpr double reply_time_per_lesson_time = 3.5;
 
-// A processor's results do not depend on where a prompt is cut, as a GPU's may, and its batches take far longer.
-constexpr int cpu_interruption = 64;
-
 constexpr const char* closing = "the server is shutting down";
 
 }  // namespace
@@ -35,7 +32,7 @@ Worker::Worker(Engine& engine, Capacities capacities, PocketWatch& pocket, Metri
 
 void Worker::reset_scheduler() {
   scheduler_.emplace(engine_);
-  if (engine_.backend().name() == "cpu") scheduler_->limit_interruptions(cpu_interruption);
+  scheduler_->limit_interruptions(engine_.backend().traits().max_interleaved_prefill);
 }
 
 void Worker::submit(std::unique_ptr<Generation> generation, int key) {
