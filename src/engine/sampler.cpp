@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "models/settings.h"
+#include "models/config.h"
 
 namespace silt {
 namespace {

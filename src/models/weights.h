@@ -7,7 +7,7 @@
 
 #include "backend/backend.h"
 #include "backend/ngrams.h"
-#include "models/settings.h"
+#include "models/config.h"
 
 namespace silt {
 

@@ -1,4 +1,4 @@
-#include "models/settings.h"
+#include "models/config.h"
 
 #include <algorithm>
 #include <cmath>
