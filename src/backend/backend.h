@@ -16,8 +16,8 @@ namespace silt {
 enum class Use : uint8_t {
   parameters,  // a small F32 tensor that an op reads whole: norm scales, biases, frequencies, convolution taps
   gather,      // by Embed
-  product,     // by Linear and LinearBackward. Any number of rows; columns are a multiple of 32.
-  gather_and_product,
+  matmul,      // by Linear and LinearBackward. Any number of rows; columns are a multiple of 32.
+  gather_and_matmul,
 };
 
 // A backend's own kind of Weight, with the tensor's name, type and size.
@@ -65,9 +65,9 @@ struct BackendTraits {
     float per_density = 0.12F;
   };
 
-  bool saves_midway_states = false;  // see Span
-  bool needs_probe = false;          // a driver stands between silt and the device: compare with the CPU before use
-  bool weights_in_file = false;      // matrices are used in place, so only converted ones take memory
+  bool supports_rollback = false;  // see Span
+  bool needs_probe = false;        // a driver stands between silt and the device: compare with the CPU before use
+  bool weights_in_file = false;    // matrices are used in place, so only converted ones take memory
   RowCost row_cost;
   // The largest prefill chunk that a server should run between two decode steps. Set it only where the result does not
   // depend on the chunking.

@@ -35,7 +35,7 @@ TEST_P(Ops, MultipliesGradientsByEveryType) {
         const int more_rows = exact ? 32 : 6;
         rig.inputs = inputs;
         rig.input_scale = 0x1p-22F;
-        const LinearBackward op{{{rig.matrix(type.type, rows, columns, Use::gather_and_product), rig.graph.input(rows)},
+        const LinearBackward op{{{rig.matrix(type.type, rows, columns, Use::gather_and_matmul), rig.graph.input(rows)},
                                  {rig.matrix(Type::q8_0, more_rows, columns), rig.graph.input(more_rows)}},
                                 rig.graph.result(rig.graph.make_value({Rows::tokens, columns}))};
         rig.graph.ops.emplace_back(op);

@@ -37,10 +37,10 @@ struct Span {
   const State* state_in = nullptr;  // the recurrent state before the first row; none is all zeros
   State* state_out = nullptr;       // where it goes after the last; may be state_in, or none to drop it
   NeuronRange pocket;
-  // For taking drafts back: a third state, which gets the recurrent state after the first `midway_rows` rows (at least
-  // one, not all). Only in decode batches, and only if BackendTraits::saves_midway_states.
-  State* state_midway = nullptr;
-  int midway_rows = 0;
+  // For taking drafts back: a third state, which gets the recurrent state after the first `rollback_rows` rows (at
+  // least one, not all). Only in decode batches, and only if BackendTraits::supports_rollback.
+  State* rollback_state = nullptr;
+  int rollback_rows = 0;
 };
 
 struct TokenCount {

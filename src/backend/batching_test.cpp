@@ -58,8 +58,8 @@ TEST_P(Ops, DecodeGivesTheSameBitsAloneAmongOthersAndInOneSpan) {
   }
 }
 
-TEST_P(Ops, DecodeGoesOnFromAMidwayStateAsIfTheLaterRowsHadNeverRun) {
-  if (!backend().traits().saves_midway_states) GTEST_SKIP() << "this backend saves no midway states";
+TEST_P(Ops, DecodeContinuesFromARollbackStateAsIfTheLaterRowsHadNeverRun) {
+  if (!backend().traits().supports_rollback) GTEST_SKIP() << "this backend has no rollback";
   Rig rig(backend());
   build_model(rig, Type::q4_k);
   const auto prompt = rig.tokens(61, vocabulary);
@@ -76,11 +76,11 @@ TEST_P(Ops, DecodeGoesOnFromAMidwayStateAsIfTheLaterRowsHadNeverRun) {
   for (const int kept : {1, 2, 5}) {
     auto& sequence = prefilled(rig, prompt);
     Span span = rig.extend(sequence, 6);
-    span.state_midway = rig.allocate(StateKind::recurrent);
-    span.midway_rows = kept;
+    span.rollback_state = rig.allocate(StateKind::recurrent);
+    span.rollback_rows = kept;
     last_logits(rig, Role::decode, {rig.extend(rig.sequence(), 1), span}, drafted);
     EXPECT_TRUE(next_logits(sequence) == after_all) << kept;
-    sequence.recurrent = span.state_midway;
+    sequence.recurrent = span.rollback_state;
     sequence.length = span.position + kept;
     EXPECT_TRUE(next_logits(sequence) == plain(kept)) << kept;
   }

@@ -29,7 +29,7 @@ void run_sequences(Rig& rig) {
 TEST_P(Ops, EmbedsEveryType) {
   for (const TypeInfo& type : all_types) {
     check(std::string(type.name), rounded_limit, [&](Rig& rig) {
-      for (const Use use : {Use::gather, Use::gather_and_product}) {
+      for (const Use use : {Use::gather, Use::gather_and_matmul}) {
         rig.graph.result(rig.graph.embed(rig.matrix(type.type, 37, type.block_elements == 256 ? 512 : 96, use)));
       }
       rig.compile({40, 1});

@@ -7,8 +7,8 @@
 namespace silt {
 namespace {
 
-constexpr int64_t longest_ngram = 16;
-constexpr int64_t widest_embedding = 1 << 20;
+constexpr int64_t max_ngram_length = 16;
+constexpr int64_t max_embedding_width = 1 << 20;
 
 int32_t& token_at(const Span& span, int position) {
   std::vector<int32_t>& tokens = span.pages[position / page_tokens]->tokens;
@@ -47,8 +47,8 @@ void NgramTable::check() const {
   const HostTensor& first = shards.front();
   const int64_t length = std::ssize(multipliers);
   const int64_t heads = std::ssize(sizes);
-  if (length < 2 || length > longest_ngram || heads == 0 || heads % (length - 1) != 0 || std::ssize(offsets) != heads ||
-      first.columns() < 1 || first.columns() > widest_embedding / heads) {
+  if (length < 2 || length > max_ngram_length || heads == 0 || heads % (length - 1) != 0 ||
+      std::ssize(offsets) != heads || first.columns() < 1 || first.columns() > max_embedding_width / heads) {
     fail("{}: {} multipliers, {} sizes and {} offsets make no n-gram embedding with rows of {}", first.name, length,
          heads, offsets.size(), first.columns());
   }

@@ -7,18 +7,18 @@
 namespace silt {
 namespace {
 
-constexpr float dropped = -std::numeric_limits<float>::infinity();
+constexpr float masked = -std::numeric_limits<float>::infinity();
 
 // The noise lies within -2.9 and 16.7, so a token this far below the best can never be picked. Its share of the
 // probability is under 3e-9.
-constexpr float out_of_reach = 20;
+constexpr float max_logit_gap = 20;
 
 struct Candidate {
   int32_t token;
   float logit;
 };
 
-bool likelier(const Candidate& a, const Candidate& b) {
+bool ranks_before(const Candidate& a, const Candidate& b) {
   return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
 }
 
@@ -40,24 +40,24 @@ void scan(std::span<const float> logits, const Wanted& wanted, const Visit& visi
 }
 
 // The `count` likeliest, in order.
-std::vector<Candidate> largest(std::span<const float> logits, size_t count) {
+std::vector<Candidate> top_candidates(std::span<const float> logits, size_t count) {
   std::vector<Candidate> heap;
-  float bar = dropped;
-  const auto above_bar = [&](float logit) { return logit > bar; };
-  scan(logits, above_bar, [&](int32_t token) {
+  float threshold = masked;
+  const auto above_threshold = [&](float logit) { return logit > threshold; };
+  scan(logits, above_threshold, [&](int32_t token) {
     if (heap.size() == count) {
-      std::ranges::pop_heap(heap, likelier);
+      std::ranges::pop_heap(heap, ranks_before);
       heap.pop_back();
     }
     heap.push_back({token, logits[token]});
-    std::ranges::push_heap(heap, likelier);
-    if (heap.size() == count) bar = heap.front().logit;
+    std::ranges::push_heap(heap, ranks_before);
+    if (heap.size() == count) threshold = heap.front().logit;
   });
-  std::ranges::sort_heap(heap, likelier);
+  std::ranges::sort_heap(heap, ranks_before);
   return heap;
 }
 
-std::vector<float> adjust(std::span<const float> raw, const Sampling& sampling) {
+std::vector<float> process_logits(std::span<const float> raw, const Sampling& sampling) {
   std::vector<float> logits(raw.begin(), raw.end());
   for (const auto [token, count] : sampling.seen) {
     if (token >= std::ssize(logits)) continue;
@@ -66,14 +66,14 @@ std::vector<float> adjust(std::span<const float> raw, const Sampling& sampling) 
     logit -= sampling.presence_penalty + sampling.frequency_penalty * static_cast<float>(count);
   }
   for (size_t token = 0; !sampling.allowed.empty() && token < logits.size(); ++token) {
-    if ((sampling.allowed[token / 32] >> token % 32 & 1U) == 0) logits[token] = dropped;
+    if ((sampling.allowed[token / 32] >> token % 32 & 1U) == 0) logits[token] = masked;
   }
   return logits;
 }
 
 // Top-p's lowest logit that stays.
-float nucleus_floor(std::vector<Candidate>& kept, const Sampling& sampling) {
-  std::ranges::sort(kept, likelier);
+float top_p_cutoff(std::vector<Candidate>& kept, const Sampling& sampling) {
+  std::ranges::sort(kept, ranks_before);
   const auto weight = [&](const Candidate& c) { return std::exp((c.logit - kept[0].logit) / sampling.temperature); };
   double total = 0;
   for (const Candidate& candidate : kept) total += weight(candidate);
@@ -82,30 +82,30 @@ float nucleus_floor(std::vector<Candidate>& kept, const Sampling& sampling) {
     sum += weight(candidate);
     if (sum >= sampling.top_p * total) return candidate.logit;
   }
-  return dropped;
+  return masked;
 }
 
 int32_t pick(std::span<const float> logits, const Sampling& sampling) {
   const bool greedy = sampling.temperature == 0;
-  const std::vector<Candidate> top = largest(logits, greedy ? 1 : std::max(1, sampling.top_k));
+  const std::vector<Candidate> top = top_candidates(logits, greedy ? 1 : std::max(1, sampling.top_k));
   if (top.empty()) return -1;
   if (greedy) return top[0].token;
 
   const float best = top[0].logit;
-  float floor = std::max(best - out_of_reach * sampling.temperature, sampling.top_k > 0 ? top.back().logit : dropped);
+  float cutoff = std::max(best - max_logit_gap * sampling.temperature, sampling.top_k > 0 ? top.back().logit : masked);
   std::vector<Candidate> kept;
   scan(
-      logits, [floor](float logit) { return logit >= floor; },
+      logits, [cutoff](float logit) { return logit >= cutoff; },
       [&](int32_t token) { kept.push_back({token, logits[token]}); });
-  if (sampling.top_p < 1) floor = std::max(floor, nucleus_floor(kept, sampling));
-  if (sampling.min_p > 0) floor = std::max(floor, best + sampling.temperature * std::log(sampling.min_p));
+  if (sampling.top_p < 1) cutoff = std::max(cutoff, top_p_cutoff(kept, sampling));
+  if (sampling.min_p > 0) cutoff = std::max(cutoff, best + sampling.temperature * std::log(sampling.min_p));
 
-  Candidate winner{-1, dropped};
+  Candidate winner{-1, masked};
   for (const auto [token, logit] : kept) {
-    if (logit < floor) continue;
+    if (logit < cutoff) continue;
     const float noise = -std::log(-std::log(token_uniform(sampling.seed, token)));
     const Candidate drawn{token, (logit - best) / sampling.temperature + noise};
-    if (likelier(drawn, winner)) winner = drawn;
+    if (ranks_before(drawn, winner)) winner = drawn;
   }
   return winner.token;
 }
@@ -113,14 +113,14 @@ int32_t pick(std::span<const float> logits, const Sampling& sampling) {
 }  // namespace
 
 Sampled sample_token(std::span<const float> logits, const Sampling& sampling) {
-  bool damaged = false;
-  scan(logits, [](float logit) { return !(logit < -dropped); }, [&](int32_t /*token*/) { damaged = true; });
-  if (damaged) return {};
-  const bool as_they_are = sampling.seen.empty() && sampling.allowed.empty();
-  Sampled sampled{.token = as_they_are ? pick(logits, sampling) : pick(adjust(logits, sampling), sampling)};
+  bool has_nan_or_infinity = false;
+  scan(logits, [](float logit) { return !(logit < -masked); }, [&](int32_t /*token*/) { has_nan_or_infinity = true; });
+  if (has_nan_or_infinity) return {};
+  const bool unmodified = sampling.seen.empty() && sampling.allowed.empty();
+  Sampled sampled{.token = unmodified ? pick(logits, sampling) : pick(process_logits(logits, sampling), sampling)};
   if (sampled.token < 0 || sampling.alternatives == 0) return sampled;
 
-  const std::vector<Candidate> top = largest(logits, static_cast<size_t>(sampling.alternatives));
+  const std::vector<Candidate> top = top_candidates(logits, static_cast<size_t>(sampling.alternatives));
   double sum = 0;
   for (const float logit : logits) sum += std::exp(logit - top[0].logit);
   const float log_total = top[0].logit + static_cast<float>(std::log(sum));

@@ -107,8 +107,9 @@ BenchResult run_bench(Engine& engine, const BenchOptions& options, int drafts) {
   };
   const double steps_per_second = step_rate({});
   if (drafts > 0 && options.generate > 0) {
-    result.check_cost = steps_per_second / step_rate({.most = drafts, .uses_head = false, .always_most = true});
-    if (engine.draft_head()) result.cycle_cost = steps_per_second / step_rate({.most = drafts, .always_most = true});
+    result.check_cost = steps_per_second / step_rate({.max_drafts = drafts, .uses_head = false, .always_max = true});
+    if (engine.draft_head())
+      result.cycle_cost = steps_per_second / step_rate({.max_drafts = drafts, .always_max = true});
   }
   result.decode_tokens_per_second = steps_per_second * options.streams;
   result.decode_bytes_per_second = steps_per_second * static_cast<double>(engine.model().totals().bytes_per_token);

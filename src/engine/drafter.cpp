@@ -11,24 +11,24 @@ namespace {
 float row_cost(Engine& engine) {
   const WeightTotals& totals = engine.model().totals();
   const float weights_per_byte = static_cast<float>(totals.parameters) / static_cast<float>(totals.bytes);
-  const float experts = engine.model().layers().back().mixture ? 0.3F : 0;  // each row reads its own
+  const float experts = engine.model().layers().back().moe ? 0.3F : 0;  // each row reads its own
   const BackendTraits::RowCost cost = engine.backend().traits().row_cost;
   return experts + (cost.fixed + cost.per_density * weights_per_byte);
 }
 
-struct Plan {
+struct DraftPlan {
   int depth = 0;
   float tokens = 1;  // that are expected of the step
   float time;        // the reply's share of it
 };
 
 // Adds drafts for as long as each raises the tokens per time.
-template <class Chance>
-Plan deepen(Plan plan, int most, float cost, const Chance& chance) {
-  for (float reached = 1; plan.depth < most; ++plan.depth) {
-    reached *= chance(plan.depth);
-    if (reached * plan.time <= cost * plan.tokens) break;
-    plan.tokens += reached;
+template <class Acceptance>
+DraftPlan extend_plan(DraftPlan plan, int max_drafts, float cost, const Acceptance& acceptance) {
+  for (float all_accepted = 1; plan.depth < max_drafts; ++plan.depth) {
+    all_accepted *= acceptance(plan.depth);
+    if (all_accepted * plan.time <= cost * plan.tokens) break;
+    plan.tokens += all_accepted;
     plan.time += cost;
   }
   return plan;
@@ -44,44 +44,45 @@ Drafter::Drafter(Engine& engine, Drafting drafting)
                                 static_cast<float>(engine.model().totals().bytes_per_token);
 }
 
-void Drafter::draft(const Batch& ran, std::span<const Reply> replies, int load) {
+void Drafter::draft(const Batch& last_batch, std::span<const Reply> replies, int batch_size) {
   std::vector<int> depths;
-  for (const Reply& reply : replies) depths.push_back(plan(reply, load));
-  if (head_cost_ > 0) run_head(ran, replies, depths);
+  for (const Reply& reply : replies) depths.push_back(plan(reply, batch_size));
+  if (head_cost_ > 0) run_head(last_batch, replies, depths);
 }
 
 // Takes the drafts of a repetition, or returns how many the head should make.
-int Drafter::plan(const Reply& reply, int load) const {
+int Drafter::plan(const Reply& reply, int batch_size) const {
   Drafts& drafts = reply.drafts;
-  const int most = std::min(drafting_.most, reply.room);
-  if (drafting_.always_most) {
+  const int max_drafts = std::min(drafting_.max_drafts, reply.budget);
+  if (drafting_.always_max) {
     drafts.are_from_head = head_cost_ > 0;
-    drafts.tokens.assign(drafts.are_from_head ? 0 : most, 0);
-    return drafts.are_from_head ? most : 0;
+    drafts.tokens.assign(drafts.are_from_head ? 0 : max_drafts, 0);
+    return drafts.are_from_head ? max_drafts : 0;
   }
-  const float share = 1 / static_cast<float>(load);
-  const Plan plain{.time = row_cost_ + (1 - row_cost_) * share};
-  const Plan repeated = deepen(plain, most, row_cost_, [&](int ahead) { return drafts.lookup.chance(ahead); });
-  const Plan headed = deepen(plain, head_cost_ > 0 ? most : 0, row_cost_ + head_cost_ * plain.time,
-                             [&](int /*ahead*/) { return drafts.head_chance; });
+  const float share = 1 / static_cast<float>(batch_size);
+  const DraftPlan plain{.time = row_cost_ + (1 - row_cost_) * share};
+  const DraftPlan by_lookup =
+      extend_plan(plain, max_drafts, row_cost_, [&](int ahead) { return drafts.lookup.acceptance(ahead); });
+  const DraftPlan by_head = extend_plan(plain, head_cost_ > 0 ? max_drafts : 0, row_cost_ + head_cost_ * plain.time,
+                                        [&](int /*ahead*/) { return drafts.head_acceptance; });
   drafts.tokens.clear();
-  drafts.are_from_head = headed.tokens / headed.time > repeated.tokens / repeated.time;
-  if (drafts.are_from_head) return headed.depth;
-  for (int ahead = 0; ahead < repeated.depth; ++ahead) {
-    drafts.tokens.push_back(drafts.lookup.guess(reply.tokens, ahead));
+  drafts.are_from_head = by_head.tokens / by_head.time > by_lookup.tokens / by_lookup.time;
+  if (drafts.are_from_head) return by_head.depth;
+  for (int ahead = 0; ahead < by_lookup.depth; ++ahead) {
+    drafts.tokens.push_back(drafts.lookup.propose(reply.tokens, ahead));
   }
-  if (drafts.head_chance < Drafts::usual_head_chance) drafts.head_chance += 0.002F;  // so that it is tried again
+  if (drafts.head_acceptance < Drafts::head_prior) drafts.head_acceptance += 0.002F;  // so that it is tried again
   return 0;
 }
 
 // The head's row at a position joins the model's state there with the next token. The first pass has a row for each
 // that the model has just settled, and each later pass goes on from the head's own last state and draft. It draws with
 // the noise that the model will draw with, so it is right as often above temperature 0 as the two agree.
-void Drafter::run_head(const Batch& ran, std::span<const Reply> replies, std::span<const int> depths) {
+void Drafter::run_head(const Batch& last_batch, std::span<const Reply> replies, std::span<const int> depths) {
   const auto width = static_cast<size_t>(engine_.model().width());
-  Batch batch{ran.role};
+  Batch batch{last_batch.role};
   std::vector<float> states;
-  std::vector<size_t> askers;  // by output
+  std::vector<size_t> requesters;  // by output
   const auto append = [&](size_t index, int position, std::span<const int32_t> tokens, std::span<const float> rows) {
     const Reply& reply = replies[index];
     const int count = static_cast<int>(tokens.size());
@@ -95,20 +96,20 @@ void Drafter::run_head(const Batch& ran, std::span<const Reply> replies, std::sp
     batch.outputs.push_back(static_cast<int32_t>(batch.tokens.size()) - 1);
     batch.sampling.push_back(reply.sampler.next(reply.drafts.tokens));
     batch.sampling.back().alternatives = 0;
-    askers.push_back(index);
+    requesters.push_back(index);
   };
 
   std::span<const float> rows = engine_.final_states();
   for (size_t index = 0; index < replies.size(); ++index) {
-    const Span& span = ran.spans[index];
+    const Span& span = last_batch.spans[index];
     const std::span<const int32_t> following = replies[index].tokens.subspan(span.position + 1);
-    const size_t settled = std::min(following.size(), static_cast<size_t>(span.rows));
-    if (settled > 0) append(index, span.position, following.first(settled), rows);
+    const size_t accepted = std::min(following.size(), static_cast<size_t>(span.rows));
+    if (accepted > 0) append(index, span.position, following.first(accepted), rows);
     rows = rows.subspan(span.rows * width);
   }
   while (!batch.spans.empty()) {
     const Engine::Guesses guesses = engine_.run_draft_head(batch, states);
-    const std::vector<size_t> asked = std::exchange(askers, {});
+    const std::vector<size_t> asked = std::exchange(requesters, {});
     batch = {Role::decode};
     states.clear();
     for (size_t output = 0; output < asked.size(); ++output) {

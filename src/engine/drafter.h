@@ -9,19 +9,19 @@
 namespace silt {
 
 struct Drafting {
-  int most = 0;  // drafts in a step
+  int max_drafts = 0;  // drafts in a step
   // The rest is for measuring and testing.
   bool uses_head = true;  // if there is one. Without it the head's keys go unwritten, so its later drafts are poor.
-  bool always_most = false;
+  bool always_max = false;
 };
 
 // One reply's drafts, and how its earlier ones fared.
 struct Drafts {
-  static constexpr float usual_head_chance = 0.7F;
+  static constexpr float head_prior = 0.7F;
 
   std::vector<int32_t> tokens;
   bool are_from_head = false;
-  float head_chance = usual_head_chance;
+  float head_acceptance = head_prior;
   NgramLookup lookup;
 };
 
@@ -32,20 +32,20 @@ class Drafter {
     std::span<const int32_t> tokens;  // the prompt's too
     Sampler& sampler;
     Drafts& drafts;
-    int room;  // for drafts; 0 if it is reading or has ended
+    int budget;  // for drafts; 0 if it is reading or has ended
   };
 
   Drafter(Engine& engine, Drafting drafting);
 
-  bool is_on() const { return drafting_.most > 0; }
+  bool is_on() const { return drafting_.max_drafts > 0; }
 
-  // Follows each batch of the engine, before any of its sequences is forked. `replies` are by span, and `load` is
+  // Follows each batch of the engine, before any of its sequences is forked. `replies` are by span, and `batch_size` is
   // how many replies the next step will have.
-  void draft(const Batch& ran, std::span<const Reply> replies, int load);
+  void draft(const Batch& last_batch, std::span<const Reply> replies, int batch_size);
 
  private:
-  int plan(const Reply& reply, int load) const;
-  void run_head(const Batch& ran, std::span<const Reply> replies, std::span<const int> depths);
+  int plan(const Reply& reply, int batch_size) const;
+  void run_head(const Batch& last_batch, std::span<const Reply> replies, std::span<const int> depths);
 
   Engine& engine_;
   Drafting drafting_;

@@ -14,7 +14,7 @@ Engine::Engine(const ModelFile& file, std::unique_ptr<Backend> backend, int cont
       capacity_{backend_->batch_sizes().prefill, backend_->batch_sizes().decode} {}
 
 void Engine::allow_drafts(int most) {
-  max_drafts_ = model_.state().recurrent == 0 || backend_->traits().saves_midway_states ? most : 0;
+  max_drafts_ = model_.state().recurrent == 0 || backend_->traits().supports_rollback ? most : 0;
 }
 
 void Engine::load_draft_head(const ModelFile& file) {

@@ -8,7 +8,9 @@
 namespace silt {
 
 // Moves an estimated chance towards what has just happened.
-inline void revise_chance(float& chance, bool happened) { chance += 0.08F * ((happened ? 1.0F : 0.0F) - chance); }
+inline void update_acceptance(float& acceptance, bool accepted) {
+  acceptance += 0.08F * ((accepted ? 1.0F : 0.0F) - acceptance);
+}
 
 class NgramLookup {
  public:
@@ -16,19 +18,19 @@ class NgramLookup {
   void advance(std::span<const int32_t> tokens);
 
   // That the guess after `ahead` right ones is right too; 0 if there is none.
-  float chance(int ahead) const { return length_ < shortest ? 0 : chances_[grade(length_ + ahead)]; }
-  int32_t guess(std::span<const int32_t> tokens, int ahead) const;
+  float acceptance(int ahead) const { return length_ < min_match ? 0 : acceptances_[length_bucket(length_ + ahead)]; }
+  int32_t propose(std::span<const int32_t> tokens, int ahead) const;
 
  private:
-  static constexpr int shortest = 2;
-  static constexpr int longest = 32;  // a longer match is no better
+  static constexpr int min_match = 2;
+  static constexpr int max_match = 32;  // a longer match is no better
 
-  static int grade(int length);
+  static int length_bucket(int length);
   void search(std::span<const int32_t> tokens);
 
   int length_ = 0;
-  int next_ = 0;                                                    // what followed the passage
-  std::array<float, 5> chances_{0.25F, 0.45F, 0.65F, 0.8F, 0.92F};  // by the length's grade
+  int next_ = 0;                                                        // what followed the passage
+  std::array<float, 5> acceptances_{0.25F, 0.45F, 0.65F, 0.8F, 0.92F};  // by the length's grade
 };
 
 }  // namespace silt

@@ -50,14 +50,14 @@ std::unique_ptr<Engine> load_engine(const ModelFile& file, const Placement& plac
   if (placement.device != "auto") return load_on(placement.device, file, outline, placement, note);
 
   std::unique_ptr<Engine> engine;
-  std::string passed_over;
+  std::string fallback_reason;
   try {
     engine = load_on(gpu_device().value_or("cuda"), file, outline, placement, note);
   } catch (const Error& error) {
-    if (gpu_device()) passed_over = text("; not the GPU, because {}", error.what());
+    if (gpu_device()) fallback_reason = text("; not the GPU, because {}", error.what());
     engine = load_on("cpu", file, outline, placement, note);
   }
-  note(text("device {}: {}{}", engine->backend().name(), engine->backend().description(), passed_over));
+  note(text("device {}: {}{}", engine->backend().name(), engine->backend().description(), fallback_reason));
   return engine;
 }
 

@@ -10,7 +10,7 @@
 namespace silt {
 namespace {
 
-Sampling from_card(const std::string& architecture, ReplyMode mode) {
+Sampling model_card_defaults(const std::string& architecture, ReplyMode mode) {
   if (architecture == "qwen3") {
     return mode.thinking ? Sampling{.temperature = 0.6F, .top_k = 20, .top_p = 0.95F}
                          : Sampling{.temperature = 0.7F, .top_k = 20, .top_p = 0.8F};
@@ -23,7 +23,7 @@ Sampling from_card(const std::string& architecture, ReplyMode mode) {
                                 : Sampling{.temperature = 1, .top_k = 20, .presence_penalty = 2};
 }
 
-void apply_files(const Metadata& metadata, Sampling& sampling) {
+void apply_generation_config(const Metadata& metadata, Sampling& sampling) {
   const auto read = [&](Names names, double low, double high, auto& field) {
     for (const std::string& key : {text("generation.{}", names.hub), text("general.sampling.{}", names.gguf)}) {
       if (!metadata.has(key)) continue;
@@ -35,23 +35,24 @@ void apply_files(const Metadata& metadata, Sampling& sampling) {
       }
     }
   };
-  const bool says = metadata.has("generation.do_sample");
-  if (says) sampling.temperature = 1;
+  const bool has_do_sample = metadata.has("generation.do_sample");
+  if (has_do_sample) sampling.temperature = 1;
   read({"temperature", "temp"}, 0, 100, sampling.temperature);
   read({"top_k", "top_k"}, -1, 1e9, sampling.top_k);
   read({"top_p", "top_p"}, 0, 1, sampling.top_p);
   read({"min_p", "min_p"}, 0, 1, sampling.min_p);
   read({"repetition_penalty", "penalty_repeat"}, 0.01, 100, sampling.repeat_penalty);
   sampling.top_k = std::max(0, sampling.top_k);
-  if (says && !metadata.flag("generation.do_sample")) sampling.temperature = 0;
+  if (has_do_sample && !metadata.flag("generation.do_sample")) sampling.temperature = 0;
 }
 
 }  // namespace
 
 Sampling choose_sampling(const SamplingChoices& choices, const ModelFile& file, ReplyMode mode) {
-  Sampling sampling = from_card(Settings(file).architecture(), mode);
+  Sampling sampling = model_card_defaults(ModelConfig(file).architecture(), mode);
   const bool has_card = sampling.temperature > 0;
-  if (!has_card || mode.thinking == mode.thinks_by_default) apply_files(file.metadata, sampling);  // they hold one mode
+  if (!has_card || mode.thinking == mode.thinks_by_default)
+    apply_generation_config(file.metadata, sampling);  // they hold one mode
   sampling.temperature = choices.temperature.value_or(sampling.temperature);
   sampling.top_k = choices.top_k.value_or(sampling.top_k);
   sampling.top_p = choices.top_p.value_or(sampling.top_p);
@@ -71,7 +72,7 @@ bool Sampler::has_penalties() const {
 
 Sampling Sampler::next(std::span<const int32_t> drafts) {
   Sampling sampling = settings_;
-  sampling.seed = mix(mix(settings_.seed, 0), drawn_ + drafts.size());
+  sampling.seed = mix(mix(settings_.seed, 0), sampled_count_ + drafts.size());
   sampling.seen = seen_;
   if (drafts.empty() || !has_penalties()) return sampling;
   std::vector<TokenCount>& seen = seen_with_drafts_.emplace_back(seen_);
@@ -84,10 +85,10 @@ Sampling Sampler::next(std::span<const int32_t> drafts) {
 }
 
 void Sampler::accept(int32_t token) {
-  ++drawn_;
+  ++sampled_count_;
   seen_with_drafts_.clear();
   if (!has_penalties()) return;
-  const auto [place, is_new] = places_.try_emplace(token, seen_.size());
+  const auto [place, is_new] = seen_index_.try_emplace(token, seen_.size());
   if (is_new) seen_.push_back({token, 0});
   ++seen_[place->second].count;
 }

@@ -45,9 +45,9 @@ class Sampler {
   bool has_penalties() const;
 
   Sampling settings_;
-  uint64_t drawn_ = 0;
+  uint64_t sampled_count_ = 0;
   std::vector<TokenCount> seen_;
-  std::unordered_map<int32_t, size_t> places_;  // in seen_
+  std::unordered_map<int32_t, size_t> seen_index_;  // in seen_
   std::list<std::vector<TokenCount>> seen_with_drafts_;
 };
 

@@ -28,28 +28,29 @@ bool Scheduler::step() {
   }
   retire();
   if (jobs_.empty()) return !waiting_.empty();
-  const auto reading = std::ranges::count_if(jobs_, &Job::is_reading);
-  const bool read_now = reading == std::ssize(jobs_) || (reading > 0 && batch_.role == Role::decode);
+  const auto prefilling = std::ranges::count_if(jobs_, &Job::is_prefilling);
+  const bool prefill_now = prefilling == std::ssize(jobs_) || (prefilling > 0 && batch_.role == Role::decode);
 
-  batch_.role = read_now ? Role::prefill : Role::decode;
+  batch_.role = prefill_now ? Role::prefill : Role::decode;
   batch_.spans.clear();
   batch_.tokens.clear();
   batch_.outputs.clear();
   batch_.sampling.clear();
   scheduled_.clear();
   sampled_.clear();
-  const int room = std::min(engine_.capacity().tokens, reading < std::ssize(jobs_) ? max_between_tokens_ : INT32_MAX);
-  read_now ? schedule_prompts(room) : schedule_tokens();
+  const int budget =
+      std::min(engine_.capacity().tokens, prefilling < std::ssize(jobs_) ? max_interleaved_prefill_ : INT32_MAX);
+  prefill_now ? schedule_prefill(budget) : schedule_decode();
 
-  std::span<const Sampled> draws = engine_.run(batch_);
+  std::span<const Sampled> samples = engine_.run(batch_);
   for (Job* job : sampled_) {
     const size_t count = 1 + job->drafts.tokens.size();
-    settle(*job, draws.first(count));
-    draws = draws.subspan(count);
+    verify(*job, samples.first(count));
+    samples = samples.subspan(count);
   }
   if (drafter_.is_on()) draft();
   for (Job* job : scheduled_) {
-    if (read_now && std::ranges::binary_search(job->request.checkpoints, job->sequence.length())) {
+    if (prefill_now && std::ranges::binary_search(job->request.checkpoints, job->sequence.length())) {
       job->request.on_checkpoint(job->sequence.fork());
     }
   }
@@ -67,19 +68,20 @@ void Scheduler::retire() {
 }
 
 // Read alone, the shortest prompt goes first, so that a long one holds up nobody's first token.
-void Scheduler::schedule_prompts(int room) {
-  if (prompts_ == Prompts::alone) return schedule_chunk(*std::ranges::min_element(jobs_, {}, &Job::unread), room);
+void Scheduler::schedule_prefill(int budget) {
+  if (prompts_ == Prompts::alone)
+    return schedule_chunk(*std::ranges::min_element(jobs_, {}, &Job::prefill_remaining), budget);
   for (Job& job : jobs_) {
-    const int left = room - static_cast<int>(batch_.tokens.size());
-    if (left > 0 && job.is_reading()) schedule_chunk(job, left);
+    const int left = budget - static_cast<int>(batch_.tokens.size());
+    if (left > 0 && job.is_prefilling()) schedule_chunk(job, left);
   }
 }
 
-void Scheduler::schedule_chunk(Job& job, int room) {
+void Scheduler::schedule_chunk(Job& job, int budget) {
   const int done = job.sequence.length();
   const int total = static_cast<int>(job.tokens.size());
   const auto checkpoint = std::ranges::upper_bound(job.request.checkpoints, done);
-  const int end = std::min({total, done + room, checkpoint == job.request.checkpoints.end() ? total : *checkpoint});
+  const int end = std::min({total, done + budget, checkpoint == job.request.checkpoints.end() ? total : *checkpoint});
   append(job, end - done, end == total);
 }
 
@@ -87,22 +89,22 @@ int Scheduler::max_decode_rows() {
   return std::min(engine_.capacity().outputs, engine_.backend().batch_sizes().decode);
 }
 
-void Scheduler::schedule_tokens() {
+void Scheduler::schedule_decode() {
   int spare = max_decode_rows();
-  for (const Job& job : jobs_) spare -= job.is_reading() ? 0 : job.behind();
+  for (const Job& job : jobs_) spare -= job.is_prefilling() ? 0 : job.uncomputed();
   for (Job& job : jobs_) {
-    if (job.is_reading()) continue;
+    if (job.is_prefilling()) continue;
     std::vector<int32_t>& drafts = job.drafts.tokens;
     drafts.resize(std::clamp(spare, 0, static_cast<int>(drafts.size())));
     if (job.request.amend_drafts) job.request.amend_drafts(drafts);
-    append(job, job.behind(), true);
+    append(job, job.uncomputed(), true);
     spare -= static_cast<int>(drafts.size());
   }
 }
 
 // The job's next `count` tokens, and its drafts.
 void Scheduler::append(Job& job, int count, bool sample) {
-  if (sample) plan_draws(job);
+  if (sample) plan_sampling(job);
   const std::vector<int32_t>& drafts = job.drafts.tokens;
   const auto first = job.tokens.begin() + job.sequence.length();
   batch_.tokens.insert(batch_.tokens.end(), first, first + count);
@@ -117,7 +119,7 @@ void Scheduler::append(Job& job, int count, bool sample) {
 }
 
 // The drafts end before one that could not be drawn or would end the reply.
-void Scheduler::plan_draws(Job& job) {
+void Scheduler::plan_sampling(Job& job) {
   std::vector<int32_t>& drafts = job.drafts.tokens;
   for (size_t count = 0;; ++count) {
     const std::span<const int32_t> before = std::span(drafts).first(count);
@@ -131,19 +133,19 @@ void Scheduler::plan_draws(Job& job) {
   }
 }
 
-void Scheduler::settle(Job& job, std::span<const Sampled> draws) {
+void Scheduler::verify(Job& job, std::span<const Sampled> samples) {
   const std::vector<int32_t> drafts = std::exchange(job.drafts.tokens, {});
   const auto drafted = static_cast<int>(drafts.size());
-  int kept = 0;
-  for (;; ++kept) {
-    accept(job, draws[kept]);
-    if (job.finish || kept == drafted) break;
-    const bool was_right = job.tokens.back() == drafts[kept];
-    if (job.drafts.are_from_head) revise_chance(job.drafts.head_chance, was_right);
-    if (!was_right) break;
+  int accepted = 0;
+  for (;; ++accepted) {
+    accept(job, samples[accepted]);
+    if (job.finish || accepted == drafted) break;
+    const bool matches = job.tokens.back() == drafts[accepted];
+    if (job.drafts.are_from_head) update_acceptance(job.drafts.head_acceptance, matches);
+    if (!matches) break;
   }
-  job.sequence.rollback(drafted, kept);
-  if (drafted > 0 && job.request.on_checked) job.request.on_checked(drafted, kept);
+  job.sequence.rollback(drafted, accepted);
+  if (drafted > 0 && job.request.on_verified) job.request.on_verified(drafted, accepted);
 }
 
 void Scheduler::accept(Job& job, Sampled sampled) {
@@ -168,16 +170,17 @@ void Scheduler::accept(Job& job, Sampled sampled) {
 }
 
 void Scheduler::draft() {
-  const auto decoding = std::ranges::count_if(jobs_, [](const Job& job) { return !job.finish && !job.is_reading(); });
-  const int load = std::max(1, static_cast<int>(decoding));
+  const auto decoding =
+      std::ranges::count_if(jobs_, [](const Job& job) { return !job.finish && !job.is_prefilling(); });
+  const int batch_size = std::max(1, static_cast<int>(decoding));
   std::vector<Drafter::Reply> replies;
   for (Job* job : scheduled_) {
-    const int room = std::min({max_decode_rows() / load - 1, job->request.max_tokens - job->generated - 1,
-                               engine_.context() - static_cast<int>(job->tokens.size())});
-    const bool may_draft = !job->finish && !job->is_reading() && room > 0;
-    replies.push_back({job->sequence, job->tokens, job->sampler, job->drafts, may_draft ? room : 0});
+    const int budget = std::min({max_decode_rows() / batch_size - 1, job->request.max_tokens - job->generated - 1,
+                                 engine_.context() - static_cast<int>(job->tokens.size())});
+    const bool may_draft = !job->finish && !job->is_prefilling() && budget > 0;
+    replies.push_back({job->sequence, job->tokens, job->sampler, job->drafts, may_draft ? budget : 0});
   }
-  drafter_.draft(batch_, replies, load);
+  drafter_.draft(batch_, replies, batch_size);
 }
 
 }  // namespace silt

@@ -35,7 +35,7 @@ struct Request {
   // The mask of the draw that would follow these drafts, valid until a token is known. An empty one ends the drafts.
   std::function<std::span<const uint32_t>(std::span<const int32_t>)> allowed;
   std::function<void(std::vector<int32_t>&)> amend_drafts;  // may change them, but not add to them
-  std::function<void(int drafted, int accepted)> on_checked;
+  std::function<void(int drafted, int accepted)> on_verified;
   std::function<void(Sampled&)> amend;           // may put another token in the place of a drawn one
   std::function<bool(const Sampled&)> on_token;  // returns whether to go on
   std::function<void(Sequence)> on_last_state;   // unless it failed; the reply's last token may not be in it
@@ -57,7 +57,7 @@ class Scheduler {
   void add(Request request);
 
   // The most prompt tokens to read between two tokens of the other replies.
-  void limit_interruptions(int tokens) { max_between_tokens_ = tokens; }
+  void limit_interleaved_prefill(int tokens) { max_interleaved_prefill_ = tokens; }
 
   // Runs one batch. Returns false if there was nothing to do.
   bool step();
@@ -77,19 +77,19 @@ class Scheduler {
     int generated = 0;
     std::optional<Finish> finish;
 
-    bool is_reading() const { return generated == 0; }
-    int behind() const { return static_cast<int>(tokens.size()) - sequence.length(); }
-    int unread() const { return is_reading() ? behind() : INT32_MAX; }
+    bool is_prefilling() const { return generated == 0; }
+    int uncomputed() const { return static_cast<int>(tokens.size()) - sequence.length(); }
+    int prefill_remaining() const { return is_prefilling() ? uncomputed() : INT32_MAX; }
   };
 
   void admit();
   void retire();
-  void schedule_prompts(int room);
-  void schedule_chunk(Job& job, int room);
-  void schedule_tokens();
+  void schedule_prefill(int budget);
+  void schedule_chunk(Job& job, int budget);
+  void schedule_decode();
   void append(Job& job, int count, bool sample);
-  void plan_draws(Job& job);
-  void settle(Job& job, std::span<const Sampled> draws);
+  void plan_sampling(Job& job);
+  void verify(Job& job, std::span<const Sampled> samples);
   void accept(Job& job, Sampled sampled);
   void draft();
   int max_decode_rows();
@@ -97,7 +97,7 @@ class Scheduler {
   Engine& engine_;
   Prompts prompts_;
   Drafter drafter_;
-  int max_between_tokens_ = INT32_MAX;
+  int max_interleaved_prefill_ = INT32_MAX;
   std::deque<Request> waiting_;
   std::list<Job> jobs_;
   Batch batch_;

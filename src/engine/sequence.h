@@ -31,9 +31,9 @@ class Sequence {
   // The last `drafts` of them may be taken back.
   Span extend(int rows, int drafts = 0);
 
-  // Takes back the last span's drafts after the first `kept`. A recurrent state goes back to before all of them, so the
-  // kept ones must be run again: that costs a few rows, where a state for each draft would cost its memory traffic.
-  void rollback(int drafts, int kept);
+  // Takes back the last span's drafts after the first `accepted`. A recurrent state goes back to before all of them, so
+  // the kept ones must be run again: that costs a few rows, where a state for each draft would cost its memory traffic.
+  void rollback(int drafts, int accepted);
 
   // As extend(), but the sequence stays where it is, so other tokens can be tried from there.
   Span peek(int rows);
@@ -48,8 +48,8 @@ class Sequence {
   std::vector<std::shared_ptr<State>> pages_;
   std::vector<State*> page_table_;
   std::shared_ptr<State> recurrent_;
-  std::shared_ptr<State> previous_;  // what the last span reads; held so that no fork writes it in the same batch
-  std::shared_ptr<State> midway_;    // the recurrent state before the drafts; never shared
+  std::shared_ptr<State> previous_;        // what the last span reads; held so that no fork writes it in the same batch
+  std::shared_ptr<State> rollback_state_;  // the recurrent state before the drafts; never shared
 };
 
 }  // namespace silt

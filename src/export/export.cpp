@@ -77,9 +77,9 @@ Export::Export(const ModelFile& file, const PocketContents& pocket, bool with_ap
 }
 
 size_t Export::old_bytes() const {
-  size_t total = total_bytes(file_.tensors) + total_bytes(file_.words);
+  size_t total = total_bytes(file_.tensors) + total_bytes(file_.packed_u32);
   for (const auto& [name, tensor] : file_.unreadable) {
-    if (!file_.words.contains(name)) total += tensor.stored.bytes.size();
+    if (!file_.packed_u32.contains(name)) total += tensor.stored.bytes.size();
   }
   return total;
 }
@@ -101,7 +101,7 @@ void Export::write_file(const Path& path, const std::function<void(size_t)>& on_
   const std::string width_key =
       file_.metadata.string("general.architecture") +
       (widened_.shared_expert ? ".expert_shared_feed_forward_length" : ".feed_forward_length");
-  StoredSettings settings = file_.stored_settings;
+  RawMetadata settings = file_.raw_metadata;
   std::erase_if(settings,
                 [&](const auto& entry) { return entry.first.starts_with("split.") || entry.first == width_key; });
   settings.emplace_back(width_key, width);

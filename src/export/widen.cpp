@@ -182,7 +182,7 @@ std::array<OutputTensor, 3> with_neurons(const MlxMatrix& matrix, const Growth& 
 
 // Whether it is the scales or the biases of an MLX matrix.
 bool is_of_mlx_groups(const ModelFile& file, const std::string& name) {
-  return !name.ends_with(".bias") && file.words.contains(name.substr(0, name.rfind('.')) + ".weight");
+  return !name.ends_with(".bias") && file.packed_u32.contains(name.substr(0, name.rfind('.')) + ".weight");
 }
 
 void choose_widths(const ModelFile& file, int64_t neurons, Widened& widened) {
@@ -202,7 +202,7 @@ void choose_widths(const ModelFile& file, int64_t neurons, Widened& widened) {
   for (const auto& [name, tensor] : file.unreadable) {
     const auto mlp = find_mlp_tensor(name);
     if (!mlp) continue;
-    if (!file.words.contains(name)) file.tensor(name);  // fails, and names the type
+    if (!file.packed_u32.contains(name)) file.tensor(name);  // fails, and names the type
     const MlxMatrix matrix = read_mlx_matrix(file, name);
     meet(name, *mlp, matrix.shape(), matrix.group);
   }

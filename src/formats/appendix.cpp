@@ -130,12 +130,12 @@ void split_off_appendix(ModelFile& file) {
     return;
   }
   file.appendix = std::make_shared<const Appendix>(read_appendix(mapping, source));
-  for (TensorMap* tensors : {&file.tensors, &file.words}) {
+  for (TensorMap* tensors : {&file.tensors, &file.packed_u32}) {
     for (auto& [name, tensor] : *tensors) {
       if (const auto mlp = find_mlp_tensor(name)) narrow(tensor, mlp->neuron_axis(), *file.appendix);
       const auto original = file.appendix->originals.find(name);
       if (original == file.appendix->originals.end()) continue;
-      if (tensors == &file.words) {  // the export's codes have eight bits
+      if (tensors == &file.packed_u32) {  // the export's codes have eight bits
         const int64_t bits = 8 * original->second.columns() / std::max<int64_t>(tensor.columns(), 1);
         file.metadata.entries[text("quantization.{}.bits", name.substr(0, name.rfind('.')))] = bits;
       }

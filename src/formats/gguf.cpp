@@ -43,7 +43,7 @@ class Parser {
     read_magic_and_version();
     const uint64_t tensors = read_count("tensors", max_entries);
     const uint64_t settings = read_count("settings", max_entries);
-    for (uint64_t index = 0; index < settings; ++index) read_setting();
+    for (uint64_t index = 0; index < settings; ++index) read_key_value();
     std::vector<std::pair<HostTensor*, uint64_t>> offsets;
     for (uint64_t index = 0; index < tensors; ++index) {
       HostTensor* tensor = read_tensor();
@@ -143,14 +143,14 @@ class Parser {
     }
   }
 
-  void read_setting() {
+  void read_key_value() {
     const std::string_view stored_key = take(read<uint64_t>());
     const std::string key(stored_key);
     const size_t start = at_;
     if (!file_.metadata.entries.emplace(key, read_value(key)).second) {
       damaged(text("the setting {} occurs twice", printable(key)));
     }
-    file_.stored_settings.emplace_back(stored_key, std::string_view(stored_key.data() + key.size(), at_ - start));
+    file_.raw_metadata.emplace_back(stored_key, std::string_view(stored_key.data() + key.size(), at_ - start));
   }
 
   HostTensor* read_tensor() {

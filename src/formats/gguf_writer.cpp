@@ -13,13 +13,12 @@ std::string gguf_value(uint32_t number) { return stored_bytes(GgufKind::u32) + s
 std::string gguf_value(uint64_t number) { return stored_bytes(GgufKind::u64) + stored_bytes(number); }
 std::string gguf_value(std::string_view string) { return stored_bytes(GgufKind::string) + counted(string); }
 
-void write_gguf(OutputFile& out, const StoredSettings& settings, std::span<const OutputTensor> tensors,
-                size_t alignment) {
+void write_gguf(OutputFile& out, const RawMetadata& metadata, std::span<const OutputTensor> tensors, size_t alignment) {
   const auto padding = [&](size_t size) { return (alignment - size % alignment) % alignment; };
   const size_t start = out.size();
   out.write("GGUF" + stored_bytes<uint32_t>(3) + stored_bytes<uint64_t>(tensors.size()) +
-            stored_bytes<uint64_t>(settings.size()));
-  for (const auto& [key, value] : settings) {
+            stored_bytes<uint64_t>(metadata.size()));
+  for (const auto& [key, value] : metadata) {
     out.write(counted(key));
     out.write(value);
   }

@@ -5,13 +5,13 @@
 
 namespace silt {
 
-// Values of settings, as ModelFile::stored_settings holds them.
+// Values of settings, as ModelFile::raw_metadata holds them.
 std::string gguf_value(uint32_t number);
 std::string gguf_value(uint64_t number);
 std::string gguf_value(std::string_view string);
 
 // `alignment` is that of the settings.
-void write_gguf(OutputFile& out, const StoredSettings& settings, std::span<const OutputTensor> tensors,
+void write_gguf(OutputFile& out, const RawMetadata& metadata, std::span<const OutputTensor> tensors,
                 size_t alignment = 32);
 
 }  // namespace silt

@@ -11,9 +11,9 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int deepest_nesting = 64;
-constexpr size_t largest_settings_file = 32'000'000;
+constexpr size_t max_metadata_file_bytes = 32'000'000;
 constexpr size_t longest_key = 512;
-constexpr size_t max_settings = 250'000;
+constexpr size_t max_metadata_keys = 250'000;
 
 void add_list(const Json& list, const std::string& key, Metadata& metadata) {
   const auto all = [&](auto is_kind) { return std::all_of(list.begin(), list.end(), is_kind); };
@@ -32,7 +32,8 @@ void flatten(const Json& object, const std::string& prefix, const Path& path, Me
   for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
     const std::string key = prefix + name;
     if (key.size() > longest_key) fail("{} has a key of over {} bytes: {}", path.string(), longest_key, printable(key));
-    if (metadata.entries.size() > max_settings) fail("{} has more than {} settings", path.string(), max_settings);
+    if (metadata.entries.size() > max_metadata_keys)
+      fail("{} has more than {} settings", path.string(), max_metadata_keys);
     if (value.is_object()) {
       flatten(value, key + ".", path, metadata);
     } else if (value.is_array()) {
@@ -79,8 +80,8 @@ Json parse_json_object(std::string_view json, std::string_view source) {
   }
 }
 
-void read_json_settings(const Path& path, const std::string& prefix, Metadata& metadata) {
-  flatten(parse_json_object(read_file(path, largest_settings_file), path.string()), prefix, path, metadata);
+void read_json_metadata(const Path& path, const std::string& prefix, Metadata& metadata) {
+  flatten(parse_json_object(read_file(path, max_metadata_file_bytes), path.string()), prefix, path, metadata);
 }
 
 }  // namespace silt

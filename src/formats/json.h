@@ -17,6 +17,6 @@ void check_json_depth(std::string_view json, std::string_view source);
 nlohmann::json parse_json_object(std::string_view json, std::string_view source);
 
 // Adds the settings of a JSON file to `metadata`, each key behind `prefix`.
-void read_json_settings(const Path& path, const std::string& prefix, Metadata& metadata);
+void read_json_metadata(const Path& path, const std::string& prefix, Metadata& metadata);
 
 }  // namespace silt

@@ -118,7 +118,7 @@ MlxMatrix read_mlx_matrix(const ModelFile& file, std::string_view name) {
          file.path.string(), name, bits, group);
   }
 
-  MlxMatrix matrix{file.words.find(name)->second, file.tensor(text("{}.scales", module)),
+  MlxMatrix matrix{file.packed_u32.find(name)->second, file.tensor(text("{}.scales", module)),
                    file.tensor(text("{}.biases", module)), static_cast<int>(bits), static_cast<int>(group)};
   std::vector<int64_t> words = matrix.scales.shape;
   if (!words.empty()) words.back() *= group * bits / 32;

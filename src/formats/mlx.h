@@ -26,7 +26,7 @@ struct MlxMatrix {
   HostTensor to_blocks() const;
 };
 
-// `name` is one of file.words. Fails if its parts do not fit each other and the settings.
+// `name` is one of file.packed_u32. Fails if its parts do not fit each other and the settings.
 MlxMatrix read_mlx_matrix(const ModelFile& file, std::string_view name);
 
 }  // namespace silt

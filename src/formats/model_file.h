@@ -24,7 +24,7 @@ struct OpaqueTensor {
 using OpaqueMap = std::map<std::string, OpaqueTensor, std::less<>>;
 
 // A GGUF's keys in order, each with the bytes of its kind and value.
-using StoredSettings = std::vector<std::pair<std::string_view, std::string_view>>;
+using RawMetadata = std::vector<std::pair<std::string_view, std::string_view>>;
 
 struct Appendix;
 
@@ -38,8 +38,8 @@ struct ModelFile {
   Metadata metadata;
   TensorMap tensors;     // checked to lie within their files
   OpaqueMap unreadable;  // tensors of other types
-  TensorMap words;       // those of them in U32, with F32 for a type: the codes of formats/mlx.h
-  StoredSettings stored_settings;
+  TensorMap packed_u32;  // those of them in U32, with F32 for a type: the codes of formats/mlx.h
+  RawMetadata raw_metadata;
   std::shared_ptr<const MappedFile> mapping;  // of the first GGUF part
   std::shared_ptr<const Appendix> appendix;   // if it is an export, whose added neurons are then left out above
 

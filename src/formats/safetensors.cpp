@@ -76,7 +76,7 @@ std::span<const std::byte> add_tensor(const std::string& name, const Json& entry
   if (!readable) file.unreadable[name] = {.type_name = printable(dtype), .stored = tensor};
   if (!readable && dtype != "U32") return bytes;
   if (checked_byte_count(tensor, source) != bytes.size()) damaged(source, name, "has a size that its shape denies");
-  (readable ? file.tensors : file.words)[name] = std::move(tensor);
+  (readable ? file.tensors : file.packed_u32)[name] = std::move(tensor);
   return bytes;
 }
 
@@ -105,7 +105,7 @@ Safetensors read_safetensors(const Path& path) {
   const auto mapping = std::make_shared<const MappedFile>(path);
   Safetensors file = parse_safetensors(mapping->bytes(), path.string());
   for (auto& [name, tensor] : file.tensors) tensor.file = mapping;
-  for (auto& [name, tensor] : file.words) tensor.file = mapping;
+  for (auto& [name, tensor] : file.packed_u32) tensor.file = mapping;
   for (auto& [name, tensor] : file.unreadable) tensor.stored.file = mapping;
   return file;
 }
@@ -167,15 +167,15 @@ ModelFile open_safetensors_folder(const Path& folder) {
         marker.string());
   }
   ModelFile file{.container = Container::safetensors, .path = folder, .metadata = {.source = config.string()}};
-  read_json_settings(config, "", file.metadata);
+  read_json_metadata(config, "", file.metadata);
   if (const Path generation = folder / "generation_config.json"; std::filesystem::exists(generation)) {
-    read_json_settings(generation, "generation.", file.metadata);
+    read_json_metadata(generation, "generation.", file.metadata);
   }
   for (const std::string& name : safetensors_shard_names(folder)) {
     Safetensors shard = read_safetensors(folder / name);
     for (auto& [key, integers] : shard.integers) file.metadata.entries[key] = std::move(integers);
     file.adopt(std::move(shard.tensors), std::move(shard.unreadable));
-    file.words.merge(shard.words);
+    file.packed_u32.merge(shard.packed_u32);
   }
   return file;
 }

@@ -13,7 +13,7 @@ struct Safetensors {
   StringMap metadata;    // the header's __metadata__
   TensorMap tensors;     // those in F32, F16 or BF16
   OpaqueMap unreadable;  // the others
-  TensorMap words;       // as in ModelFile
+  TensorMap packed_u32;  // as in ModelFile
 
   std::map<std::string, std::vector<int64_t>> integers;  // the short lists of I64
 };

@@ -13,7 +13,7 @@ ReplyStream::ReplyStream(Assistant& assistant, Request request, ReplyParser::Sta
     add(parser_.feed(assistant_.tokenizer().bytes(sampled.token)));
     return true;
   };
-  request.on_checked = [this](int drafted, int accepted) {
+  request.on_verified = [this](int drafted, int accepted) {
     reply_.drafted += drafted;
     reply_.accepted += accepted;
   };

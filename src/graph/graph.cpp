@@ -16,9 +16,9 @@ void expect_elements(const Weight* weight, int64_t wanted) {
   expect(weight->name, int64_t{weight->rows} * weight->columns, wanted);
 }
 
-void expect_head_size(std::string_view what, int size, int most) {
-  if (size < 16 || size > most || size % 16 != 0) {
-    fail("{} of {} is not supported: it must be a multiple of 16, up to {}", what, size, most);
+void expect_head_size(std::string_view what, int size, int limit) {
+  if (size < 16 || size > limit || size % 16 != 0) {
+    fail("{} of {} is not supported: it must be a multiple of 16, up to {}", what, size, limit);
   }
 }
 
@@ -35,11 +35,11 @@ Shape same_shape(const Graph& graph, std::string_view op, Value a, Value b) {
   return graph.shape(a);
 }
 
-void expect_within(std::string_view what, int count, int most) {
-  if (count < 1 || count > most) fail("{} is {}, but must be from 1 to {}", what, count, most);
+void expect_within(std::string_view what, int count, int limit) {
+  if (count < 1 || count > limit) fail("{} is {}, but must be from 1 to {}", what, count, limit);
 }
 
-void expect_turnable(const Weight* frequencies, int head_size) {
+void expect_rope_fits(const Weight* frequencies, int head_size) {
   if (2 * frequencies->columns > head_size) {
     fail("RoPE turns {} elements of a head that has {}", 2 * frequencies->columns, head_size);
   }
@@ -78,14 +78,14 @@ Value Graph::rms_norm(Value x, Norm norm) {
 Value Graph::linear(Value x, const Weight* weight) { return linear(x, {Linear::Segment{weight}}).front(); }
 
 std::vector<Value> Graph::linear(Value x, std::vector<Linear::Segment> segments) {
-  std::vector<Value> outs;
+  std::vector<Value> outputs;
   for (Linear::Segment& segment : segments) {
     expect("a row of " + segment.weight->name, segment.weight->columns, width(x));
     if (segment.bias != nullptr) expect_elements(segment.bias, segment.weight->rows);
-    segment.out = outs.emplace_back(make_value({shape(x).rows, segment.weight->rows}));
+    segment.out = outputs.emplace_back(make_value({shape(x).rows, segment.weight->rows}));
   }
   ops.emplace_back(Linear{x, std::move(segments)});
-  return outs;
+  return outputs;
 }
 
 Value Graph::glu(Value gate, Value up) {
@@ -113,7 +113,7 @@ Value Graph::attention(Attention op) {
   expect("attention's key", same_shape(*this, "attention", op.k, op.v).width, int64_t{op.kv_heads} * op.head_size);
   if (op.q_norm) expect_elements(op.q_norm->scale, op.head_size);
   if (op.k_norm) expect_elements(op.k_norm->scale, op.head_size);
-  expect_turnable(op.frequencies, op.head_size);
+  expect_rope_fits(op.frequencies, op.head_size);
   op.page_offset = std::exchange(state.page, state.page + int64_t{2} * page_tokens * width(op.k));
   op.out = make_value({Rows::tokens, op.heads * op.head_size});
   ops.emplace_back(op);
@@ -145,10 +145,10 @@ Value Graph::pocket(Pocket op) {
 }
 
 Value Graph::select_blocks(SelectBlocks op) {
-  constexpr int largest_budget = 1 << 16;
+  constexpr int max_budget = 1 << 16;
   expect_head_size("an indexer's head size", op.head_size, 256);
   expect_within("the number of an indexer's heads", op.heads, SelectBlocks::max_heads);
-  expect_within("an indexer's budget of blocks", op.budget, largest_budget);
+  expect_within("an indexer's budget of blocks", op.budget, max_budget);
   if (op.block_tokens < 1 || page_tokens % op.block_tokens != 0) {
     fail("an indexer's blocks of {} tokens are not supported: their size must divide {}", op.block_tokens, page_tokens);
   }
@@ -156,7 +156,7 @@ Value Graph::select_blocks(SelectBlocks op) {
   expect("the indexer's key", width(op.k), op.head_size);
   expect_elements(op.q_norm.scale, op.head_size);
   expect_elements(op.k_norm.scale, op.head_size);
-  expect_turnable(op.frequencies, op.head_size);
+  expect_rope_fits(op.frequencies, op.head_size);
   const int64_t keys = page_tokens + block_keys_in_page(op.block_tokens);
   op.page_offset = std::exchange(state.page, state.page + keys * op.head_size);
   op.out = make_value({Rows::tokens, op.budget});
@@ -224,9 +224,9 @@ Value Graph::embed_ngrams(const NgramTable* table, int width) {
 }
 
 Value Graph::dilated_convolution(DilatedConvolution op) {
-  constexpr int most = 16;
-  expect_within("a convolution's number of taps", op.taps, most);
-  expect_within("a convolution's dilation", op.dilation, most);
+  constexpr int limit = 16;
+  expect_within("a convolution's number of taps", op.taps, limit);
+  expect_within("a convolution's dilation", op.dilation, limit);
   expect_elements(op.weights, int64_t{width(op.x)} * op.taps);
   op.state_offset = std::exchange(state.recurrent, state.recurrent + int64_t{op.reach()} * width(op.x));
   op.out = make_value(shape(op.x));

@@ -17,21 +17,21 @@ MemoryPlan plan_memory(const Graph& graph, Capacity capacity) {
   }
   for (const Value value : graph.results) last_use[value.id] = forever;
 
-  struct Room {
+  struct Allocation {
     int64_t end;
     size_t last_use;
   };
-  std::map<int64_t, Room> taken;  // by offset
+  std::map<int64_t, Allocation> live;  // by offset
   MemoryPlan plan{.offsets = std::vector<int64_t>(graph.shapes.size())};
   const auto place = [&](Value value) {
     const int64_t elements = int64_t{std::max(1, capacity.of(graph.shape(value).rows))} * graph.width(value);
     const int64_t size = (elements + alignment - 1) / alignment * alignment;
     int64_t offset = 0;
-    for (const auto& [start, room] : taken) {
+    for (const auto& [start, allocation] : live) {
       if (offset + size <= start) break;
-      offset = room.end;
+      offset = allocation.end;
     }
-    taken[offset] = {offset + size, last_use[value.id]};
+    live[offset] = {offset + size, last_use[value.id]};
     plan.offsets[value.id] = offset;
     plan.size = std::max(plan.size, offset + size);
   };
@@ -42,7 +42,7 @@ MemoryPlan plan_memory(const Graph& graph, Capacity capacity) {
   }
   for (size_t index = 0; index < steps.size(); ++index) {
     if (!std::holds_alternative<EmbedNgrams>(graph.ops[index])) std::ranges::for_each(steps[index].writes, place);
-    std::erase_if(taken, [&](const auto& entry) { return entry.second.last_use <= index; });
+    std::erase_if(live, [&](const auto& entry) { return entry.second.last_use <= index; });
   }
   return plan;
 }

@@ -29,7 +29,7 @@ struct Weight {
   virtual ~Weight() = default;
 };
 
-// x / sqrt(mean(x^2) + epsilon) * scale
+// x RMSNorm: x / sqrt(mean(x^2) + epsilon) * scale(x^2) + epsilon) * scale
 struct Norm {
   const Weight* scale = nullptr;
   float epsilon = 0;

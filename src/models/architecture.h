@@ -16,22 +16,22 @@ class Architecture {
 };
 
 // Llama, SmolLM3, Qwen2 and Qwen3.
-std::unique_ptr<Architecture> make_llama(const Settings& settings, Weights& weights);
+std::unique_ptr<Architecture> make_llama(const ModelConfig& config, Weights& weights);
 
 // Qwen3.5, 3.6 and 3.8, dense or with experts.
-std::unique_ptr<Architecture> make_qwen35(const Settings& settings, Weights& weights);
+std::unique_ptr<Architecture> make_qwen35(const ModelConfig& config, Weights& weights);
 
 // Qwen4, dense or with experts.
-std::unique_ptr<Architecture> make_qwen4(const Settings& settings, Weights& weights);
+std::unique_ptr<Architecture> make_qwen4(const ModelConfig& config, Weights& weights);
 
 // Settings that they share.
-namespace setting {
+namespace config_key {
 inline constexpr Names context{"max_position_embeddings", "context_length"};
 inline constexpr Names width{"hidden_size", "embedding_length"};
 inline constexpr Names heads{"num_attention_heads", "attention.head_count"};
 inline constexpr Names kv_heads{"num_key_value_heads", "attention.head_count_kv"};
 inline constexpr Names head_size{"head_dim", "attention.key_length"};
 inline constexpr Names epsilon{"rms_norm_eps", "attention.layer_norm_rms_epsilon"};
-}  // namespace setting
+}  // namespace config_key
 
 }  // namespace silt

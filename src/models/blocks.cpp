@@ -87,9 +87,9 @@ LayerValues forward(Graph& graph, const Layer& layer, Value x, int pocket_capaci
     return graph.pocket({x, layer.mlp_connection.norm, y, pocket_capacity});
   };
   const Value y = forward(graph, layer.mlp, second.u);
-  if (layer.mixture) {
-    const std::vector<Value> logits = graph.linear(second.u, layer.mixture->router_and_gate);
-    Experts op = layer.mixture->op;
+  if (layer.moe) {
+    const std::vector<Value> logits = graph.linear(second.u, layer.moe->router_and_gate);
+    Experts op = layer.moe->op;
     std::tie(op.x, op.logits) = std::tie(second.u, logits[0]);
     op.residual = write(graph, streams == 1 ? x : Value{}, values.mlp_gates.emplace_back(Gate{logits[1]}), widen(y));
     values.out = graph.experts(op);

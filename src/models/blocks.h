@@ -27,7 +27,7 @@ struct Mlp {
 };
 
 // Routed experts. Beside them the layer's MLP is the shared expert, under a gate.
-struct Mixture {
+struct MoeBlock {
   std::vector<Linear::Segment> router_and_gate;
   Experts op;
 };
@@ -57,7 +57,7 @@ struct Layer {
   std::variant<AttentionBlock, DeltaNetBlock> mixer;
   Connection mlp_connection;
   Mlp mlp;
-  std::optional<Mixture> mixture;
+  std::optional<MoeBlock> moe;
   std::optional<NgramBlock> ngrams;  // comes first
 };
 

@@ -18,7 +18,7 @@ constexpr int vocabulary = 40;
 
 struct Kind {
   int streams;
-  bool mixture;
+  bool moe;
   Type type;
   const NgramTable* ngrams = nullptr;
 };
@@ -78,7 +78,7 @@ class Decoder {
 
   Layer layer(decltype(Layer::mixer) mixer) const {
     Layer made{connection(), std::move(mixer), connection(), {{matrix(256), matrix(256)}, matrix(width)}};
-    if (kind_.mixture) made.mixture = {{matrix(5), matrix(1)}, random_experts(rig_, {5, 3, width, 32}, kind_.type)};
+    if (kind_.moe) made.moe = {{matrix(5), matrix(1)}, random_experts(rig_, {5, 3, width, 32}, kind_.type)};
     return made;
   }
 
@@ -102,7 +102,7 @@ Floats last_logits(Rig& rig, Role role, std::vector<Span> spans, std::span<const
   return {rig.records.back().end() - std::ssize(tokens) * vocabulary, rig.records.back().end()};
 }
 
-TEST_P(Ops, Qwen4DecodesTheSameBitsAloneAmongOthersInOneSpanAndFromMidway) {
+TEST_P(Ops, Qwen4DecodesTheSameBitsAloneAmongOthersInOneSpanAndAfterRollback) {
   const NgramTable table = random_ngram_table(3);
   for (const Kind kind : {Kind{2, true, Type::q4_k, &table}, Kind{1, true, Type::bf16}}) {
     Rig rig(backend());
@@ -127,11 +127,11 @@ TEST_P(Ops, Qwen4DecodesTheSameBitsAloneAmongOthersInOneSpanAndFromMidway) {
     }
     EXPECT_TRUE(stepped == last_logits(rig, Role::decode, {rig.extend(prefilled(), 4)}, reply)) << kind.streams;
 
-    if (!backend().traits().saves_midway_states) continue;
+    if (!backend().traits().supports_rollback) continue;
     auto& drafting = prefilled();
     Span draft = rig.extend(drafting, 4);
-    draft.state_midway = drafting.recurrent = rig.allocate(StateKind::recurrent);
-    draft.midway_rows = 1;
+    draft.rollback_state = drafting.recurrent = rig.allocate(StateKind::recurrent);
+    draft.rollback_rows = 1;
     last_logits(rig, Role::decode, {draft}, std::vector{reply[0], 7, 3, 9});
     drafting.length -= 3;
     const Floats rest = last_logits(rig, Role::decode, {rig.extend(drafting, 3)}, std::span(reply).subspan(1));
@@ -167,8 +167,8 @@ TEST_P(Ops, APocketInQwen4OrAMixtureChangesOnlyTheRowsThatSeeIt) {
     };
     const NeuronRange all{taught.neurons(40, width), 0, 40};
     const Floats untaught = logits(base, {}, {});
-    EXPECT_TRUE(logits(taught, all, {}) == untaught) << kind.streams << " " << kind.mixture;
-    EXPECT_FALSE(logits(taught, {}, all) == untaught) << kind.streams << " " << kind.mixture;
+    EXPECT_TRUE(logits(taught, all, {}) == untaught) << kind.streams << " " << kind.moe;
+    EXPECT_FALSE(logits(taught, {}, all) == untaught) << kind.streams << " " << kind.moe;
   }
 }
 

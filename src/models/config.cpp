@@ -9,11 +9,11 @@
 namespace silt {
 namespace {
 
-constexpr int64_t largest_size = int64_t{1} << 24;
+constexpr int64_t max_size = int64_t{1} << 24;
 
 }  // namespace
 
-Settings::Settings(const ModelFile& file)
+ModelConfig::ModelConfig(const ModelFile& file)
     : metadata_(file.metadata),
       is_gguf_(file.container == Container::gguf),
       architecture_(metadata_.string(is_gguf_ ? "general.architecture" : "model_type")) {
@@ -26,7 +26,7 @@ Settings::Settings(const ModelFile& file)
 }
 
 // Versions of transformers keep RoPE's settings in different objects.
-std::string Settings::key(Names names) const {
+std::string ModelConfig::key(Names names) const {
   if (is_gguf_) return text("{}{}", prefix_, names.gguf);
   for (const std::string_view object : {"rope_parameters.", "rope_scaling."}) {
     if (std::string nested = text("{}{}{}", prefix_, object, names.hub); metadata_.has(nested)) return nested;
@@ -34,18 +34,18 @@ std::string Settings::key(Names names) const {
   return text("{}{}", prefix_, names.hub);
 }
 
-int Settings::size(Names names) const {
+int ModelConfig::size(Names names) const {
   const std::vector<int64_t> values = metadata_.integers(key(names));
   const int64_t value = values.empty() ? 0 : std::ranges::max(values);
-  if (value < 1 || value > largest_size) {
-    fail("{}: {} is {}, but must be from 1 to {}", metadata_.source, key(names), value, largest_size);
+  if (value < 1 || value > max_size) {
+    fail("{}: {} is {}, but must be from 1 to {}", metadata_.source, key(names), value, max_size);
   }
   return static_cast<int>(value);
 }
 
-int Settings::count(Names names) const { return has(names) && metadata_.integer(key(names)) != 0 ? size(names) : 0; }
+int ModelConfig::count(Names names) const { return has(names) && metadata_.integer(key(names)) != 0 ? size(names) : 0; }
 
-float Settings::number(Names names) const {
+float ModelConfig::number(Names names) const {
   const auto value = static_cast<float>(metadata_.number(key(names)));
   if (!std::isfinite(value) || value <= 0) {
     fail("{}: {} is {}, but must be a positive number", metadata_.source, key(names), value);
@@ -53,7 +53,7 @@ float Settings::number(Names names) const {
   return value;
 }
 
-std::vector<float> Settings::rope_frequencies(int rotated) const {
+std::vector<float> ModelConfig::rope_frequencies(int rotated) const {
   if (rotated < 2 || rotated % 2 != 0) fail("{}: RoPE cannot turn {} elements in pairs", metadata_.source, rotated);
   const float base = number({"rope_theta", "rope.freq_base"});
   std::vector<float> frequencies;
@@ -65,7 +65,7 @@ std::vector<float> Settings::rope_frequencies(int rotated) const {
                                                              : Names{"type", "rope.scaling.type"};
   const std::string scaling = has(kind) ? string(kind) : "default";
   if (scaling == "llama3") {
-    stretch_as_llama3(frequencies);
+    apply_llama3_scaling(frequencies);
   } else if (scaling == "linear") {
     for (float& frequency : frequencies) frequency /= number({"factor", "rope.scaling.factor"});
   } else if (scaling != "default" && scaling != "none") {
@@ -76,14 +76,14 @@ std::vector<float> Settings::rope_frequencies(int rotated) const {
 }
 
 // Slow pairs are slowed by the factor, fast ones are left, and those between are blended.
-void Settings::stretch_as_llama3(std::vector<float>& frequencies) const {
+void ModelConfig::apply_llama3_scaling(std::vector<float>& frequencies) const {
   const float factor = number({"factor"});
   const float low = number({"low_freq_factor"});
   const float high = number({"high_freq_factor"});
   const float context = number({"original_max_position_embeddings"});
   for (float& frequency : frequencies) {
-    const float turns = context * frequency / (2 * std::numbers::pi_v<float>);
-    const float kept = std::clamp((turns - low) / (high - low), 0.0F, 1.0F);
+    const float rotations = context * frequency / (2 * std::numbers::pi_v<float>);
+    const float kept = std::clamp((rotations - low) / (high - low), 0.0F, 1.0F);
     frequency = (1 - kept) * frequency / factor + kept * frequency;
   }
 }

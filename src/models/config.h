@@ -15,9 +15,9 @@ struct Names {
   std::string_view gguf;
 };
 
-class Settings {
+class ModelConfig {
  public:
-  explicit Settings(const ModelFile& file);
+  explicit ModelConfig(const ModelFile& file);
 
   bool is_gguf() const { return is_gguf_; }
   const std::string& architecture() const { return architecture_; }
@@ -37,7 +37,7 @@ class Settings {
 
  private:
   std::string key(Names names) const;
-  void stretch_as_llama3(std::vector<float>& frequencies) const;
+  void apply_llama3_scaling(std::vector<float>& frequencies) const;
 
   const Metadata& metadata_;
   bool is_gguf_;

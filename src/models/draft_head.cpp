@@ -13,13 +13,13 @@ bool DraftHead::is_in(const ModelFile& file, const Model& model) {
 
 DraftHead::DraftHead(const ModelFile& file, Backend* backend, const Model& model)
     : model_(model), weights_(file, backend) {
-  const Settings settings(file);
-  Qwen35 architecture(settings, weights_);
+  const ModelConfig config(file);
+  Qwen35 architecture(config, weights_);
   const std::string block = text("blk.{}.", model.layers().size());
   weights_.enter_scope({"mtp.", block});
-  token_norm_ = architecture.load_norm({"pre_fc_norm_embedding.weight", "nextn.enorm.weight"});
-  state_norm_ = architecture.load_norm({"pre_fc_norm_hidden.weight", "nextn.hnorm.weight"});
-  std::tie(from_token_, from_state_) = weights_.halves({"fc.weight", "nextn.eh_proj.weight"});
+  embedding_norm_ = architecture.load_norm({"pre_fc_norm_embedding.weight", "nextn.enorm.weight"});
+  hidden_norm_ = architecture.load_norm({"pre_fc_norm_hidden.weight", "nextn.hnorm.weight"});
+  std::tie(from_embedding_, from_hidden_) = weights_.halves({"fc.weight", "nextn.eh_proj.weight"});
   constexpr Names own_norm{"norm.weight", "nextn.shared_head_norm.weight"};
   last_norm_ = weights_.has(own_norm) ? architecture.load_norm(own_norm) : model.final_norm();
   weights_.enter_scope({"mtp.layers.0.", block});
@@ -38,8 +38,8 @@ size_t DraftHead::bytes_per_token() const {
 
 DraftHead::Values DraftHead::forward(Graph& graph, Value states) const {
   graph.state = model_.state();
-  const Value token_part = graph.linear(graph.rms_norm(model_.embed(graph), token_norm_), from_token_);
-  const Value joined = graph.add(token_part, graph.linear(graph.rms_norm(states, state_norm_), from_state_));
+  const Value token_part = graph.linear(graph.rms_norm(model_.embed(graph), embedding_norm_), from_embedding_);
+  const Value joined = graph.add(token_part, graph.linear(graph.rms_norm(states, hidden_norm_), from_hidden_));
   const Value state = graph.rms_norm(graph.select(silt::forward(graph, layer_, joined).out), last_norm_);
   return {state, graph.linear(state, model_.head_matrix())};
 }

@@ -30,10 +30,10 @@ class DraftHead {
  private:
   const Model& model_;
   Weights weights_;
-  Norm token_norm_;
-  Norm state_norm_;
-  const Weight* from_token_ = nullptr;  // the two halves of the matrix that joins them
-  const Weight* from_state_ = nullptr;
+  Norm embedding_norm_;
+  Norm hidden_norm_;
+  const Weight* from_embedding_ = nullptr;  // the two halves of the matrix that joins them
+  const Weight* from_hidden_ = nullptr;
   Layer layer_;
   Norm last_norm_;
   StateShape state_;

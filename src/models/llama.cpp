@@ -7,18 +7,18 @@ namespace {
 
 class Llama final : public Architecture {
  public:
-  Llama(const Settings& settings, Weights& weights)
-      : weights_(weights), family_(settings.architecture()), epsilon_(settings.number(setting::epsilon)) {
-    if (settings.flag({"use_sliding_window"})) fail("sliding-window attention (use_sliding_window) is not supported");
-    attention_.heads = settings.size(setting::heads);
-    attention_.kv_heads = settings.size(setting::kv_heads);
-    attention_.head_size = settings.has(setting::head_size) || family_ == "qwen3"
-                               ? settings.size(setting::head_size)
-                               : settings.size(setting::width) / attention_.heads;
+  Llama(const ModelConfig& config, Weights& weights)
+      : weights_(weights), family_(config.architecture()), epsilon_(config.number(config_key::epsilon)) {
+    if (config.flag({"use_sliding_window"})) fail("sliding-window attention (use_sliding_window) is not supported");
+    attention_.heads = config.size(config_key::heads);
+    attention_.kv_heads = config.size(config_key::kv_heads);
+    attention_.head_size = config.has(config_key::head_size) || family_ == "qwen3"
+                               ? config.size(config_key::head_size)
+                               : config.size(config_key::width) / attention_.heads;
     // The GGUF converter permutes the rows of Llama's q and k, so that a pair's elements are neighbours.
-    if (settings.is_gguf() && (family_ == "llama" || family_ == "smollm3")) attention_.pairs = RopePairs::adjacent;
-    attention_.frequencies = weights.derived("RoPE's frequencies", frequencies(settings));
-    if (family_ == "smollm3") read_nope_layers(settings);
+    if (config.is_gguf() && (family_ == "llama" || family_ == "smollm3")) attention_.pairs = RopePairs::adjacent;
+    attention_.frequencies = weights.derived("RoPE's frequencies", frequencies(config));
+    if (family_ == "smollm3") read_nope_layers(config);
   }
 
   Connection load_last_connection() override { return {load_norm({"norm.weight", "output_norm.weight"})}; }
@@ -41,16 +41,16 @@ class Llama final : public Architecture {
 
   // NoPE: attention without positions, which is RoPE by an angle of zero. A GGUF does not say where; it is every
   // fourth layer.
-  void read_nope_layers(const Settings& settings) {
+  void read_nope_layers(const ModelConfig& config) {
     constexpr Names listed{"no_rope_layers"};  // despite its name, 1 stands for RoPE
     constexpr Names interval{"no_rope_layer_interval"};
     zero_frequencies_ = weights_.derived("NoPE's frequencies", std::vector<float>(attention_.head_size / 2));
-    if (settings.has(listed)) {
-      has_rope_ = settings.integers(listed);
-      const int layers = settings.size({"num_hidden_layers"});
+    if (config.has(listed)) {
+      has_rope_ = config.integers(listed);
+      const int layers = config.size({"num_hidden_layers"});
       if (std::ssize(has_rope_) < layers) fail("no_rope_layers lists {} of {} layers", has_rope_.size(), layers);
     } else {
-      nope_interval_ = settings.has(interval) ? settings.size(interval) : 4;
+      nope_interval_ = config.has(interval) ? config.size(interval) : 4;
     }
   }
 
@@ -60,9 +60,9 @@ class Llama final : public Architecture {
   }
 
   // A GGUF holds Llama 3's scaling as a divisor for each pair.
-  std::vector<float> frequencies(const Settings& settings) const {
+  std::vector<float> frequencies(const ModelConfig& config) const {
     constexpr Names divisors{"rope_freqs.weight", "rope_freqs.weight"};
-    std::vector<float> all = settings.rope_frequencies(attention_.head_size);
+    std::vector<float> all = config.rope_frequencies(attention_.head_size);
     if (!weights_.has(divisors)) return all;
     const HostTensor tensor = weights_.tensor(divisors);
     if (tensor.elements() != std::ssize(all)) {
@@ -84,8 +84,8 @@ class Llama final : public Architecture {
 
 }  // namespace
 
-std::unique_ptr<Architecture> make_llama(const Settings& settings, Weights& weights) {
-  return std::make_unique<Llama>(settings, weights);
+std::unique_ptr<Architecture> make_llama(const ModelConfig& config, Weights& weights) {
+  return std::make_unique<Llama>(config, weights);
 }
 
 }  // namespace silt

@@ -8,8 +8,8 @@
 namespace silt {
 namespace {
 
-std::unique_ptr<Architecture> make_architecture(const Settings& settings, Weights& weights, const ModelFile& file) {
-  const std::string& name = settings.architecture();
+std::unique_ptr<Architecture> make_architecture(const ModelConfig& config, Weights& weights, const ModelFile& file) {
+  const std::string& name = config.architecture();
   const auto is_one_of = [&](std::initializer_list<std::string> names) {
     return std::ranges::any_of(names,
                                [&](const std::string& known) { return name == known || name == known + "_text"; });
@@ -24,23 +24,23 @@ std::unique_ptr<Architecture> make_architecture(const Settings& settings, Weight
         "Llama and SmolLM3",
         file.path.string(), printable(name));
   }
-  if (constexpr Names activation{"hidden_act"}; settings.has(activation) && settings.string(activation) != "silu") {
+  if (constexpr Names activation{"hidden_act"}; config.has(activation) && config.string(activation) != "silu") {
     fail("{}: the activation '{}' is not supported, only silu", file.path.string(),
-         printable(settings.string(activation)));
+         printable(config.string(activation)));
   }
-  return make(settings, weights);
+  return make(config, weights);
 }
 
 // A GGUF counts the MTP head's blocks as well.
-int layer_count(const Settings& settings, Weights& weights, const ModelFile& file) {
-  const int blocks = settings.size({"num_hidden_layers", "block_count"});
+int layer_count(const ModelConfig& config, Weights& weights, const ModelFile& file) {
+  const int blocks = config.size({"num_hidden_layers", "block_count"});
   weights.enter_layer(blocks);
   if (weights.has({"input_layernorm.weight", "attn_norm.weight"}) ||
       weights.has({"attn_hyper_connection.hc_norm.weight", "hc_attn_norm.weight"})) {
     fail("{} holds more layers than the {} that its settings give", file.path.string(), blocks);
   }
   weights.enter_layer(-1);
-  const int drafting = settings.is_gguf() ? settings.count({.gguf = "nextn_predict_layers"}) : 0;
+  const int drafting = config.is_gguf() ? config.count({.gguf = "nextn_predict_layers"}) : 0;
   if (drafting >= blocks) fail("of the file's {} blocks, {} are for drafting, which leaves no model", blocks, drafting);
   return blocks - drafting;
 }
@@ -48,13 +48,13 @@ int layer_count(const Settings& settings, Weights& weights, const ModelFile& fil
 }  // namespace
 
 Model::Model(const ModelFile& file, Backend* backend, std::span<const int> only_layers) : weights_(file, backend) {
-  const Settings settings(file);
-  const auto architecture = make_architecture(settings, weights_, file);
-  const int count = layer_count(settings, weights_, file);
-  architecture_ = settings.architecture();
-  context_ = settings.size(setting::context);
+  const ModelConfig config(file);
+  const auto architecture = make_architecture(config, weights_, file);
+  const int count = layer_count(config, weights_, file);
+  architecture_ = config.architecture();
+  context_ = config.size(config_key::context);
 
-  load_embedding_and_head(settings, file);
+  load_embedding_and_head(config, file);
   last_connection_ = architecture->load_last_connection();
   for (int index = 0; index < count; ++index) {
     if (!only_layers.empty() && std::ranges::count(only_layers, index) == 0) continue;
@@ -64,17 +64,17 @@ Model::Model(const ModelFile& file, Backend* backend, std::span<const int> only_
   check_shapes(file);
 }
 
-void Model::load_embedding_and_head(const Settings& settings, const ModelFile& file) {
+void Model::load_embedding_and_head(const ModelConfig& config, const ModelFile& file) {
   constexpr Names head{"lm_head.weight", "output.weight"};
-  const bool tied = settings.is_gguf()                         ? !weights_.has(head)
+  const bool tied = config.is_gguf()                           ? !weights_.has(head)
                     : file.metadata.has("tie_word_embeddings") ? file.metadata.flag("tie_word_embeddings")
-                                                               : settings.flag({"tie_word_embeddings"});
+                                                               : config.flag({"tie_word_embeddings"});
   embedding_ =
-      weights_.matrix({"embed_tokens.weight", "token_embd.weight"}, tied ? Use::gather_and_product : Use::gather);
+      weights_.matrix({"embed_tokens.weight", "token_embd.weight"}, tied ? Use::gather_and_matmul : Use::gather);
   head_ = tied ? embedding_ : weights_.matrix(head);
-  if (width() != settings.size(setting::width) || head_->rows != embedding_->rows) {
+  if (width() != config.size(config_key::width) || head_->rows != embedding_->rows) {
     fail("{}: the embedding is {} by {}, but the head has {} rows and the model's width is {}", file.path.string(),
-         embedding_->rows, width(), head_->rows, settings.size(setting::width));
+         embedding_->rows, width(), head_->rows, config.size(config_key::width));
   }
 }
 

@@ -36,7 +36,7 @@ class Model {
   const Weight* head_matrix() const { return head_; }
 
  private:
-  void load_embedding_and_head(const Settings& settings, const ModelFile& file);
+  void load_embedding_and_head(const ModelConfig& config, const ModelFile& file);
   void check_shapes(const ModelFile& file);
 
   Weights weights_;

@@ -13,33 +13,33 @@ constexpr Names expert_count{"num_experts", "expert_count"};
 
 float decay_of(float a_log) { return -std::exp(a_log); }
 
-int rotated(const Settings& settings, int head_size) {
+int rotary_dimensions(const ModelConfig& config, int head_size) {
   constexpr Names part{"partial_rotary_factor", "rope.dimension_count"};
-  if (settings.is_gguf()) return settings.size(part);
-  return static_cast<int>(std::fmin(settings.number(part), 2.0F) * static_cast<float>(head_size));
+  if (config.is_gguf()) return config.size(part);
+  return static_cast<int>(std::fmin(config.number(part), 2.0F) * static_cast<float>(head_size));
 }
 
 }  // namespace
 
-Qwen35::Qwen35(const Settings& settings, Weights& weights)
-    : settings_(settings),
+Qwen35::Qwen35(const ModelConfig& config, Weights& weights)
+    : config_(config),
       weights_(weights),
-      norms_hold_one_(weights.norms_hold_one()),
-      epsilon_(settings.number(setting::epsilon)) {
-  attention_.heads = settings.size(setting::heads);
-  attention_.kv_heads = settings.size(setting::kv_heads);
-  attention_.head_size = settings.size(setting::head_size);
+      norms_include_one_(weights.norms_include_one()),
+      epsilon_(config.number(config_key::epsilon)) {
+  attention_.heads = config.size(config_key::heads);
+  attention_.kv_heads = config.size(config_key::kv_heads);
+  attention_.head_size = config.size(config_key::head_size);
   attention_.gated = true;
   attention_.frequencies =
-      weights.derived("RoPE's frequencies", settings.rope_frequencies(rotated(settings, attention_.head_size)));
+      weights.derived("RoPE's frequencies", config.rope_frequencies(rotary_dimensions(config, attention_.head_size)));
 
-  delta_.key_heads = settings.size({"linear_num_key_heads", "ssm.group_count"});
-  delta_.value_heads = settings.size({"linear_num_value_heads", "ssm.time_step_rank"});
-  delta_.key_size = settings.size({"linear_key_head_dim", "ssm.state_size"});
+  delta_.key_heads = config.size({"linear_num_key_heads", "ssm.group_count"});
+  delta_.value_heads = config.size({"linear_num_value_heads", "ssm.time_step_rank"});
+  delta_.key_size = config.size({"linear_key_head_dim", "ssm.state_size"});
   delta_.value_size =
-      settings.size({"linear_value_head_dim", "ssm.inner_size"}) / (settings.is_gguf() ? delta_.value_heads : 1);
-  delta_.order = settings.is_gguf() ? HeadOrder::tiled : HeadOrder::grouped;
-  if (const int taps = settings.size({"linear_conv_kernel_dim", "ssm.conv_kernel"}); taps != DeltaNet::taps) {
+      config.size({"linear_value_head_dim", "ssm.inner_size"}) / (config.is_gguf() ? delta_.value_heads : 1);
+  delta_.order = config.is_gguf() ? HeadOrder::tiled : HeadOrder::grouped;
+  if (const int taps = config.size({"linear_conv_kernel_dim", "ssm.conv_kernel"}); taps != DeltaNet::taps) {
     fail("a DeltaNet convolution of {} taps is not supported, only one of {}", taps, DeltaNet::taps);
   }
 }
@@ -55,7 +55,7 @@ Layer Qwen35::load_layer() {
 }
 
 Norm Qwen35::load_norm(Names names, float factor) {
-  const float offset = norms_hold_one_ ? 0 : 1;
+  const float offset = norms_include_one_ ? 0 : 1;
   return {weights_.parameters(names, [=](float weight) { return (offset + weight) * factor; }), epsilon_};
 }
 
@@ -68,14 +68,14 @@ Layer Qwen35::load_blocks() {
   } else {
     layer.mixer = load_delta_net();
   }
-  if (settings_.count(expert_count) == 0) {
+  if (config_.count(expert_count) == 0) {
     layer.mlp = load_mlp(weights_);
     return layer;
   }
   layer.mlp = {{weights_.projection({"mlp.shared_expert.gate_proj", "ffn_gate_shexp"}),
                 weights_.projection({"mlp.shared_expert.up_proj", "ffn_up_shexp"})},
                weights_.projection({"mlp.shared_expert.down_proj", "ffn_down_shexp"})};
-  layer.mixture = load_mixture();
+  layer.moe = load_moe();
   return layer;
 }
 
@@ -96,7 +96,7 @@ DeltaNetBlock Qwen35::load_delta_net() {
                       delta_,
                       weights_.projection({"linear_attn.out_proj", "ssm_out"})};
   block.op.convolution = weights_.parameters({"linear_attn.conv1d.weight", "ssm_conv1d.weight"});
-  block.op.decay = weights_.parameters({"linear_attn.A_log", "ssm_a"}, settings_.is_gguf() ? nullptr : decay_of);
+  block.op.decay = weights_.parameters({"linear_attn.A_log", "ssm_a"}, config_.is_gguf() ? nullptr : decay_of);
   block.op.dt_bias = weights_.parameters(weights_.has(ollama_dt_bias) ? ollama_dt_bias : dt_bias);
   block.op.norm = {weights_.parameters({"linear_attn.norm.weight", "ssm_norm.weight"}), epsilon_};
   if (block.op.convolution->columns != DeltaNet::taps) {
@@ -105,15 +105,15 @@ DeltaNetBlock Qwen35::load_delta_net() {
   return block;
 }
 
-Mixture Qwen35::load_mixture() {
+MoeBlock Qwen35::load_moe() {
   constexpr Names fused{"mlp.experts.gate_up_proj", "ffn_gate_up_exps.weight"};
-  const int count = settings_.size(expert_count);
-  Experts op{.used = settings_.size({"num_experts_per_tok", "expert_used_count"})};
+  const int count = config_.size(expert_count);
+  Experts op{.used = config_.size({"num_experts_per_tok", "expert_used_count"})};
   const double used = static_cast<double>(op.used) / count;
   if (weights_.has(fused)) {
     op.gate = op.up = weights_.stack(fused, used);
     op.down = weights_.stack({"mlp.experts.down_proj", "ffn_down_exps.weight"}, used);
-  } else if (settings_.is_gguf() || weights_.has({"mlp.switch_mlp.gate_proj.weight"})) {
+  } else if (config_.is_gguf() || weights_.has({"mlp.switch_mlp.gate_proj.weight"})) {
     op.gate = weights_.stack({"mlp.switch_mlp.gate_proj.weight", "ffn_gate_exps.weight"}, used);
     op.up = weights_.stack({"mlp.switch_mlp.up_proj.weight", "ffn_up_exps.weight"}, used);
     op.down = weights_.stack({"mlp.switch_mlp.down_proj.weight", "ffn_down_exps.weight"}, used);
@@ -127,8 +127,8 @@ Mixture Qwen35::load_mixture() {
           op};
 }
 
-std::unique_ptr<Architecture> make_qwen35(const Settings& settings, Weights& weights) {
-  return std::make_unique<Qwen35>(settings, weights);
+std::unique_ptr<Architecture> make_qwen35(const ModelConfig& config, Weights& weights) {
+  return std::make_unique<Qwen35>(config, weights);
 }
 
 }  // namespace silt

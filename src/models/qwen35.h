@@ -8,7 +8,7 @@ namespace silt {
 
 class Qwen35 : public Architecture {
  public:
-  Qwen35(const Settings& settings, Weights& weights);
+  Qwen35(const ModelConfig& config, Weights& weights);
 
   Connection load_last_connection() override;
   Layer load_layer() override;
@@ -18,16 +18,16 @@ class Qwen35 : public Architecture {
   // All of a layer but its connections.
   Layer load_blocks();
 
-  const Settings& settings_;
+  const ModelConfig& config_;
   Weights& weights_;
   Attention attention_;
   DeltaNet delta_;
-  bool norms_hold_one_;
+  bool norms_include_one_;
 
  private:
   AttentionBlock load_gated_attention();
   DeltaNetBlock load_delta_net();
-  Mixture load_mixture();
+  MoeBlock load_moe();
 
   float epsilon_;
 };

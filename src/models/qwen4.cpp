@@ -9,23 +9,23 @@ namespace {
 
 class Qwen4 final : public Qwen35 {
  public:
-  Qwen4(const Settings& settings, Weights& weights)
-      : Qwen35(settings, weights), streams_(settings.size({"hc_count", "hyper_connection.count"})) {
+  Qwen4(const ModelConfig& config, Weights& weights)
+      : Qwen35(config, weights), streams_(config.size({"hc_count", "hyper_connection.count"})) {
     if (streams_ < 2) fail("hyper-connections need at least 2 streams, and this model has {}", streams_);
-    if (!settings.is_gguf()) norms_hold_one_ = folder_norms_hold_one();
+    if (!config.is_gguf()) norms_include_one_ = folder_norms_include_one();
     delta_.sigmoid_gate = has_sigmoid_gate();
 
     constexpr Names block_tokens{"indexer_compress_ratio", "attention.compress_ratios"};
-    if (settings.is_gguf() && std::ranges::none_of(settings.integers(block_tokens), std::identity{})) {
+    if (config.is_gguf() && std::ranges::none_of(config.integers(block_tokens), std::identity{})) {
       fail(
           "the file's attention.compress_ratios are all 0, as llama.cpp's converter writes them unless config.json "
           "calls the attention layers full_attention; convert the model again, or use its original files");
     }
-    indexer_.heads = settings.size({"indexer_n_heads", "attention.indexer.head_count"});
-    indexer_.head_size = settings.size({"indexer_head_dim", "attention.indexer.key_length"});
-    indexer_.block_tokens = settings.size(block_tokens);
-    indexer_.budget = settings.size({"indexer_budget", "attention.indexer.top_k"}) / indexer_.block_tokens;
-    indexer_.context = settings.size(setting::context);
+    indexer_.heads = config.size({"indexer_n_heads", "attention.indexer.head_count"});
+    indexer_.head_size = config.size({"indexer_head_dim", "attention.indexer.key_length"});
+    indexer_.block_tokens = config.size(block_tokens);
+    indexer_.budget = config.size({"indexer_budget", "attention.indexer.top_k"}) / indexer_.block_tokens;
+    indexer_.context = config.size(config_key::context);
     indexer_.frequencies = attention_.frequencies;
   }
 
@@ -36,12 +36,11 @@ class Qwen4 final : public Qwen35 {
     layer.mixer_connection = load_connection("attn_hyper_connection", "hc_attn");
     layer.mlp_connection = load_connection("mlp_hyper_connection", "hc_ffn");
     if (auto* attention = std::get_if<AttentionBlock>(&layer.mixer)) load_indexer(*attention);
-    if (layer.mixture)
-      layer.mixture->op.normalized = settings_.flag_or({"norm_topk_prob", "expert_weights_norm"}, true);
+    if (layer.moe) layer.moe->op.normalized = config_.flag_or({"norm_topk_prob", "expert_weights_norm"}, true);
     constexpr Names with_ngrams{"ple_layer_ids", "ple.layers"};  // a folder counts them from 1
-    const int number = weights_.layer() + (settings_.is_gguf() ? 0 : 1);
+    const int number = weights_.layer() + (config_.is_gguf() ? 0 : 1);
     if (weights_.has({"ple.key_proj.weight", "ple_key.weight"}) ||
-        (settings_.has(with_ngrams) && std::ranges::count(settings_.integers(with_ngrams), number) > 0)) {
+        (config_.has(with_ngrams) && std::ranges::count(config_.integers(with_ngrams), number) > 0)) {
       layer.ngrams = load_ngrams();
     }
     return layer;
@@ -49,10 +48,10 @@ class Qwen4 final : public Qwen35 {
 
  private:
   // Conversions of Qwen4 for MLX disagree on this, and their tensors do not tell.
-  bool folder_norms_hold_one() const {
+  bool folder_norms_include_one() const {
     constexpr Names key{"norm_weight_mode"};
-    if (!settings_.has(key) && !weights_.is_from_mlx()) return false;
-    const std::string mode = settings_.has(key) ? settings_.string(key) : "";
+    if (!config_.has(key) && !weights_.is_from_mlx()) return false;
+    const std::string mode = config_.has(key) ? config_.string(key) : "";
     if (mode != "scale" && mode != "hf_gamma") {
       fail(
           "this Qwen4 folder does not say how it stores its norms; beside hidden_size in its config.json, set "
@@ -64,8 +63,8 @@ class Qwen4 final : public Qwen35 {
   // A GGUF has no key for it.
   bool has_sigmoid_gate() const {
     constexpr Names kind{"output_gate_type"};
-    if (settings_.is_gguf() || !settings_.has(kind)) return settings_.is_gguf();
-    const std::string& name = settings_.string(kind);
+    if (config_.is_gguf() || !config_.has(kind)) return config_.is_gguf();
+    const std::string& name = config_.string(kind);
     if (name != "sigmoid" && name != "silu" && name != "swish") {
       fail("the output_gate_type '{}' is not supported, only sigmoid and silu", printable(name));
     }
@@ -91,7 +90,7 @@ class Qwen4 final : public Qwen35 {
     const auto queries = static_cast<int>(std::min<int64_t>(int64_t{indexer_.heads} * indexer_.head_size, 1 << 24));
     block.qkv.push_back({weights_.rows({merged, "indexer.q_proj.weight"}, 0, queries)});
     block.qkv.push_back(
-        {weights_.rows({merged, "indexer.k_proj.weight"}, settings_.is_gguf() ? 0 : queries, indexer_.head_size)});
+        {weights_.rows({merged, "indexer.k_proj.weight"}, config_.is_gguf() ? 0 : queries, indexer_.head_size)});
     SelectBlocks op = indexer_;
     op.q_norm = load_norm({"self_attn.indexer.q_layernorm.weight", "indexer.q_norm.weight"});
     op.k_norm = load_norm({"self_attn.indexer.k_layernorm.weight", "indexer.k_norm.weight"});
@@ -99,7 +98,7 @@ class Qwen4 final : public Qwen35 {
   }
 
   NgramBlock load_ngrams() {
-    const NgramTable* table = weights_.ngram_table(settings_.is_gguf() ? gguf_table() : folder_table());
+    const NgramTable* table = weights_.ngram_table(config_.is_gguf() ? gguf_table() : folder_table());
     const Weight* taps = weights_.parameters({"ple.conv1d.weight", "ple_conv1d.weight"});
     return {table,
             {weights_.projection({"ple.key_proj", "ple_key"}), weights_.projection({"ple.value_proj", "ple_value"})},
@@ -110,13 +109,13 @@ class Qwen4 final : public Qwen35 {
   }
 
   int32_t end_token() const {
-    const std::vector<int64_t> tokens = settings_.integers({"eos_token_id", "ple.eos_token_id"});
+    const std::vector<int64_t> tokens = config_.integers({"eos_token_id", "ple.eos_token_id"});
     if (tokens.empty()) fail("an n-gram embedding needs an eos_token_id, and this model's list is empty");
     return static_cast<int32_t>(tokens.front());
   }
 
   NgramTable gguf_table() {
-    const auto list = [&](std::string_view key) { return settings_.integers({.gguf = key}); };
+    const auto list = [&](std::string_view key) { return config_.integers({.gguf = key}); };
     if (list("ple.layers").size() != 1) fail("a GGUF can hold the n-gram table of one layer only");
     const int layer = weights_.layer();
     weights_.enter_layer(-1);
@@ -128,7 +127,7 @@ class Qwen4 final : public Qwen35 {
 
   NgramTable folder_table() const {
     const auto list = [&](std::string_view name) {
-      return settings_.integer_tensor(weights_.full_name({text("ple.ple_embedding.{}", name)}));
+      return config_.integer_tensor(weights_.full_name({text("ple.ple_embedding.{}", name)}));
     };
     NgramTable table{
         {}, list("layer_multipliers"), list("ngram_heads_vocab_sizes"), list("ngram_heads_offsets"), end_token()};
@@ -148,8 +147,8 @@ class Qwen4 final : public Qwen35 {
 
 }  // namespace
 
-std::unique_ptr<Architecture> make_qwen4(const Settings& settings, Weights& weights) {
-  return std::make_unique<Qwen4>(settings, weights);
+std::unique_ptr<Architecture> make_qwen4(const ModelConfig& config, Weights& weights) {
+  return std::make_unique<Qwen4>(config, weights);
 }
 
 }  // namespace silt

@@ -10,7 +10,7 @@
 namespace silt {
 namespace {
 
-constexpr int64_t largest_side = int64_t{1} << 24;
+constexpr int64_t max_dimension = int64_t{1} << 24;
 constexpr size_t sample_bytes = 1024;
 
 std::string sample(const HostTensor& tensor, size_t start, size_t count) {
@@ -58,25 +58,27 @@ std::string Weights::full_name(Names names) const {
 }
 
 // MLX's converters transpose the convolutions in the same step.
-bool Weights::norms_hold_one() const {
+bool Weights::norms_include_one() const {
   return file_.container == Container::gguf || std::ranges::any_of(file_.tensors, [](const auto& entry) {
            return entry.first.ends_with("linear_attn.conv1d.weight") && entry.second.columns() == 1;
          });
 }
 
 bool Weights::is_from_mlx() const {
-  return file_.container == Container::safetensors && (!head_root_.empty() || !file_.words.empty() || norms_hold_one());
+  return file_.container == Container::safetensors &&
+         (!head_root_.empty() || !file_.packed_u32.empty() || norms_include_one());
 }
 
 HostTensor Weights::outline(Names names) const {
   const std::string name = full_name(names);
-  if (!file_.words.contains(name)) return file_.tensor(name);
+  if (!file_.packed_u32.contains(name)) return file_.tensor(name);
   const MlxMatrix matrix = read_mlx_matrix(file_, name);
   return {.name = name, .type = matrix.type(), .shape = matrix.shape()};
 }
 
 HostTensor Weights::filled(const HostTensor& outline) const {
-  return file_.words.contains(outline.name) ? read_mlx_matrix(file_, outline.name).to_blocks() : outline.without_gaps();
+  return file_.packed_u32.contains(outline.name) ? read_mlx_matrix(file_, outline.name).to_blocks()
+                                                 : outline.without_gaps();
 }
 
 void Weights::expect_matrix(const HostTensor& tensor, size_t dimensions) const {
@@ -105,7 +107,7 @@ const Weight* Weights::rows(Names names, int first, int count) {
   expect_matrix(part, 2);
   this->count(part);
   totals_.names.back() = full_name(names);
-  return keep(part, Use::product);
+  return keep(part, Use::matmul);
 }
 
 std::pair<const Weight*, const Weight*> Weights::halves(Names names) {
@@ -122,7 +124,7 @@ std::pair<const Weight*, const Weight*> Weights::halves(Names names) {
       bytes.insert(bytes.end(), whole.row(row) + start, whole.row(row) + start + size);
     }
     const std::vector<int64_t> shape{whole.rows(), whole.columns() / 2};
-    return keep(make_tensor("half of " + whole.name, whole.type, shape, std::move(bytes)), Use::product);
+    return keep(make_tensor("half of " + whole.name, whole.type, shape, std::move(bytes)), Use::matmul);
   };
   return {half(0), half(size)};
 }
@@ -131,13 +133,13 @@ const Weight* Weights::stack(Names names, double used) {
   const HostTensor found = outline(names);
   expect_matrix(found, 3);
   count(found, used);
-  return keep(found, Use::product);
+  return keep(found, Use::matmul);
 }
 
 const Weight* Weights::stack(std::string_view before, int count, std::string_view after, double used) {
   const HostTensor first = tensor({text("{}0{}", before, after)});
   expect_matrix(first, 2);
-  if (first.rows() * count > largest_side)
+  if (first.rows() * count > max_dimension)
     fail("{}: {} is far too large for its role", file_.path.string(), first.name);
   std::vector<std::byte> bytes;
   for (int index = 0; index < count; ++index) {
@@ -153,7 +155,7 @@ const Weight* Weights::stack(std::string_view before, int count, std::string_vie
     part.evict(part.bytes);
   }
   const std::string name = full_name({text("{}*{}", before, after)});
-  return keep(make_tensor(name, first.type, {count, first.rows(), first.columns()}, std::move(bytes)), Use::product);
+  return keep(make_tensor(name, first.type, {count, first.rows(), first.columns()}, std::move(bytes)), Use::matmul);
 }
 
 const NgramTable* Weights::ngram_table(NgramTable table) {
@@ -177,7 +179,7 @@ Linear::Segment Weights::projection(Names names) {
 const Weight* Weights::parameters(Names names, const std::function<float(float)>& change) {
   HostTensor found = outline(names);
   if (found.shape.size() == 3 && found.columns() == 1) found.shape.pop_back();  // MLX's convolution
-  if (found.elements() > largest_side) fail("{}: {} is far too large for its role", file_.path.string(), found.name);
+  if (found.elements() > max_dimension) fail("{}: {} is far too large for its role", file_.path.string(), found.name);
   count(found);
   std::vector<float> values = filled(found).to_floats();
   if (change) std::ranges::transform(values, values.begin(), change);
@@ -189,7 +191,7 @@ const Weight* Weights::derived(std::string name, std::span<const float> values) 
 }
 
 void Weights::count(const HostTensor& tensor, double read_per_token) {
-  if (tensor.elements() == 0 || std::max(tensor.rows(), tensor.columns()) > largest_side) {
+  if (tensor.elements() == 0 || std::max(tensor.rows(), tensor.columns()) > max_dimension) {
     fail("{}: {} has the impossible shape {} by {}", file_.path.string(), tensor.name, tensor.rows(), tensor.columns());
   }
   totals_.names.push_back(tensor.name);
@@ -199,8 +201,8 @@ void Weights::count(const HostTensor& tensor, double read_per_token) {
   totals_.bytes += bytes;
   if (!tensor.file || tensor.row_gap > 0) totals_.converted_bytes += bytes;
   totals_.bytes_per_token += static_cast<size_t>(read_per_token * static_cast<double>(bytes));
-  const auto words = file_.words.find(tensor.name);
-  add_to_fingerprint(words == file_.words.end() ? tensor : words->second);
+  const auto words = file_.packed_u32.find(tensor.name);
+  add_to_fingerprint(words == file_.packed_u32.end() ? tensor : words->second);
 }
 
 void Weights::add_to_fingerprint(const HostTensor& tensor) {

@@ -35,10 +35,10 @@ class Weights {
   HostTensor tensor(Names names) const { return filled(outline(names)); }
 
   // Whether a converter has added the 1 to the scales of a hybrid's zero-centred norms.
-  bool norms_hold_one() const;
+  bool norms_include_one() const;
   bool is_from_mlx() const;
 
-  const Weight* matrix(Names names, Use use = Use::product);
+  const Weight* matrix(Names names, Use use = Use::matmul);
 
   // Some rows of a matrix, or a vector as one row.
   const Weight* rows(Names names, int first, int count);

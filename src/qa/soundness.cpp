@@ -48,7 +48,7 @@ Check check_weights(const ModelFile& file, int threads) {
   std::vector<std::string_view> faults(names.size());
   ThreadPool(threads).run(static_cast<int>(names.size()), [&](int at, int) {
     const std::string& name = names[at];
-    faults[at] = fault_of(file.words.contains(name) ? read_mlx_matrix(file, name).to_blocks() : file.tensor(name));
+    faults[at] = fault_of(file.packed_u32.contains(name) ? read_mlx_matrix(file, name).to_blocks() : file.tensor(name));
   });
   for (size_t at = 0; at < names.size(); ++at) {
     if (!faults[at].empty()) return {Check::Status::failed, text("{} {}", names[at], faults[at])};

@@ -32,7 +32,7 @@ Request request_for(const Tokens& prompt, float temperature, Outcome& outcome) {
     outcome.scores.push_back(sampled.log_probability);
     return true;
   };
-  request.on_checked = [&outcome](int /*drafted*/, int accepted) { outcome.accepted += accepted; };
+  request.on_verified = [&outcome](int /*drafted*/, int accepted) { outcome.accepted += accepted; };
   return request;
 }
 
@@ -44,7 +44,7 @@ void reject(Engine& engine, const Tokens& prompt, float temperature) {
   alone.run();
 
   std::vector<Outcome> outcomes(depth + 1);
-  Scheduler together(engine, {.most = depth, .always_most = true});
+  Scheduler together(engine, {.max_drafts = depth, .always_max = true});
   for (int wrong = 0; wrong <= depth; ++wrong) {
     Request request = request_for(prompt, temperature, outcomes[wrong]);
     request.amend_drafts = [&, wrong](Tokens& drafts) {
@@ -91,7 +91,7 @@ void print_drafts(Engine& engine, const Tokens& prompt) {
       std::copy_n(outcomes[0].tokens.begin() + std::ssize(outcome.tokens), drafts.size() - 1, drafts.begin());
     };
     if (cache.attach(request, {}, 0) == 0 && &outcome != outcomes.data()) fail("the prompt was not reused");
-    Scheduler scheduler(engine, {.most = depth, .always_most = true});
+    Scheduler scheduler(engine, {.max_drafts = depth, .always_max = true});
     scheduler.add(std::move(request));
     scheduler.run();
   }

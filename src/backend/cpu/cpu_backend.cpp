@@ -89,8 +89,7 @@ class CpuBackend final : public Backend {
     return text("{}, {}, {} thread{}", processor_name(), target_.name, threads, threads == 1 ? "" : "s");
   }
   BackendTraits traits() const override {
-    return {
-        .saves_midway_states = true, .weights_in_file = residence_ == Residence::file, .max_interleaved_prefill = 64};
+    return {.supports_rollback = true, .weights_in_file = residence_ == Residence::file, .max_interleaved_prefill = 64};
   }
   BatchSizes batch_sizes() const override {
     return {.prefill = machine_.pool.size() < many_threads ? 256 : 512, .decode = 32};

@@ -57,7 +57,7 @@ std::vector<Floats> run_mixture(const std::string& target, Type type, Residence 
   const auto backend = make_cpu_backend(2, target, residence);
   Rig rig(*backend);
   Graph& graph = rig.graph;
-  const Weight* table = rig.matrix(type, 1070, 256, Use::gather_and_product);
+  const Weight* table = rig.matrix(type, 1070, 256, Use::gather_and_matmul);
   Experts experts = random_experts(rig, {4, 2, 256, 256}, type);
   experts.x = rig.hybrid_layers(graph.embed(table), type);
   experts.logits = graph.input(4);

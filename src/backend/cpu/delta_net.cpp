@@ -81,8 +81,8 @@ void advance(const DeltaHeads& heads, int index, int head, float* room) {
                                .out_stride = op.value_size});
     before = to;
   };
-  if (span.state_midway != nullptr) advance_rows(0, span.midway_rows, heads.matrix_in(span.state_midway, head));
-  advance_rows(span.midway_rows, span.rows, after);
+  if (span.rollback_state != nullptr) advance_rows(0, span.rollback_rows, heads.matrix_in(span.rollback_state, head));
+  advance_rows(span.rollback_rows, span.rows, after);
   for (int row = first; row < first + span.rows; ++row, recalled += op.value_size) {
     run.normalize(recalled, op.norm, recalled, op.value_size);
     (op.sigmoid_gate ? run.kernels.gate : run.kernels.glu)(heads.at(op.z, row, head), recalled,
@@ -99,7 +99,7 @@ void run(const Run& run, const DeltaNet& op) {
     const int index = task / heads.heads();
     const Span& span = run.batch.spans[index];
     heads.mix(index, part);
-    save_window(heads, index, part, span.midway_rows, span.state_midway);
+    save_window(heads, index, part, span.rollback_rows, span.rollback_state);
     save_window(heads, index, part, span.rows, span.state_out);
   });
   const ThreadRoom room =

@@ -128,7 +128,8 @@ void run(const Run& run, const DilatedConvolution& op) {
   });
   run.pool.run(run.spans(), [&](int index, int /*thread*/) {
     const Span& span = run.batch.spans[index];
-    for (const auto& [state, after] : {std::pair{span.state_midway, span.midway_rows}, {span.state_out, span.rows}}) {
+    for (const auto& [state, after] :
+         {std::pair{span.rollback_state, span.rollback_rows}, {span.state_out, span.rows}}) {
       for (int slot = 0; state != nullptr && slot < op.reach(); ++slot) {
         std::copy_n(input(index, after - op.reach() + slot), width,
                     elements_of<float>(state) + op.state_offset + slot * width);

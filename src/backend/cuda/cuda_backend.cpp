@@ -15,7 +15,7 @@ class CudaBackend final : public Backend {
   std::string name() const override { return "cuda"; }
   std::string description() const override { return device_.description(); }
   BackendTraits traits() const override {
-    return {.saves_midway_states = true, .needs_probe = true, .row_cost = {.fixed = 0.05F, .per_density = 0}};
+    return {.supports_rollback = true, .needs_probe = true, .row_cost = {.fixed = 0.05F, .per_density = 0}};
   }
   BatchSizes batch_sizes() const override { return {.prefill = 4096, .decode = max_decode_rows}; }
   size_t free_bytes() const override { return device_.free_bytes(); }

@@ -155,7 +155,7 @@ class MlxBackend final : public Backend {
     const std::string processor = on_metal_ ? property<std::string>("device_name") + "'s GPU" : processor_name();
     return text("{}, MLX {}, F{} operands", processor, mx::version(), 8 * machine_.operand.size());
   }
-  BackendTraits traits() const override { return {.saves_midway_states = true, .needs_probe = metal_required_}; }
+  BackendTraits traits() const override { return {.supports_rollback = true, .needs_probe = metal_required_}; }
   BatchSizes batch_sizes() const override { return {.prefill = 512, .decode = 32}; }
   size_t free_bytes() const override {
     return on_metal_ ? working_set() - std::min(working_set(), mx::get_active_memory()) : available_memory();

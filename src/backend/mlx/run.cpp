@@ -17,9 +17,10 @@ array Run::recur(int64_t offset, const Arrays& fresh, Keep keep,
       states.insert(states.end(), state.begin(), state.end());
       return out;
     };
-    if (span.state_midway == nullptr) return step(0, span.rows, span.state_out);
+    if (span.rollback_state == nullptr) return step(0, span.rows, span.state_out);
     return mx::concatenate(
-        {step(0, span.midway_rows, span.state_midway), step(span.midway_rows, span.rows, span.state_out)}, row_axis);
+        {step(0, span.rollback_rows, span.rollback_state), step(span.rollback_rows, span.rows, span.state_out)},
+        row_axis);
   });
 }
 

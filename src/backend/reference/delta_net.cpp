@@ -52,7 +52,7 @@ class Recurrence {
 
   void forward() const {
     run_rows(span_.rows, span_.state_out);
-    if (span_.state_midway != nullptr) run_rows(span_.midway_rows, span_.state_midway);
+    if (span_.rollback_state != nullptr) run_rows(span_.rollback_rows, span_.rollback_state);
   }
 
   void run_rows(int rows, State* state) const {

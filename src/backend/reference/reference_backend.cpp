@@ -64,7 +64,7 @@ class ReferenceBackend final : public Backend {
 
   std::string name() const override { return "reference"; }
   std::string description() const override { return "plain loops in F64"; }
-  BackendTraits traits() const override { return {.saves_midway_states = true}; }
+  BackendTraits traits() const override { return {.supports_rollback = true}; }
   BatchSizes batch_sizes() const override { return {.prefill = 64, .decode = 32}; }
   size_t free_bytes() const override { return available_memory(); }
   size_t peak_bytes() const override { return peak_resident_memory(); }

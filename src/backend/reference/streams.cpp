@@ -105,7 +105,8 @@ void run(const Run& run, const DilatedConvolution& op) {
       }
       out[at] = silu(sum);
     }
-    for (const auto& [state, after] : {std::pair{span.state_out, span.rows}, {span.state_midway, span.midway_rows}}) {
+    for (const auto& [state, after] :
+         {std::pair{span.state_out, span.rows}, {span.rollback_state, span.rollback_rows}}) {
       if (state == nullptr) continue;
       std::copy_n(rows.begin() + after * width, window,
                   static_cast<StoredState*>(state)->values.begin() + op.state_offset);

@@ -232,7 +232,7 @@ void Rig::run(const Batch& batch) {
 HostTensor as_held_by(Backend& backend, const HostTensor& matrix) {
   const auto rows = static_cast<int>(matrix.rows());
   Rig rig(backend);
-  rig.graph.result(rig.graph.embed(rig.keep(matrix, Use::gather_and_product)));
+  rig.graph.result(rig.graph.embed(rig.keep(matrix, Use::gather_and_matmul)));
   rig.compile({rows, 1});
   std::vector<int32_t> tokens(static_cast<size_t>(rows));
   std::iota(tokens.begin(), tokens.end(), 0);

@@ -58,7 +58,7 @@ class Rig {
   std::vector<int32_t> tokens(int count, int vocabulary);
 
   const Weight* keep(const HostTensor& tensor, Use use);
-  const Weight* matrix(Type type, int rows, int columns, Use use = Use::product);  // keeps its input's scale
+  const Weight* matrix(Type type, int rows, int columns, Use use = Use::matmul);  // keeps its input's scale
   const Weight* parameters(std::vector<int64_t> shape, float low, float high);
   Norm norm(int width);
   const Neurons* neurons(int count, int width, float sharpness = 3);

@@ -29,7 +29,7 @@ Request Generation::request() {
   if (filter_) request.allowed = [this](std::span<const int32_t> drafts) { return allowed(drafts); };
   request.amend = [this](Sampled& sampled) { sampled.token = guard_.amend(sampled.token, reader_); };
   request.on_token = [this](const Sampled& sampled) { return accept(sampled); };
-  request.on_checked = [this](int drafted, int accepted) {
+  request.on_verified = [this](int drafted, int accepted) {
     metrics_.drafted_tokens += drafted;
     metrics_.accepted_tokens += accepted;
   };

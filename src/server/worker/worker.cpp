@@ -32,7 +32,7 @@ Worker::Worker(Engine& engine, Capacities capacities, PocketWatch& pocket, Metri
 
 void Worker::reset_scheduler() {
   scheduler_.emplace(engine_);
-  scheduler_->limit_interruptions(engine_.backend().traits().max_interleaved_prefill);
+  scheduler_->limit_interleaved_prefill(engine_.backend().traits().max_interleaved_prefill);
 }
 
 void Worker::submit(std::unique_ptr<Generation> generation, int key) {

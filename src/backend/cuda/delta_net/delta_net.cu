@@ -98,9 +98,9 @@ __device__ __forceinline__ void convolve_round(const Recurrence& op, const SpanD
       const float squares = warp_sum(__fmul_rn(x, x));
       if (lane_index() == 0) round.squares[row][vector][element / 32] = squares;
     }
-    if (done + row + 1 != span.midway_rows) continue;
-    for (const Channel& channel : channels) channel.keep(op, span.state_midway);
-    if (has_value) value.keep(op, span.state_midway);
+    if (done + row + 1 != span.rollback_rows) continue;
+    for (const Channel& channel : channels) channel.keep(op, span.rollback_state);
+    if (has_value) value.keep(op, span.rollback_state);
   }
 }
 
@@ -169,7 +169,7 @@ __global__ void __launch_bounds__(block_parts* part_threads, block_parts == 1 ? 
 #pragma unroll 1
     for (int row = 0; row < rows; ++row) {
       step_row(op, row, matrix, round);
-      if (done + row + 1 == span.midway_rows) matrix.store(op, span.state_midway, head);
+      if (done + row + 1 == span.rollback_rows) matrix.store(op, span.rollback_state, head);
     }
     __syncthreads();
     const float out = own_row < rows ? round.outs[own_row][lane_index()] : 0;

@@ -208,7 +208,7 @@ __global__ void __launch_bounds__(threads) save_windows(Convolution op, const Sp
   const SpanData span = spans[blockIdx.x];
   begin_kernel();
   if (op.channel() >= op.width) return;
-  op.save(span, span.midway_rows, span.state_midway);
+  op.save(span, span.rollback_rows, span.rollback_state);
   op.save(span, span.rows, span.state_out);
 }
 

@@ -56,8 +56,8 @@ std::vector<SpanData> describe_spans(const Batch& batch) {
   int row = 0;
   for (const Span& span : batch.spans) {
     spans.push_back({memory_of<float>(span.state_in), memory_of<float>(span.state_out),
-                     memory_of<float>(span.state_midway), row, span.rows,
-                     span.state_midway == nullptr ? 0 : span.midway_rows});
+                     memory_of<float>(span.rollback_state), row, span.rows,
+                     span.rollback_state == nullptr ? 0 : span.rollback_rows});
     row += span.rows;
   }
   return spans;

@@ -33,10 +33,10 @@ struct RowData {
 struct SpanData {
   const float* state_in;
   float* state_out;
-  float* state_midway;
+  float* rollback_state;
   int first_row;
   int rows;
-  int midway_rows;
+  int rollback_rows;
 };
 
 // Rows of one span.
