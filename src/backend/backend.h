@@ -14,13 +14,13 @@
 namespace silt {
 
 enum class Use : uint8_t {
-  parameters,  // a small F32 tensor that an op reads whole: norm scales, biases, frequencies, convolution taps
+  parameters,  // a small F32 tensor that an op reads whole: norm scales, biases, RoPE frequencies, convolution taps
   gather,      // by Embed
   matmul,      // by Linear and LinearBackward. Any number of rows; columns are a multiple of 32.
   gather_and_matmul,
 };
 
-// A backend's own kind of Weight, with the tensor's name, type and size.
+// Makes a backend's subclass of Weight, with the tensor's name, type and shape.
 template <class Kind>
 std::unique_ptr<Kind> describe(const HostTensor& tensor) {
   auto weight = std::make_unique<Kind>();
@@ -31,9 +31,10 @@ std::unique_ptr<Kind> describe(const HostTensor& tensor) {
   return weight;
 }
 
+// A page of the KV cache, or the recurrent state of all linear-attention layers.
 enum class StateKind : uint8_t { page, recurrent };
 
-// A compiled graph with the memory of its values. Work runs in the order of the calls, across a backend's programs.
+// A compiled graph with its activation memory. Calls execute in order, across all programs of a backend.
 class Program {
  public:
   virtual ~Program() = default;
@@ -41,15 +42,15 @@ class Program {
   // Sets an input for the next run.
   virtual void write(Value input, std::span<const float> rows) = 0;
 
-  // May return before the work is done, but has read all that it needs of the batch.
+  // Asynchronous: it may return before the work is done, but the batch need not outlive the call.
   virtual void submit(const Batch& batch) = 0;
 
-  // These wait for the last run. What they return lasts until the next call on this program.
+  // These synchronise with the last run. The result is valid until the next call on this program.
   virtual std::span<const float> read(Value result) = 0;
   virtual std::span<const Sampled> sampled() = 0;  // by output; empty if the batch had no sampling
 };
 
-// How large a batch is worth making.
+// The largest useful batches.
 struct BatchSizes {
   int prefill = 0;  // rows
   int decode = 0;   // rows
@@ -65,7 +66,7 @@ struct BackendTraits {
     float per_density = 0.12F;
   };
 
-  bool supports_rollback = false;  // see Span
+  bool supports_rollback = false;  // it implements Span::rollback_state
   bool needs_probe = false;        // a driver stands between silt and the device: compare with the CPU before use
   bool weights_in_file = false;    // matrices are used in place, so only converted ones take memory
   RowCost row_cost;
@@ -92,7 +93,7 @@ class Backend {
   virtual std::unique_ptr<Neurons> load_neurons(const HostTensor& gate, const HostTensor& up,
                                                 const HostTensor& down) = 0;
 
-  // The content is arbitrary. A state may be destroyed while a submitted run still uses it.
+  // The state is uninitialised. It may be destroyed while a submitted run still uses it.
   virtual std::unique_ptr<State> allocate(StateKind kind, const StateShape& shape) = 0;
   virtual size_t state_bytes(StateKind kind, const StateShape& shape) const = 0;
   virtual void copy(const State& from, State& to) = 0;

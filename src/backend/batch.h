@@ -1,4 +1,5 @@
-// What a program runs on: rows from any number of sequences, with their state and what is wanted of them.
+// A ragged batch, as in continuous batching: token rows from any number of sequences, with their state and the outputs
+// that are wanted.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 
 namespace silt {
 
-// A page of keys and values, or a recurrent state, in a backend's memory. Backends derive from this.
+// A page of the paged KV cache, or a recurrent state, in a backend's memory. Backends derive from this.
 struct State {
   std::vector<int32_t> tokens;  // of a page, if the graph embeds n-grams; Backend::copy() leaves them to its caller
 
@@ -31,14 +32,15 @@ struct NeuronRange {
 struct Span {
   int rows = 0;
   int position = 0;  // of the first row
-  // pages[p / page_tokens] holds position p, for all p below position + rows. Positions that nothing has written
-  // hold arbitrary bits.
+  // The page table: pages[p / page_tokens] holds position p, for all p below position + rows. Unwritten positions hold
+  // arbitrary bits.
   std::span<State* const> pages;
-  const State* state_in = nullptr;  // the recurrent state before the first row; none is all zeros
-  State* state_out = nullptr;       // where it goes after the last; may be state_in, or none to drop it
+  const State* state_in = nullptr;  // the recurrent state before the first row; null means zeros
+  State* state_out = nullptr;       // receives the state after the last row; may be state_in, or null to discard it
   NeuronRange pocket;
-  // For taking drafts back: a third state, which gets the recurrent state after the first `rollback_rows` rows (at
-  // least one, not all). Only in decode batches, and only if BackendTraits::supports_rollback.
+  // For speculative decoding: receives the recurrent state after the first `rollback_rows` rows (at least one, not
+  // all), so that rejected drafts can be rolled back. Only in decode batches, and with
+  // BackendTraits::supports_rollback.
   State* rollback_state = nullptr;
   int rollback_rows = 0;
 };
@@ -48,21 +50,21 @@ struct TokenCount {
   int32_t count;
 };
 
-// How to pick a token from a row of logits. backend/sampling.h is the specification.
+// Sampling parameters for one row of logits. backend/sampling.h is the specification.
 struct Sampling {
   static constexpr int max_alternatives = 32;
 
-  float temperature = 0;  // 0 picks the largest logit, and the lowest id among equals
+  float temperature = 0;  // 0 is greedy; ties go to the lowest id
   int top_k = 0;          // 0 keeps all
   float top_p = 1;
   float min_p = 0;
   float repeat_penalty = 1;
   float presence_penalty = 0;
   float frequency_penalty = 0;
-  uint64_t seed = 0;                  // of this one draw
+  uint64_t seed = 0;                  // of this one sample
   std::span<const TokenCount> seen;   // the tokens that are penalised, each once
-  std::span<const uint32_t> allowed;  // bit t % 32 of word t / 32; empty allows all
-  int alternatives = 0;               // how many of the likeliest tokens to report
+  std::span<const uint32_t> allowed;  // token mask: bit t % 32 of word t / 32; empty allows all
+  int alternatives = 0;               // how many top log-probabilities to report
 };
 
 struct TokenScore {
@@ -73,11 +75,11 @@ struct TokenScore {
 struct Sampled {
   int32_t token = -1;                    // -1 if a logit is NaN or +infinity, or if nothing is allowed
   float log_probability = 0;             // these two only if alternatives were asked for
-  std::vector<TokenScore> alternatives;  // likeliest first, and the lowest id among equals
+  std::vector<TokenScore> alternatives;  // most probable first; ties go to the lowest id
 };
 
-// The distribution that an output row should have: p for the listed tokens (distinct, at most
-// Sampling::max_alternatives), and `rest` for all others together. With q the softmax of the logits,
+// A soft label for cross-entropy: p for the listed tokens (distinct, at most Sampling::max_alternatives), and `rest`
+// for all others together. With q the softmax of the logits,
 //   loss = -weight * (sum of p * log(q) + rest * log(q of all others))
 struct Target {
   struct Entry {
@@ -90,14 +92,15 @@ struct Target {
   float weight = 1;
 };
 
+// The phase that a batch belongs to, which selects the kernels.
 enum class Role : uint8_t {
-  decode,   // a few rows a span. A row's bits never depend on the other rows, or on how a sequence is cut into spans.
-  prefill,  // any size. The same holds on the CPU; a GPU may choose its kernels by the size of the whole batch.
+  decode,   // a few rows a span. Batch-invariant: a row's result is bit-identical in any batch and chunking.
+  prefill,  // any size. Batch-invariant on the CPU; a GPU may choose its kernels by the batch size.
 };
 
 struct Batch {
   Role role = Role::prefill;
-  std::vector<Span> spans;         // their rows follow each other
+  std::vector<Span> spans;         // their rows are concatenated
   std::vector<int32_t> tokens;     // by row; empty if the graph embeds none
   std::vector<int32_t> outputs;    // rows, ascending; may be empty
   std::vector<Sampling> sampling;  // by output, or empty

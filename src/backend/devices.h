@@ -13,7 +13,7 @@ struct BackendOptions {
   bool weights_in_file = false;  // a wish; BackendTraits says whether the backend grants it
 };
 
-// Fails, with the cause, if it cannot be used: there is no falling back here.
+// Fails, with the cause, if the device cannot be used. There is no fallback here.
 std::unique_ptr<Backend> open_backend(std::string_view name, const BackendOptions& options);
 
 }  // namespace silt

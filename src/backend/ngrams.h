@@ -8,11 +8,12 @@
 
 namespace silt {
 
-// Heads are shared out evenly among the n-grams, from pairs up. With t[s] the token s places back, a head reads the row
+// Hash heads are divided evenly among the n-gram orders, from bigrams up. With t[s] the token s positions back, a head
+// reads the row
 //   offset + (xor over s < n of t[s] * multipliers[s]) mod size
-// N-grams start after the last end token: that token stands for all before it, and for those before the sequence.
+// N-grams do not cross an end token: it replaces all tokens before it, and those before the sequence.
 struct NgramTable {
-  std::vector<HostTensor> shards;  // their rows follow each other
+  std::vector<HostTensor> shards;  // concatenated by rows
   std::vector<int64_t> multipliers;
   std::vector<int64_t> sizes;  // by head
   std::vector<int64_t> offsets;
@@ -20,11 +21,11 @@ struct NgramTable {
 
   int width() const { return static_cast<int>(std::ssize(sizes) * shards.front().columns()); }
 
-  // Fails unless every row that a head can ask for exists.
+  // Fails unless every row that a head can address exists.
   void check() const;
 };
 
-// A row of table.width() for each of the batch's tokens, which it notes in their pages.
+// Returns a row of table.width() for each of the batch's tokens, and records the tokens in their KV pages.
 std::vector<float> embed_ngrams(const NgramTable& table, const Batch& batch);
 
 }  // namespace silt

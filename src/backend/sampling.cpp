@@ -9,8 +9,8 @@ namespace {
 
 constexpr float masked = -std::numeric_limits<float>::infinity();
 
-// The noise lies within -2.9 and 16.7, so a token this far below the best can never be picked. Its share of the
-// probability is under 3e-9.
+// The Gumbel noise lies between -2.9 and 16.7, so a token this far below the best is never sampled. Its probability is
+// under 3e-9.
 constexpr float max_logit_gap = 20;
 
 struct Candidate {
@@ -22,7 +22,7 @@ bool ranks_before(const Candidate& a, const Candidate& b) {
   return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
 }
 
-// Calls visit(token) for each logit that is `wanted`. Few are, so most runs are passed over by a test that vectorises.
+// Calls visit(token) for each logit that is `wanted`. Few are, so a vectorisable test skips most runs of 64.
 template <class Wanted, class Visit>
 void scan(std::span<const float> logits, const Wanted& wanted, const Visit& visit) {
   constexpr int32_t run = 64;
@@ -39,7 +39,7 @@ void scan(std::span<const float> logits, const Wanted& wanted, const Visit& visi
   }
 }
 
-// The `count` likeliest, in order.
+// Top-k by a min-heap: the `count` largest logits, in descending order.
 std::vector<Candidate> top_candidates(std::span<const float> logits, size_t count) {
   std::vector<Candidate> heap;
   float threshold = masked;
@@ -71,7 +71,7 @@ std::vector<float> process_logits(std::span<const float> raw, const Sampling& sa
   return logits;
 }
 
-// Top-p's lowest logit that stays.
+// Nucleus sampling: the lowest logit that top-p keeps.
 float top_p_cutoff(std::vector<Candidate>& kept, const Sampling& sampling) {
   std::ranges::sort(kept, ranks_before);
   const auto weight = [&](const Candidate& c) { return std::exp((c.logit - kept[0].logit) / sampling.temperature); };

@@ -1,12 +1,12 @@
-// Picks a token from logits on the host. A GPU's sampler follows the same steps:
+// The host's sampler. A GPU's sampler follows the same steps:
 //
 // 1. For each seen token: divide a positive logit by the repeat penalty or multiply a negative one, then subtract
-//    presence + frequency * count. Drop what is not allowed. At temperature 0, pick the largest.
+//    presence + frequency * count. Apply the token mask. At temperature 0, take the argmax.
 // 2. Top-k keeps the logits that are at least the k-th largest.
 // 3. Among those, with p = softmax(logit / temperature), top-p keeps a token if the larger logits' p sum to less than
 //    top_p, and min-p keeps it if its p is at least min_p times the largest. The largest always stays.
-// 4. Pick the largest logit / temperature + gumbel(seed, token). A draw thus needs no order among the tokens and no
-//    state, so it is the same in any batch.
+// 4. Gumbel-max: take the argmax of logit / temperature + gumbel(seed, token). The noise is counter-based, so a sample
+//    needs no sorting and no generator state, and is the same in any batch.
 #pragma once
 
 #include <span>

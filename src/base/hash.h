@@ -6,7 +6,7 @@
 
 namespace silt {
 
-// A step of SplitMix64 from `seed`, `index` places on.
+// Output number `index` of SplitMix64 from `seed`.
 constexpr uint64_t mix(uint64_t seed, uint64_t index) {
   uint64_t z = seed + (index + 1) * 0x9E3779B97F4A7C15ULL;
   z = (z ^ (z >> 30U)) * 0xBF58476D1CE4E5B9ULL;

@@ -1,4 +1,4 @@
-// Seeded choices that are the same with every compiler and library.
+// A seeded random generator (SplitMix64) that gives the same results with every compiler and library.
 #pragma once
 
 #include <iterator>

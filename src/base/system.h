@@ -1,4 +1,4 @@
-// What the operating system says about this machine and process. Every call of one system alone is behind this header.
+// Facts about this machine and process. All OS-specific calls are behind this header.
 #pragma once
 
 #include <cstddef>
@@ -13,17 +13,17 @@ namespace silt {
 // An empty variable counts as unset.
 std::optional<std::string> environment(const char* name);
 
-// Physical cores that this process may use, within its affinity mask and its container's quota.
+// Physical cores that this process may use, within its affinity mask and its cgroup's quota.
 int usable_cores();
 
-// Memory that can be had without swapping, within the container's and the process's limits.
+// Memory that is available without swapping, within the cgroup's and the process's limits.
 size_t available_memory();
 
 size_t peak_resident_memory();
 
 std::string processor_name();
 
-// Asks for the use of Intel's matrix unit with int8, if the processor has one.
+// Requests permission to use Intel AMX-INT8, if the processor has it.
 bool enable_amx();
 
 // The device that this machine has a driver for: "cuda" or "metal".
@@ -33,7 +33,7 @@ Path executable_path();
 
 void prefer_huge_pages(void* start, size_t bytes);
 
-// In one step. After an exchange, what was at `to` is at `from`. Sets errno if it fails.
+// An atomic rename. After an exchange, what was at `to` is at `from`. Sets errno if it fails.
 enum class Move : uint8_t { replace, exchange };
 bool move_path(const Path& from, const Path& to, Move move);
 

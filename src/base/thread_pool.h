@@ -1,5 +1,5 @@
-// Runs numbered tasks on a fixed set of threads, with no allocation. Each thread starts on a run of consecutive tasks
-// and then helps the others, so a thread that has lost its core to another process holds up one task at most.
+// A parallel-for with work stealing, on a fixed set of threads and with no allocation. Each thread starts on its own
+// range of tasks and then steals from the others, so a preempted thread delays one task at most.
 #pragma once
 
 #include <atomic>

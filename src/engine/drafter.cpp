@@ -11,18 +11,18 @@ namespace {
 float row_cost(Engine& engine) {
   const WeightTotals& totals = engine.model().totals();
   const float weights_per_byte = static_cast<float>(totals.parameters) / static_cast<float>(totals.bytes);
-  const float experts = engine.model().layers().back().moe ? 0.3F : 0;  // each row reads its own
+  const float experts = engine.model().layers().back().moe ? 0.3F : 0;  // each row reads its own experts
   const BackendTraits::RowCost cost = engine.backend().traits().row_cost;
   return experts + (cost.fixed + cost.per_density * weights_per_byte);
 }
 
 struct DraftPlan {
   int depth = 0;
-  float tokens = 1;  // that are expected of the step
-  float time;        // the reply's share of it
+  float tokens = 1;  // the expected yield of the step
+  float time;        // the reply's share of the step's time
 };
 
-// Adds drafts for as long as each raises the tokens per time.
+// Adds drafts for as long as each raises the expected tokens per unit of time.
 template <class Acceptance>
 DraftPlan extend_plan(DraftPlan plan, int max_drafts, float cost, const Acceptance& acceptance) {
   for (float all_accepted = 1; plan.depth < max_drafts; ++plan.depth) {
@@ -50,7 +50,7 @@ void Drafter::draft(const Batch& last_batch, std::span<const Reply> replies, int
   if (head_cost_ > 0) run_head(last_batch, replies, depths);
 }
 
-// Takes the drafts of a repetition, or returns how many the head should make.
+// Chooses the faster source. Fills in the drafts of the n-gram lookup, or returns how many the head should make.
 int Drafter::plan(const Reply& reply, int batch_size) const {
   Drafts& drafts = reply.drafts;
   const int max_drafts = std::min(drafting_.max_drafts, reply.budget);
@@ -71,13 +71,14 @@ int Drafter::plan(const Reply& reply, int batch_size) const {
   for (int ahead = 0; ahead < by_lookup.depth; ++ahead) {
     drafts.tokens.push_back(drafts.lookup.propose(reply.tokens, ahead));
   }
-  if (drafts.head_acceptance < Drafts::head_prior) drafts.head_acceptance += 0.002F;  // so that it is tried again
+  if (drafts.head_acceptance < Drafts::head_prior) drafts.head_acceptance += 0.002F;  // so that the head is tried again
   return 0;
 }
 
-// The head's row at a position joins the model's state there with the next token. The first pass has a row for each
-// that the model has just settled, and each later pass goes on from the head's own last state and draft. It draws with
-// the noise that the model will draw with, so it is right as often above temperature 0 as the two agree.
+// The MTP head's input at a position is the model's hidden state there and the next token. The first pass has a row for
+// each position that the model has just accepted; each later pass continues from the head's own hidden state and draft.
+// The head samples with the Gumbel noise that the model will use, so above temperature 0 a draft is still accepted
+// whenever the two distributions agree.
 void Drafter::run_head(const Batch& last_batch, std::span<const Reply> replies, std::span<const int> depths) {
   const auto width = static_cast<size_t>(engine_.model().width());
   Batch batch{last_batch.role};

@@ -1,5 +1,5 @@
-// Chooses the tokens that a reply's next step checks beside its own: from a repetition, or from the model's draft head.
-// They change no reply, only how many of its tokens a step yields.
+// Speculative decoding: proposes draft tokens by n-gram lookup or the MTP head. The next step verifies them, so they
+// change only how many tokens a step yields, never the reply.
 #pragma once
 
 #include "engine/engine.h"
@@ -9,13 +9,13 @@
 namespace silt {
 
 struct Drafting {
-  int max_drafts = 0;  // drafts in a step
+  int max_drafts = 0;  // per step
   // The rest is for measuring and testing.
-  bool uses_head = true;  // if there is one. Without it the head's keys go unwritten, so its later drafts are poor.
+  bool uses_head = true;  // if there is one. Otherwise the head's KV cache is not filled, so later drafts are poor.
   bool always_max = false;
 };
 
-// One reply's drafts, and how its earlier ones fared.
+// One reply's pending drafts, and its running acceptance rates.
 struct Drafts {
   static constexpr float head_prior = 0.7F;
 
@@ -32,15 +32,15 @@ class Drafter {
     std::span<const int32_t> tokens;  // the prompt's too
     Sampler& sampler;
     Drafts& drafts;
-    int budget;  // for drafts; 0 if it is reading or has ended
+    int budget;  // of draft tokens; 0 during prefill and after the end
   };
 
   Drafter(Engine& engine, Drafting drafting);
 
   bool is_on() const { return drafting_.max_drafts > 0; }
 
-  // Follows each batch of the engine, before any of its sequences is forked. `replies` are by span, and `batch_size` is
-  // how many replies the next step will have.
+  // Call after each batch of the engine, before any of its sequences is forked. `replies` are by span, and `batch_size`
+  // is the number of replies in the next step.
   void draft(const Batch& last_batch, std::span<const Reply> replies, int batch_size);
 
  private:
@@ -49,7 +49,7 @@ class Drafter {
 
   Engine& engine_;
   Drafting drafting_;
-  float row_cost_;       // these two in steps of one row
+  float row_cost_;       // both as fractions of a one-row decode step
   float head_cost_ = 0;  // 0 without a head
 };
 

@@ -9,7 +9,7 @@ int NgramLookup::length_bucket(int length) {
   return std::bit_width(static_cast<unsigned>(std::min(length, max_match))) - 2;
 }
 
-// A longest match that goes on stays the longest, so only a miss costs a search.
+// A longest match that continues stays the longest, so only a mismatch costs a search.
 void NgramLookup::advance(std::span<const int32_t> tokens) {
   if (length_ < min_match) return search(tokens);
   const bool accepted = tokens[next_] == tokens.back();
@@ -34,7 +34,7 @@ void NgramLookup::search(std::span<const int32_t> tokens) {
   }
 }
 
-// A passage that reaches the end goes on into its own guesses.
+// A match that reaches the end of the text repeats periodically.
 int32_t NgramLookup::propose(std::span<const int32_t> tokens, int ahead) const {
   return tokens[next_ + ahead % (static_cast<int>(tokens.size()) - next_)];
 }

@@ -1,4 +1,4 @@
-// Guesses a reply's next tokens from the longest earlier passage that ends as the text now does.
+// N-gram lookup (prompt lookup decoding): proposes what followed the longest earlier match of the text's suffix.
 #pragma once
 
 #include <array>
@@ -7,17 +7,17 @@
 
 namespace silt {
 
-// Moves an estimated chance towards what has just happened.
+// Updates an acceptance rate, an exponential moving average.
 inline void update_acceptance(float& acceptance, bool accepted) {
   acceptance += 0.08F * ((accepted ? 1.0F : 0.0F) - acceptance);
 }
 
 class NgramLookup {
  public:
-  // `tokens` has grown by one since the last call. It learns from its guess whether or not that was used.
+  // `tokens` has grown by one since the last call. The rates are updated whether or not a draft was verified.
   void advance(std::span<const int32_t> tokens);
 
-  // That the guess after `ahead` right ones is right too; 0 if there is none.
+  // The probability that the draft after `ahead` accepted ones is accepted too; 0 without a match.
   float acceptance(int ahead) const { return length_ < min_match ? 0 : acceptances_[length_bucket(length_ + ahead)]; }
   int32_t propose(std::span<const int32_t> tokens, int ahead) const;
 
@@ -29,8 +29,8 @@ class NgramLookup {
   void search(std::span<const int32_t> tokens);
 
   int length_ = 0;
-  int next_ = 0;                                                        // what followed the passage
-  std::array<float, 5> acceptances_{0.25F, 0.45F, 0.65F, 0.8F, 0.92F};  // by the length's grade
+  int next_ = 0;                                                        // the position after the match
+  std::array<float, 5> acceptances_{0.25F, 0.45F, 0.65F, 0.8F, 0.92F};  // by length_bucket()
 };
 
 }  // namespace silt

@@ -14,7 +14,7 @@ struct Placement {
   std::string device = "auto";
   int threads = 0;          // 0 is one for each core
   int context = 0;          // 0 is the model's own
-  int drafts = 0;           // the most in a step
+  int drafts = 0;           // the maximum per step
   bool low_memory = false;  // on the CPU, leaves the weights in their file and runs few replies at once; cannot teach
 };
 

@@ -8,8 +8,8 @@
 
 namespace silt {
 
-// Runs a few tokens through the head and one layer of each kind and mix of types, on both devices. Returns what is
-// wrong, if anything.
+// Runs a few tokens through the LM head and one layer of each kind and mix of weight types, on both devices. Returns
+// the fault, if any.
 std::optional<std::string> probe(Engine& engine, const ModelFile& file, Backend& trusted);
 
 // The same against the CPU, once for each build, model and GPU. The verdict is kept in the cache folder.

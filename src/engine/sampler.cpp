@@ -52,7 +52,7 @@ Sampling choose_sampling(const SamplingChoices& choices, const ModelFile& file, 
   Sampling sampling = model_card_defaults(ModelConfig(file).architecture(), mode);
   const bool has_card = sampling.temperature > 0;
   if (!has_card || mode.thinking == mode.thinks_by_default)
-    apply_generation_config(file.metadata, sampling);  // they hold one mode
+    apply_generation_config(file.metadata, sampling);  // it has one mode
   sampling.temperature = choices.temperature.value_or(sampling.temperature);
   sampling.top_k = choices.top_k.value_or(sampling.top_k);
   sampling.top_p = choices.top_p.value_or(sampling.top_p);

@@ -1,4 +1,4 @@
-// How a reply's tokens are drawn.
+// The sampling parameters and the sampler state of a reply.
 #pragma once
 
 #include <list>
@@ -29,15 +29,15 @@ struct ReplyMode {
   bool keeps_reasoning = false;  // Qwen3.6 and later
 };
 
-// The user's choices, over the model's files, over its card. With none of them, greedy, as in transformers.
+// In order of precedence: the user's choices, the generation config, the model card, and greedy, as in transformers.
 Sampling choose_sampling(const SamplingChoices& choices, const ModelFile& file, ReplyMode mode);
 
-// The draws of one reply. Penalties count the reply's own tokens, not the prompt's.
+// The seed and token counts of one reply. Penalties count the reply's own tokens, not the prompt's.
 class Sampler {
  public:
   explicit Sampler(const Sampling& settings) : settings_(settings) {}
 
-  // The next draw, or the one that would follow these drafts. Valid until accept().
+  // The parameters of the next sample, or of the one after these drafts. Valid until accept().
   Sampling next(std::span<const int32_t> drafts = {});
   void accept(int32_t token);
 
@@ -47,7 +47,7 @@ class Sampler {
   Sampling settings_;
   uint64_t sampled_count_ = 0;
   std::vector<TokenCount> seen_;
-  std::unordered_map<int32_t, size_t> seen_index_;  // in seen_
+  std::unordered_map<int32_t, size_t> seen_index_;  // by token
   std::list<std::vector<TokenCount>> seen_with_drafts_;
 };
 

@@ -67,7 +67,7 @@ void Scheduler::retire() {
   });
 }
 
-// Read alone, the shortest prompt goes first, so that a long one holds up nobody's first token.
+// Without packing, the shortest remaining prefill goes first, so that a long prompt delays nobody's first token.
 void Scheduler::schedule_prefill(int budget) {
   if (prompts_ == Prompts::alone)
     return schedule_chunk(*std::ranges::min_element(jobs_, {}, &Job::prefill_remaining), budget);
@@ -118,7 +118,7 @@ void Scheduler::append(Job& job, int count, bool sample) {
   sampled_.push_back(&job);
 }
 
-// The drafts end before one that could not be drawn or would end the reply.
+// Cuts the drafts before the first that is masked or is a stop token.
 void Scheduler::plan_sampling(Job& job) {
   std::vector<int32_t>& drafts = job.drafts.tokens;
   for (size_t count = 0;; ++count) {

@@ -1,5 +1,5 @@
-// Generates replies side by side: prompts are read in chunks, between steps that decode a token for each reply.
-// A step also draws after each of a reply's drafts, just as a later step would, and keeps what follows right ones.
+// Continuous batching with chunked prefill: prefill chunks alternate with decode steps over all running replies. With
+// speculative decoding a step also samples after each draft, and accepts the drafts that match those samples.
 #pragma once
 
 #include <deque>
@@ -23,20 +23,20 @@ enum class Finish : uint8_t {
 // Any callback may be left out.
 struct Request {
   std::vector<int32_t> prompt;
-  Sampling sampling;                                 // but for its mask, which `allowed` gives
+  Sampling sampling;                                 // except for the token mask, which `allowed` gives
   int max_tokens = std::numeric_limits<int>::max();  // at least 1
   std::span<const int32_t> stop_tokens;
   PocketView pocket;
-  std::optional<Sequence> resume;  // the state after the first tokens of the prompt, but not all
-  std::vector<int> checkpoints;    // ascending lengths of the prompt at which to hand out a snapshot
+  std::optional<Sequence> resume;  // the cached state of a proper prefix of the prompt
+  std::vector<int> checkpoints;    // ascending prefix lengths at which to pass a snapshot to on_checkpoint
 
   std::function<void(Sequence)> on_checkpoint;
   std::function<bool()> is_wanted;  // asked before every batch
-  // The mask of the draw that would follow these drafts, valid until a token is known. An empty one ends the drafts.
+  // The token mask of the sample after these drafts, valid until a token is known. An empty mask ends the drafts.
   std::function<std::span<const uint32_t>(std::span<const int32_t>)> allowed;
   std::function<void(std::vector<int32_t>&)> amend_drafts;  // may change them, but not add to them
   std::function<void(int drafted, int accepted)> on_verified;
-  std::function<void(Sampled&)> amend;           // may put another token in the place of a drawn one
+  std::function<void(Sampled&)> amend;           // may replace a sampled token
   std::function<bool(const Sampled&)> on_token;  // returns whether to go on
   std::function<void(Sequence)> on_last_state;   // unless it failed; the reply's last token may not be in it
   std::function<void(Finish)> on_finish;
@@ -44,10 +44,10 @@ struct Request {
 
 class Scheduler {
  public:
-  // Prompts in one batch are read faster, but on a GPU their rounding then depends on each other.
+  // Packing several prompts into a batch prefills faster, but on a GPU is not batch-invariant.
   enum class Prompts : uint8_t { alone, packed };
 
-  // Drafts as the engine allows, except with packed prompts, whose replies fill a step as they are.
+  // Drafts as many tokens as the engine allows, except with packed prompts, whose replies already fill a step.
   explicit Scheduler(Engine& engine, Prompts prompts = Prompts::alone)
       : Scheduler(engine, Drafting{prompts == Prompts::alone ? engine.max_drafts() : 0}, prompts) {}
   Scheduler(Engine& engine, Drafting drafting, Prompts prompts = Prompts::alone)
@@ -56,7 +56,7 @@ class Scheduler {
   // Fails if the prompt cannot be run.
   void add(Request request);
 
-  // The most prompt tokens to read between two tokens of the other replies.
+  // The largest prefill chunk between two decode steps of the other replies.
   void limit_interleaved_prefill(int tokens) { max_interleaved_prefill_ = tokens; }
 
   // Runs one batch. Returns false if there was nothing to do.
@@ -102,7 +102,7 @@ class Scheduler {
   std::list<Job> jobs_;
   Batch batch_;
   std::vector<Job*> scheduled_;  // by span
-  std::vector<Job*> sampled_;    // those that draw
+  std::vector<Job*> sampled_;    // those that sample
 };
 
 }  // namespace silt

@@ -1,4 +1,4 @@
-// The state of one sequence on a backend. Pages are added as it grows; forks share what neither has changed.
+// One sequence's paged KV cache and recurrent state. Forks share both copy-on-write, which gives prefix caching.
 #pragma once
 
 #include <memory>
@@ -20,22 +20,22 @@ class Sequence {
   // A snapshot. It costs nothing until one of the two is extended.
   Sequence fork() const;
 
-  // A snapshot of the first tokens. A recurrent state cannot be cut back, so there it must be all of them.
+  // A snapshot of a prefix. A recurrent state cannot be truncated, so with one `length` must be the whole length.
   Sequence fork(int length) const;
 
-  // The memory that it holds, which forks may share. Either may be none.
+  // The page table and the recurrent state, which forks may share. Either may be empty.
   std::span<State* const> pages() const { return page_table_; }
   const State* recurrent() const { return recurrent_.get(); }
 
-  // The span of the next `rows` tokens. It must be submitted before this sequence is used again.
-  // The last `drafts` of them may be taken back.
+  // The span of the next `rows` tokens. It must be submitted before this sequence is used again. The last `drafts` of
+  // the tokens can be rolled back.
   Span extend(int rows, int drafts = 0);
 
-  // Takes back the last span's drafts after the first `accepted`. A recurrent state goes back to before all of them, so
-  // the kept ones must be run again: that costs a few rows, where a state for each draft would cost its memory traffic.
+  // Discards the last span's drafts after the first `accepted`. A recurrent state returns to before all drafts, so the
+  // accepted ones are recomputed: a few more rows cost less than the memory traffic of a state per draft.
   void rollback(int drafts, int accepted);
 
-  // As extend(), but the sequence stays where it is, so other tokens can be tried from there.
+  // Like extend(), but the sequence does not advance, so that several continuations can be tried.
   Span peek(int rows);
 
  private:

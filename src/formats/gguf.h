@@ -9,12 +9,12 @@
 
 namespace silt {
 
-// Of a setting's value.
+// The type of a metadata value.
 enum class GgufKind : uint32_t { u8, i8, u16, i16, u32, i32, f32, flag, string, list, u64, i64, f64 };
 
 size_t gguf_alignment(const Metadata& metadata);
 
-// One file's settings and tensors. They point into `bytes`, which the caller keeps alive.
+// One file's metadata and tensors. They point into `bytes`, which the caller keeps alive.
 ModelFile parse_gguf(std::span<const std::byte> bytes, const std::string& source);
 
 // A whole model: one file, or all the parts of which `path` is the first.

@@ -5,12 +5,12 @@
 
 namespace silt {
 
-// Values of settings, as ModelFile::raw_metadata holds them.
+// Encoded metadata values, as ModelFile::raw_metadata holds them.
 std::string gguf_value(uint32_t number);
 std::string gguf_value(uint64_t number);
 std::string gguf_value(std::string_view string);
 
-// `alignment` is that of the settings.
+// `alignment` must match general.alignment in the metadata.
 void write_gguf(OutputFile& out, const RawMetadata& metadata, std::span<const OutputTensor> tensors,
                 size_t alignment = 32);
 

@@ -16,7 +16,7 @@ void check_json_depth(std::string_view json, std::string_view source);
 // Fails, naming `source`, for invalid text, deep nesting, or anything but an object at the top.
 nlohmann::json parse_json_object(std::string_view json, std::string_view source);
 
-// Adds the settings of a JSON file to `metadata`, each key behind `prefix`.
+// Adds the keys of a JSON file to `metadata`, each after `prefix`.
 void read_json_metadata(const Path& path, const std::string& prefix, Metadata& metadata);
 
 }  // namespace silt

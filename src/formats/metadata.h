@@ -1,4 +1,4 @@
-// A model's settings under dotted keys: a GGUF's own, or a JSON file's with nested objects flattened.
+// A model's metadata under dotted keys: a GGUF's key-value pairs, or a JSON file with nested objects flattened.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-// Reads the quantised matrices of MLX folders. NAME.weight holds a stream of codes for each row, and NAME.scales and
-// NAME.biases a number for each group of columns: weight = scale * code + bias.
+// Reads MLX's affine-quantised matrices. NAME.weight holds each row's bit-packed codes, and NAME.scales and NAME.biases
+// a number for each group of columns: weight = scale * code + bias.
 #pragma once
 
 #include "formats/model_file.h"
@@ -16,7 +16,7 @@ struct MlxMatrix {
   // The smallest block format that holds these codes: Q4_1, Q5_1 or AFFINE8.
   Type type() const;
 
-  // With any dimensions of experts.
+  // Includes the expert dimension, if any.
   std::vector<int64_t> shape() const;
 
   // One byte for each column.
@@ -26,7 +26,7 @@ struct MlxMatrix {
   HostTensor to_blocks() const;
 };
 
-// `name` is one of file.packed_u32. Fails if its parts do not fit each other and the settings.
+// `name` is in file.packed_u32. Fails if its parts do not match each other and the config.
 MlxMatrix read_mlx_matrix(const ModelFile& file, std::string_view name);
 
 }  // namespace silt

@@ -1,4 +1,4 @@
-// A model on disk, whatever its container: named tensors and settings.
+// A model on disk, whatever its container: named tensors and metadata.
 #pragma once
 
 #include <map>
@@ -23,7 +23,7 @@ struct OpaqueTensor {
 
 using OpaqueMap = std::map<std::string, OpaqueTensor, std::less<>>;
 
-// A GGUF's keys in order, each with the bytes of its kind and value.
+// A GGUF's keys in order, each with its encoded type and value.
 using RawMetadata = std::vector<std::pair<std::string_view, std::string_view>>;
 
 struct Appendix;
@@ -38,7 +38,7 @@ struct ModelFile {
   Metadata metadata;
   TensorMap tensors;     // checked to lie within their files
   OpaqueMap unreadable;  // tensors of other types
-  TensorMap packed_u32;  // those of them in U32, with F32 for a type: the codes of formats/mlx.h
+  TensorMap packed_u32;  // the unreadable ones in U32, typed as F32: the packed codes of formats/mlx.h
   RawMetadata raw_metadata;
   std::shared_ptr<const MappedFile> mapping;  // of the first GGUF part
   std::shared_ptr<const Appendix> appendix;   // if it is an export, whose added neurons are then left out above

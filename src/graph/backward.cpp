@@ -7,7 +7,7 @@
 namespace silt {
 namespace {
 
-// Visits ops from last to first, and keeps the sum of the gradients that have reached each value.
+// Visits ops in reverse order, and accumulates each value's gradient.
 class Tape {
  public:
   Tape(Graph& graph, Value x) : graph_(graph), requires_grad_(graph.shapes.size()), gradients_(graph.shapes.size()) {

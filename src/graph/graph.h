@@ -7,10 +7,10 @@
 
 namespace silt {
 
-// Keys and values are kept in pages of this many positions.
+// The page size of the paged KV cache, in positions.
 inline constexpr int page_tokens = 64;
 
-// SelectBlocks keeps a page's raw keys, and then room for this many keys of blocks.
+// SelectBlocks stores a page's raw keys, followed by this many pooled block keys.
 constexpr int block_keys_in_page(int block_tokens) { return block_tokens > 4 ? 16 : page_tokens / block_tokens; }
 
 // Whether a value has a row for each of the batch's tokens, or only for those named as outputs.
@@ -25,8 +25,8 @@ struct Shape {
 
 // A sequence's state over all layers, in elements. Within a layer's part, the layout is each backend's own.
 struct StateShape {
-  int64_t page = 0;       // an attention layer has 2 * page_tokens * kv_heads * head_size of them
-  int64_t recurrent = 0;  // a DeltaNet layer has state_elements()
+  int64_t page = 0;       // one KV page; an attention layer takes 2 * page_tokens * kv_heads * head_size
+  int64_t recurrent = 0;  // a DeltaNet layer takes state_elements()
 };
 
 struct Graph {
@@ -43,7 +43,7 @@ struct Graph {
   Value input(int width, Rows rows = Rows::tokens);
   Value result(Value value);
 
-  // Each appends an op and returns what it writes. A mismatch of shapes fails with the weight's or the op's name.
+  // Each appends an op and returns its output. A shape mismatch fails with the weight's or the op's name.
   Value embed(const Weight* table);
   Value rms_norm(Value x, Norm norm);
   Value linear(Value x, const Weight* weight);

@@ -1,4 +1,4 @@
-// Places a graph's values in one arena, reusing the room of those that no later op reads.
+// Static memory planning: first-fit placement of a graph's values in one arena, reusing memory by liveness.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace silt {
 
-// The most rows that a program is given at once.
+// A program's maximum batch size, in rows.
 struct Capacity {
   int tokens = 0;
   int outputs = 0;
@@ -16,7 +16,7 @@ struct Capacity {
   int of(Rows rows) const { return rows == Rows::tokens ? tokens : outputs; }
 };
 
-// In elements. No value that an op writes overlaps one that it reads.
+// In elements. An op's outputs never alias its inputs.
 struct MemoryPlan {
   std::vector<int64_t> offsets;  // by Value::id; multiples of 64
   int64_t size = 0;

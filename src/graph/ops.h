@@ -35,7 +35,7 @@ struct Norm {
   float epsilon = 0;
 };
 
-// The table's row for each of the batch's tokens.
+// Embedding lookup: the table's row for each of the batch's tokens.
 struct Embed {
   const Weight* table;
   Value out;
@@ -47,7 +47,7 @@ struct RmsNorm {
   Value out;
 };
 
-// Products of one input with several matrices, each of its own type: out = weight * x + bias.
+// Matmuls of one input with several matrices (a merged projection), each of its own type: out = weight * x + bias.
 struct Linear {
   struct Segment {
     const Weight* weight;
@@ -60,11 +60,11 @@ struct Linear {
 
   // Set by fuse() alone, and only for a backend that asks for them.
   std::optional<Norm> norm;  // applied to x first
-  Value glu;                 // two segments without outs of their own: glu = silu(first) * second
-  Value residual;            // one segment: added to its out
+  Value glu;                 // two segments without outputs of their own: glu = silu(first) * second
+  Value residual;            // one segment: added to its output
 };
 
-// silu(gate) * up
+// SwiGLU: silu(gate) * up
 struct Glu {
   Value gate;
   Value up;
@@ -77,17 +77,17 @@ struct Add {
   Value out;
 };
 
-// The rows of x that the batch names as outputs.
+// Gathers the rows of x that the batch names as outputs.
 struct Select {
   Value x;
   Value out;
 };
 
-// Which elements of a head's rotated part, of size R, turn together: i and i + R/2, or 2i and 2i + 1.
+// Which of a head's R rotary dimensions RoPE pairs: i and i + R/2 (NeoX style), or 2i and 2i + 1 (GPT-J style).
 enum class RopePairs : uint8_t { halves, adjacent };
 
-// Causal attention: head norms, RoPE, the write of keys and values to the span's pages, softmax, output gate.
-// Query head h reads key head h / (heads / kv_heads). Scores are scaled by 1 / sqrt(head_size).
+// Causal grouped-query attention: QK norm, RoPE, the append to the paged KV cache, softmax, output gate. Query head h
+// reads KV head h / (heads / kv_heads). Scores are scaled by 1 / sqrt(head_size).
 struct Attention {
   Value q;  // [heads, head_size]; when gated, [heads, 2, head_size]: each query is followed by its gate
   Value k;  // [kv_heads, head_size]
@@ -98,19 +98,19 @@ struct Attention {
   bool gated = false;          // multiplies the output by sigmoid(gate)
   std::optional<Norm> q_norm;  // per head, before RoPE
   std::optional<Norm> k_norm;
-  const Weight* frequencies = nullptr;  // [R/2]; pair i turns by the F32 product position * frequencies[i]
+  const Weight* frequencies = nullptr;  // [R/2]; RoPE rotates pair i by position * frequencies[i], in F32
   RopePairs pairs = RopePairs::halves;
-  int64_t page_offset = 0;  // set by the graph: this layer's place in a page, in elements
+  int64_t page_offset = 0;  // set by the graph: this layer's offset in a KV page, in elements
   Value out;                // [heads, head_size]
 
-  // From SelectBlocks, if the softmax covers only some positions. graph/selection.h lists them.
+  // For block-sparse attention: the output of SelectBlocks. graph/selection.h lists the attended positions.
   Value blocks;
   int block_tokens = 0;
 };
 
-// The indexer of sparse attention. A block's key is the mean of its rows' k, normalised and turned to its first
-// position; its score is the sum over heads of max(0, q . key), with q normalised and turned as in Attention.
-// Of the whole blocks up to and with the row, the best `budget` are chosen, and the earliest among equals.
+// The indexer of block-sparse attention. A block's key is the mean of its rows' k, normalised, with RoPE at its first
+// position. Its score is the sum over heads of max(0, q . key), with q normalised and rotated as in Attention. The top
+// `budget` of the complete blocks up to and including the row are selected; ties go to the earliest.
 struct SelectBlocks {
   static constexpr int max_heads = 8;
 
@@ -125,20 +125,20 @@ struct SelectBlocks {
   Norm k_norm;
   const Weight* frequencies = nullptr;  // with RopePairs::halves
   int64_t page_offset = 0;              // set by the graph
-  Value out;  // [budget]: the blocks' numbers, ascending, and then -1 for each that is lacking
+  Value out;                            // [budget]: the block indices, ascending, padded with -1
 };
 
 // Which key head value head h uses: h / (value_heads / key_heads), or h % key_heads.
 enum class HeadOrder : uint8_t { grouped, tiled };
 
-// The whole Gated DeltaNet step: causal convolution with silu, L2 norms, gates, the delta rule, the gated norm.
+// Gated DeltaNet (linear attention): causal conv1d with SiLU, L2 norms, gates, the delta rule, gated RMSNorm.
 struct DeltaNet {
   static constexpr int taps = 4;
 
   Value qkv;  // [key_heads, key_size] twice, then [value_heads, value_size]
   Value z;    // [value_heads, value_size]
   Value a;    // [value_heads]; the state decays by exp(decay * softplus(a + dt_bias))
-  Value b;    // [value_heads]; the write strength is sigmoid(b)
+  Value b;    // [value_heads]; beta, the write strength, is sigmoid(b)
   int key_heads = 0;
   int value_heads = 0;
   int key_size = 0;    // a multiple of 16, up to 128
@@ -149,7 +149,7 @@ struct DeltaNet {
   const Weight* dt_bias = nullptr;      // [value_heads]
   Norm norm;                            // per value head; its result is multiplied by silu(z)
   bool sigmoid_gate = false;            // or by sigmoid(z)
-  int64_t state_offset = 0;             // set by the graph: this layer's place in a recurrent state, in elements
+  int64_t state_offset = 0;             // set by the graph: this layer's offset in a recurrent state, in elements
   Value out;                            // [value_heads, value_size]
 
   int channels() const { return 2 * key_heads * key_size + value_heads * value_size; }
@@ -174,9 +174,9 @@ struct Pocket {
   Value out;
 };
 
-// A mixture of experts. Each row takes the `used` largest logits, and the first among equals:
+// Mixture of experts (MoE) with top-k routing, where k is `used` and ties go to the first expert:
 //   out = residual + sum of weight * down(silu(gate x) * up x)
-// The weights are the softmax of the logits: of those that are taken if `normalized`, and otherwise of all.
+// The routing weights are the softmax of the router's logits: over the top k if `normalized`, and otherwise over all.
 struct Experts {
   static constexpr int max_experts = 1024;
   static constexpr int max_used = 32;
@@ -184,13 +184,13 @@ struct Experts {
   Value x;
   Value logits;    // [experts]
   Value residual;  // or none
-  // An expert's rows follow those of the one before. If gate and up are one matrix, each expert has its gate first.
+  // The experts' matrices are stacked by rows. If gate and up are one matrix, each expert has its gate first.
   const Weight* gate = nullptr;
   const Weight* up = nullptr;
   const Weight* down = nullptr;
   int used = 0;
   bool normalized = true;
-  Value choices;  // [used]: the experts' numbers, from the largest logit down
+  Value choices;  // [used]: the selected experts' indices, by descending logit
   Value out;
 
   std::optional<Norm> norm;  // set by fuse() alone; applied to x first
@@ -201,10 +201,10 @@ struct Experts {
   int down_row(int expert) const { return expert * gate->columns; }
 };
 
-// Under hyper-connections a row holds several streams, one after the other, each a multiple of 32 wide.
+// With hyper-connections a row holds several residual streams, concatenated, each a multiple of 32 wide.
 inline constexpr int max_streams = 8;
 
-// Normalises each stream by itself, with its own part of the scale.
+// Grouped RMSNorm: normalises each stream separately, with its own part of the scale.
 struct StreamNorm {
   Value x;
   Norm norm;
@@ -223,21 +223,21 @@ struct ReadStreams {
   Value gates;  // as wide as x
   Value out;    // as wide as a stream
 
-  // Set by fuse() alone: steps that come first and make the gates. Their outs are room that need not be filled.
+  // Set by fuse() alone: the steps that compute the gates. Their outputs are scratch memory and may stay unwritten.
   std::optional<Silu> silu;
   const Weight* gate_weight = nullptr;
 };
 
 // Stream s of out = stream s of x + gain * sigmoid(gates[s]) * y
 struct WriteStreams {
-  Value x;      // none is zeros
+  Value x;      // if unset, zeros
   Value gates;  // [streams]; without them, y is added as it is
   float gain = 1;
   Value y;  // as wide as a stream
   int streams = 0;
   Value out;
 
-  std::optional<StreamNorm> norm;  // set by fuse() alone: of out, and done as well
+  std::optional<StreamNorm> norm;  // set by fuse() alone: also computes this norm of out
 };
 
 // With m = (stream s of a) . (stream s of b) / sqrt(a stream's width), out[s] = sign(m) * sqrt(max(|m|, 1e-6)).
@@ -247,16 +247,17 @@ struct MatchStreams {
   Value out;
 };
 
-// Rows of a table in host memory, picked by hashes of each row's last few tokens: see backend/ngrams.h.
-// Its out has its room from the start of a run, so that the host can fill it in beforehand.
+// Hashed n-gram embedding from a table in host memory: see backend/ngrams.h. The output is live from the start of a
+// run, so that the host can fill it beforehand.
 struct NgramTable;
 struct EmbedNgrams {
   const NgramTable* table;
   Value out;
 };
 
-// Per channel, out = silu(sum over taps i of weights[i] * x at (taps - 1 - i) * dilation rows back), where x is 0
-// before the sequence starts. The recurrent state holds the last reach() rows of x, the oldest first.
+// Causal depthwise dilated conv1d. Per channel, out = silu(sum over taps i of weights[i] * x at (taps - 1 - i) *
+// dilation rows back), where x is 0 before the sequence starts. The recurrent state holds the last reach() rows of x,
+// the oldest first.
 struct DilatedConvolution {
   Value x;
   const Weight* weights = nullptr;  // [channels, taps]
@@ -268,24 +269,24 @@ struct DilatedConvolution {
   int reach() const { return (taps - 1) * dilation; }
 };
 
-// Picks a token for each output row, as the batch's `sampling` says. Does nothing for a batch without it.
+// Samples a token for each output row, with the batch's `sampling`. Does nothing if that is empty.
 struct Sample {
   Value logits;
-  int vocabulary = 0;  // columns from here on are padding: never picked, and no part of any softmax
+  int vocabulary = 0;  // columns from here on are padding: never sampled, and no part of any softmax
 };
 
-// Compares each output row with the batch's `targets`.
+// The cross-entropy of each output row against the batch's `targets`.
 struct CrossEntropy {
   Value logits;
   int vocabulary = 0;  // as in Sample; the padding's gradient is 0
   Value loss;          // [1]
-  Value gradient;      // of the loss, by the logits
+  Value gradient;      // of the loss with respect to the logits
 };
 
-// The backward ops. A name that starts with d_ is the gradient of the loss by that value. Weights get none, and
-// neither does the state that a span started from.
+// The backward ops. d_x is the gradient of the loss with respect to x. Weights are frozen and get no gradient, and
+// neither does a span's initial state.
 
-// d_x = sum over segments of transpose(weight) * d_out. Gradients are never rounded to int8.
+// d_x = sum over segments of transpose(weight) * d_out. Gradients are never quantised to int8.
 struct LinearBackward {
   struct Segment {
     const Weight* weight;
@@ -317,7 +318,7 @@ struct SelectBackward {
   Value d_x;
 };
 
-// May read the forward op's inputs, its out, and the pages that it wrote in the same run.
+// May read the forward op's inputs, its output, and the KV pages that it wrote in the same run.
 struct AttentionBackward {
   Attention forward;
   Value d_out;
@@ -336,7 +337,7 @@ struct DeltaNetBackward {
   Value d_b;
 };
 
-// Follows the forward op's choices, and recomputes what the experts did.
+// Reuses the forward op's routing, and recomputes the experts' activations.
 struct ExpertsBackward {
   Experts forward;
   Value d_out;
@@ -364,7 +365,7 @@ struct ReadStreamsBackward {
   Value d_gates;
 };
 
-// Of a write with gates.
+// Only for a WriteStreams that has gates.
 struct WriteStreamsBackward {
   Value gates;
   float gain;

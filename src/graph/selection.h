@@ -1,16 +1,16 @@
-// The positions that one row of attention sees, in ascending order.
+// The positions that one query of (block-sparse) attention attends to, in ascending order.
 #pragma once
 
 namespace silt {
 
-// The positions of the chosen blocks, and then those of the row's own block if that is not yet whole.
+// The positions of the selected blocks, followed by those of the query's own block if that is incomplete.
 template <class Number>
 class Selection {
  public:
-  // All up to the row's own.
+  // Dense causal attention: all positions up to the query's own.
   constexpr explicit Selection(int position) : tail_(position + 1) {}
 
-  // `blocks` is the row's part of what SelectBlocks wrote.
+  // `blocks` is the query's row of the output of SelectBlocks.
   constexpr Selection(int position, const Number* blocks, int budget, int block_tokens) : Selection(position) {
     if (const int whole = (position + 1) / block_tokens; whole > budget) {
       blocks_ = blocks;

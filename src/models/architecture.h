@@ -1,4 +1,4 @@
-// What differs between the supported architectures: how a file's settings and tensors become layers.
+// What differs between the supported architectures: how a file's config and tensors become layers.
 #pragma once
 
 #include <memory>
@@ -11,8 +11,8 @@ class Architecture {
  public:
   virtual ~Architecture() = default;
 
-  virtual Connection load_last_connection() = 0;  // through which the head reads
-  virtual Layer load_layer() = 0;                 // the one that the weights have entered
+  virtual Connection load_last_connection() = 0;  // the final norm or hyper-connection, before the LM head
+  virtual Layer load_layer() = 0;                 // the layer last passed to Weights::enter_layer()
 };
 
 // Llama, SmolLM3, Qwen2 and Qwen3.
@@ -24,7 +24,7 @@ std::unique_ptr<Architecture> make_qwen35(const ModelConfig& config, Weights& we
 // Qwen4, dense or with experts.
 std::unique_ptr<Architecture> make_qwen4(const ModelConfig& config, Weights& weights);
 
-// Settings that they share.
+// Config keys that the architectures share.
 namespace config_key {
 inline constexpr Names context{"max_position_embeddings", "context_length"};
 inline constexpr Names width{"hidden_size", "embedding_length"};

@@ -79,8 +79,8 @@ LayerValues forward(Graph& graph, const Layer& layer, Value x, int pocket_capaci
 
   const BlockInput second = read(graph, layer.mlp_connection, x);
   LayerValues values{.mlp_input = second.u};
-  // Without hyper-connections the pocket has its own norm, and comes after the sum where it can: fusion then treats
-  // the layer as it does without a pocket, and a row that sees no neurons keeps its bits.
+  // Without hyper-connections the pocket has its own norm, and comes after the residual add where it can. The layer is
+  // then fused as it is without a pocket, so a row that sees no neurons stays bit-identical.
   const auto widen = [&](Value y) {
     if (pocket_capacity == 0) return y;
     if (streams > 1) return graph.pocket({second.u, std::nullopt, y, pocket_capacity});

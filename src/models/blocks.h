@@ -26,23 +26,23 @@ struct Mlp {
   Linear::Segment down;
 };
 
-// Routed experts. Beside them the layer's MLP is the shared expert, under a gate.
+// Mixture of experts: the router and the routed experts. The layer's MLP is then the gated shared expert.
 struct MoeBlock {
   std::vector<Linear::Segment> router_and_gate;
   Experts op;
 };
 
-// How a block reads the residual and adds to it: through a norm, or with several streams through a hyper-connection.
-// The latter divides by the number of streams wherever it uses the norm's result, so the norm's scale holds that
-// factor.
+// How a block reads the residual and adds to it: pre-norm, or a hyper-connection over several residual streams. A
+// hyper-connection divides by the number of streams wherever it uses the norm's result, so the norm's scale includes
+// that factor.
 struct Connection {
   Norm norm;
   int streams = 1;
-  std::vector<Linear::Segment> down_and_inject;  // the head has no inject
+  std::vector<Linear::Segment> down_and_inject;  // the final connection has no inject
   const Weight* up = nullptr;
 };
 
-// Adds an embedding of the last few tokens to the streams that it matches.
+// Per-layer n-gram embedding (PLE): adds an embedding of the last few tokens to each stream, gated by their similarity.
 struct NgramBlock {
   const NgramTable* table;
   std::vector<Linear::Segment> key_and_value;
@@ -61,11 +61,11 @@ struct Layer {
   std::optional<NgramBlock> ngrams;  // comes first
 };
 
-// These have the same names in every architecture. `op` holds the attention's dimensions and norms.
+// These tensors have the same names in every architecture. `op` holds the attention's dimensions and norms.
 AttentionBlock load_attention(Weights& weights, const Attention& op);
 Mlp load_mlp(Weights& weights);
 
-// Multiplies by gain * sigmoid(logits), which are one for each stream or one for all.
+// Multiplies by gain * sigmoid(logits). There is one logit per stream, or one for all.
 struct Gate {
   Value logits;
   float gain = 1;

@@ -25,7 +25,7 @@ ModelConfig::ModelConfig(const ModelFile& file)
   }
 }
 
-// Versions of transformers keep RoPE's settings in different objects.
+// Versions of transformers keep RoPE's parameters in different objects.
 std::string ModelConfig::key(Names names) const {
   if (is_gguf_) return text("{}{}", prefix_, names.gguf);
   for (const std::string_view object : {"rope_parameters.", "rope_scaling."}) {
@@ -75,7 +75,7 @@ std::vector<float> ModelConfig::rope_frequencies(int rotated) const {
   return frequencies;
 }
 
-// Slow pairs are slowed by the factor, fast ones are left, and those between are blended.
+// Llama 3's RoPE scaling: divides low frequencies by the factor, keeps high ones, and interpolates between them.
 void ModelConfig::apply_llama3_scaling(std::vector<float>& frequencies) const {
   const float factor = number({"factor"});
   const float low = number({"low_freq_factor"});

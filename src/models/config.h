@@ -1,4 +1,4 @@
-// Reads a model's dimensions from either container. A missing one is an error that names its key.
+// A model's hyperparameters, from config.json or from GGUF metadata. A missing one is an error that names its key.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace silt {
 
-// What a setting or a tensor is called in a Hugging Face folder, and in a GGUF.
+// The name of a config key or a tensor in a Hugging Face folder, and in a GGUF.
 struct Names {
   std::string_view hub;
   std::string_view gguf;
@@ -32,7 +32,7 @@ class ModelConfig {
   std::vector<int64_t> integer_tensor(const std::string& name) const { return metadata_.integers(name); }
   const std::string& string(Names names) const { return metadata_.string(key(names)); }
 
-  // The angle by which each of the `rotated` / 2 pairs turns from one position to the next.
+  // RoPE's inverse frequencies (inv_freq), after scaling: radians per position for each of the `rotated` / 2 pairs.
   std::vector<float> rope_frequencies(int rotated) const;
 
  private:

@@ -1,5 +1,5 @@
-// The GGUF converter adds the 1 to the zero-centred norms, stores -exp(A_log), and deals the value heads out among
-// the key heads. Undoing the last would be lossy in a packed matrix, so the op is told the order instead.
+// The GGUF converter adds 1 to the zero-centred norms, stores -exp(A_log), and reorders the value heads from grouped to
+// tiled. Undoing the reordering would be lossy in a quantised matrix, so the op is told the order instead.
 #include "models/qwen35.h"
 
 #include <cmath>
@@ -59,7 +59,7 @@ Norm Qwen35::load_norm(Names names, float factor) {
   return {weights_.parameters(names, [=](float weight) { return (offset + weight) * factor; }), epsilon_};
 }
 
-// The tensors say which kind a layer is; writers disagree on the settings that do.
+// The tensors decide a layer's type, because converters disagree on the config keys for it.
 Layer Qwen35::load_blocks() {
   Layer layer;
   if (weights_.has({"self_attn.q_proj.weight", "attn_q.weight"}) ||

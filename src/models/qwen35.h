@@ -15,7 +15,7 @@ class Qwen35 : public Architecture {
   Norm load_norm(Names names, float factor = 1);
 
  protected:
-  // All of a layer but its connections.
+  // Loads a layer without its connections.
   Layer load_blocks();
 
   const ModelConfig& config_;

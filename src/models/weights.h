@@ -15,8 +15,8 @@ struct WeightTotals {
   int64_t parameters = 0;
   std::map<Type, size_t> bytes_by_type;
   size_t bytes = 0;
-  size_t converted_bytes = 0;      // of those, what no backend can use as it lies in the file
-  size_t bytes_per_token = 0;      // what a decode step reads: no table that is only gathered from, no idle experts
+  size_t converted_bytes = 0;      // the part of `bytes` that no backend can use in place
+  size_t bytes_per_token = 0;      // read by a decode step: excludes embedding tables and inactive experts
   std::vector<std::string> names;  // of the file's tensors that are run
   uint64_t fingerprint = 0;        // of every tensor's shape, type, and its first, middle and last bytes
 };
@@ -26,15 +26,15 @@ class Weights {
   // Without a backend the weights have their shapes and nothing else: enough to check a file and to describe it.
   Weights(const ModelFile& file, Backend* backend);
 
-  // Names that follow lie within this layer; -1 is the model itself.
+  // Later names are relative to this layer; -1 is the model itself.
   void enter_layer(int layer);
-  void enter_scope(Names prefix);  // or they start with this
+  void enter_scope(Names prefix);  // or relative to this prefix
   int layer() const { return layer_; }
 
   bool has(Names names) const { return file_.has(full_name(names)); }
   HostTensor tensor(Names names) const { return filled(outline(names)); }
 
-  // Whether a converter has added the 1 to the scales of a hybrid's zero-centred norms.
+  // Whether a converter has added 1 to the scales of a hybrid's zero-centred norms.
   bool norms_include_one() const;
   bool is_from_mlx() const;
 
@@ -46,8 +46,8 @@ class Weights {
   // The left and the right half of a matrix.
   std::pair<const Weight*, const Weight*> halves(Names names);
 
-  // The experts' matrices as one, of which a token reads the part `used`. They are one tensor, or in a folder one each,
-  // named with the expert's number between two halves.
+  // The experts' matrices, stacked; a token reads the fraction `used`. The file has either one tensor for all, or one
+  // per expert, named `before` + index + `after`.
   const Weight* stack(Names names, double used);
   const Weight* stack(std::string_view before, int count, std::string_view after, double used);
 
@@ -66,7 +66,7 @@ class Weights {
   std::string full_name(Names names) const;
 
  private:
-  // A quantised MLX matrix has its type and shape but no bytes, until it is filled.
+  // A quantised MLX matrix has its type and shape but no bytes until filled() converts it.
   HostTensor outline(Names names) const;
   HostTensor filled(const HostTensor& outline) const;
 

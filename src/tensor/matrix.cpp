@@ -11,7 +11,7 @@
 namespace silt {
 namespace {
 
-// Eigen's matrices are stored column after column, so ours appear transposed.
+// Eigen's matrices are column-major, so ours appear transposed.
 using View = Eigen::Map<const Eigen::MatrixXf>;
 using WritableView = Eigen::Map<Eigen::MatrixXf>;
 
@@ -25,7 +25,7 @@ float half_at(const std::byte* row, size_t column) {
   return from_bf16(bits);
 }
 
-// Sums in lanes, which the compiler may turn into SIMD without changing the result.
+// Uses one accumulator per lane, so that the compiler can vectorise without changing the result.
 float dot_with(std::span<const float> vector, const auto& element) {
   std::array<float, lanes> sums{};
   for (size_t at = 0; at < vector.size(); at += lanes) {

@@ -18,7 +18,7 @@ struct HostTensor {
   std::span<const std::byte> bytes;        // with no promise of alignment
   std::shared_ptr<const MappedFile> file;  // keeps `bytes` alive when they lie in a file
   std::shared_ptr<const void> memory;      // or when they do not
-  size_t row_gap = 0;  // bytes after each row that are no part of it. A backend is never given such a tensor.
+  size_t row_gap = 0;                      // padding bytes after each row. A backend is never given a padded tensor.
 
   int64_t elements() const;
   int64_t columns() const { return shape.empty() ? 1 : shape.back(); }
@@ -29,7 +29,7 @@ struct HostTensor {
   }
 
   std::vector<float> to_floats() const;
-  HostTensor without_gaps() const;  // a copy if it has any
+  HostTensor without_gaps() const;  // contiguous; a copy if there is padding
 
   // A backend that has copied a part of the bytes calls this, so that they are not resident twice.
   void evict(std::span<const std::byte> part) const {

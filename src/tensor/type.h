@@ -1,4 +1,4 @@
-// Element types and block formats of stored weights.
+// Element types and block quantisation formats of stored weights.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 
 namespace silt {
 
-// The numbers are GGUF's, but for the last.
+// The numbers are GGUF's (ggml_type), except for the last.
 enum class Type : uint8_t {
   f32 = 0,
   f16 = 1,

@@ -35,7 +35,7 @@ void small_block(Block& block, Bytes b, float offset, Code code) {
   fill<32>(block.codes, code);
 }
 
-// The header of Q4_K and Q5_K: two halves, then eight scales and eight minimums of six bits.
+// The header of a Q4_K or Q5_K super-block: two F16 values, then eight scales and eight minimums of six bits.
 void k_header(Block& block, Bytes b) {
   const Bytes c = b + 4;
   block.scale = f16(b);

@@ -1,4 +1,4 @@
-// Decodes the stored types in plain code: the specification of every backend's unpacking.
+// Scalar dequantisation of every stored type: the specification for all backends.
 #pragma once
 
 #include <span>
@@ -7,7 +7,7 @@
 
 namespace silt {
 
-// Every packed format is a case of this one:
+// Every block quantisation format is a case of this one:
 //   element i = scale * group_scales[i / 16] * codes[i] - minimum * group_minimums[i / 16]
 // A block of 32 elements uses the first two groups. Only Q2_K, Q3_K and Q6_K differ within a pair of groups.
 struct Block {
@@ -18,14 +18,14 @@ struct Block {
   std::array<int8_t, 256> codes;
 };
 
-// What a 4-bit code of IQ4_NL and IQ4_XS stands for.
+// The non-linear codebook of IQ4_NL and IQ4_XS.
 inline constexpr std::array<int8_t, 16> iq4_levels{-127, -104, -83, -65, -49, -35, -22, -10,
                                                    1,    13,   25,  38,  53,  69,  89,  113};
 
 // IQ3_S's codebook: each entry holds four odd magnitudes from 1 to 15, a byte each, the first in the lowest.
 const std::array<uint32_t, 512>& iq3_grid();
 
-// `type` is packed.
+// `type` is a quantised type.
 void unpack_block(Type type, const std::byte* bytes, Block& block);
 
 // Fills `values`, a whole number of blocks.
