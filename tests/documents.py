@@ -1,12 +1,16 @@
 """Reads text and files through the document driver."""
 
 import json
+import os
 import subprocess
+
+import pytest
 
 from conftest import BINARY, ROOT
 
 DRIVER = BINARY.parent / "document_driver"
 TEAM = ROOT / "tests/data/documents/team.md"  # model-written
+TOOLS = ROOT / "build/document-tools/bin"
 
 
 class RefusedError(Exception):
@@ -36,3 +40,21 @@ def typed(text):
 def saved(path, content):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return Document(path)
+
+
+def refusal(path, content):
+    with pytest.raises(RefusedError) as caught:
+        saved(path, content)
+    return str(caught.value)
+
+
+def tool(name):
+    """The path of a program that ./test --documents installs. Without it, the test is skipped."""
+    if not (TOOLS / name).exists():
+        pytest.skip(f"./test --documents installs {name}")
+    return TOOLS / name
+
+
+def with_path(folder):
+    """An environment that finds only the programs in that folder."""
+    return {**os.environ, "PATH": str(folder)}

@@ -7,7 +7,10 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import gguf_files
+import test_document_docx
+import test_document_markup
 import vocabularies
+from documents import TEAM
 from random_weights import SCALE_OFFSETS
 
 
@@ -31,5 +34,20 @@ def write_jinja(folder):
             (folder / path.name).write_bytes(path.read_bytes())
 
 
+def write_document(folder):
+    """The first byte picks the format, in the order of document_fuzz.cpp."""
+    row = '{"subject": "Rex", "question": "Who?", "answer": 3.10}'
+    word = test_document_docx
+    body = (
+        word.item("One", 1) + word.paragraph("A", word.run("b", "<strike/>")) + f"<tbl>{word.row('c', 'd') * 2}</tbl>"
+    )
+    docx = f"<document>{''.join(word.PARTS.values())}<body>{body}</body></document>"
+    notes = TEAM.read_text()
+    seeds = [notes, notes, test_document_markup.PAGE, 'T\na;b;c\n1;"2\n";3', row, f'{{"facts": [{row}]}}', docx]
+    for kind, seed in enumerate(seeds):
+        (folder / f"seed-{kind}").write_bytes(bytes([kind]) + seed.encode())
+
+
 if __name__ == "__main__":
-    {"gguf": write_gguf, "safetensors": write_safetensors, "jinja": write_jinja}[sys.argv[1]](Path(sys.argv[2]))
+    writers = {"gguf": write_gguf, "safetensors": write_safetensors, "jinja": write_jinja, "document": write_document}
+    writers[sys.argv[1]](Path(sys.argv[2]))

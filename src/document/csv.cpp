@@ -172,9 +172,10 @@ Cells next_record(Records& records, const Outline& outline) {
 void read_csv(std::string_view content, Outline& outline) {
   const std::string normal = normalise(content);
   Records records = find_header(normal);
-  const std::string_view above = std::string_view(normal).substr(0, normal.size() - records.rest().size());
-  for (const Line& title : split_lines(above, 1)) {
-    if (has_letter_or_digit(title.text)) outline.skip(title.number, title.text, "it stands above the header");
+  std::string_view above = std::string_view(normal).substr(0, normal.size() - records.rest().size());
+  for (int line = 1; !above.empty(); ++line) {
+    const std::string_view title = take_line(above);
+    if (has_letter_or_digit(title)) outline.skip(line, title, "it stands above the header");
   }
   const int header_line = records.line();
   const Cells names = next_record(records, outline);
@@ -189,6 +190,10 @@ void read_csv(std::string_view content, Outline& outline) {
     const int line = records.line();
     Cells cells = next_record(records, outline);
     if (cells.empty() || std::ranges::equal(cells, names, same_name)) continue;  // as in joined files
+    if (cells.size() == 1 && !has_letter_or_digit(cells[0])) {
+      outline.skip(line, cells[0], "it has no words");
+      continue;
+    }
     if (cells.size() > names.size()) {
       fail("{}: the row has {} values but the header has {}; put quotes around a value that holds '{}'",
            outline.place(line), cells.size(), names.size(), records.separator());

@@ -8,6 +8,7 @@
 #include "document/encoding.h"
 #include "document/passages.h"
 #include "document/readers.h"
+#include "document/script.h"
 #include "text/characters.h"
 
 namespace silt {
@@ -30,6 +31,8 @@ constexpr auto document_formats = std::to_array<DocumentFormat>({
     {".txt", document::read_plain_text},
     {".md", document::read_markdown},
     {".markdown", document::read_markdown},
+    {".pdf", document::read_pdf, true},
+    {".docx", document::read_docx, true},
     {".html", document::read_html},
     {".htm", document::read_html},
     {".csv", document::read_csv},
@@ -170,7 +173,8 @@ bool names_document(std::string_view argument) {
   if (argument.empty() || argument.find('\0') != argument.npos) return false;
   std::error_code error;
   if (fs::exists(Path(argument), error)) return true;
-  if (argument.find_first_of(" \t\n") != argument.npos) return false;
+  const auto parts_words = [](char32_t code) { return is_space(code) || document::is_one_of(code, U"，。、：；"); };
+  if (std::ranges::any_of(document::to_codes(argument), parts_words)) return false;
   return find_format(argument) || std::ranges::count(other_endings, ending_of(argument)) > 0;
 }
 

@@ -16,6 +16,7 @@ inline constexpr size_t max_prose_bytes = 1'000'000;  // typed text, a row's `te
 inline constexpr size_t max_text_file_bytes = 16'000'000;
 inline constexpr size_t max_binary_file_bytes = 200'000'000;  // PDF and docx, which hold pictures too
 inline constexpr size_t max_file_rows = 100'000;
+inline constexpr size_t max_file_cells = 2'000'000;
 inline constexpr size_t max_document_entries = 200'000;  // passages, and also skipped lines, of one call
 
 // The unit that is taught, recited and forgotten. Every string but `source` is UTF-8 with \n for line ends.

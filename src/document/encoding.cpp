@@ -43,6 +43,13 @@ std::string with_plain_line_ends(std::string_view content) {
   return result;
 }
 
+// As in text that was copied from a terminal.
+size_t colour_code_size(std::string_view rest) {
+  if (!rest.starts_with("\x1B[")) return 0;
+  const size_t end = rest.find_first_not_of("0123456789;", 2);
+  return end != rest.npos && (rest[end] == 'm' || rest[end] == 'K') ? end + 1 : 0;
+}
+
 std::string composed(const std::string& content) {
   utf8proc_uint8_t* bytes = nullptr;
   const utf8proc_ssize_t size =
@@ -75,6 +82,10 @@ std::string normalise(std::string_view content) {
   bool is_ascii = true;
   int marks = 0;
   for (size_t at = 0; at < plain.size();) {
+    if (const size_t colour = colour_code_size(std::string_view(plain).substr(at))) {
+      at += colour;
+      continue;
+    }
     const auto [code, size] = character_at(plain, at);
     const bool control = (code < ' ' && code != '\t' && code != '\n') || (code >= 0x7F && code < 0xA0);
     if (is_one_of(code, U"\u00A0\u2007\u2009\u202F\u2028\u2029") || (control && is_space(code))) {

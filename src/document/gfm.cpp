@@ -263,7 +263,7 @@ class MarkdownReader {
 
   // What is no tag of HTML's own stays, as in "ssh <host>" or "List<String>".
   static void append_tag(std::string_view tag, InlineText& words) {
-    constexpr std::string_view formatting = " a b i u em strong span font mark small big ins sub sup img abbr cite q ";
+    constexpr std::string_view formatting = " a b i u em strong span font mark small big ins sub img abbr cite q ";
     const bool closes = tag.starts_with("</");
     const size_t start = closes ? 2 : 1;
     const std::string name(tag.substr(start, tag.find_first_of(" \t\n/>", start) - start));
@@ -277,8 +277,8 @@ class MarkdownReader {
       words.break_line(words.line());
     } else if (name == "code" || name == "kbd") {
       words.append("`");
-    } else if (name == "sup" && !closes) {
-      words.begin_superscript();
+    } else if (name == "sup") {
+      closes ? words.end_superscript() : words.begin_superscript();
     } else if (formatting.find(" " + name + " ") == formatting.npos || tag.find("href") != tag.npos) {
       words.append(collapse_spaces(tag));
     }

@@ -42,7 +42,8 @@ std::string_view reason_to_skip(const xmlNode* node) {
   const std::string_view name = name_of(node);
   if (is_among(name, " del s strike ") || has_style(node, "line-through")) return "struck out";
   if (has_attribute(node, "hidden") || has_style(node, "display:none")) return "hidden";
-  return is_among(name, controls) ? "navigation or a control" : "";
+  if (name == "div" && is_among(attribute(node, "title"), " header footer ")) return "the header or footer of a page";
+  return is_among(name, controls) || attribute(node, "role") == "navigation" ? "navigation or a control" : "";
 }
 
 void collect_rows(const xmlNode* parent, std::vector<const xmlNode*>& rows, std::vector<const xmlNode*>& others) {
@@ -145,6 +146,11 @@ class HtmlReader {
       if (in_markdown_) outline_.skip(line_, all_text(node), "a script or a style");
       return;
     }
+    if (attribute(node, "role") == "doc-backlink") return;
+    if (attribute(node, "role") == "doc-endnotes" && flattening_ + skipping_ == 0) {
+      end_block();
+      outline_.blocks.emplace_back(Heading{});
+    }
     const std::string_view reason = reason_to_skip(node);
     if (reason.empty()) return read_element(node);
     start_word();
@@ -171,7 +177,9 @@ class HtmlReader {
       read_table(node);
     } else if (structured && name == "pre") {
       end_block();
-      add_block(split_lines(all_text(node), line_), true);
+      const std::string code = all_text(node);
+      outline_.check_prose_size(code.size());
+      add_block(split_lines(code, line_), true);
     } else if (heading || is_among(name, block_elements) || is_among(name, " ul ol li table pre ")) {
       read_block(node);
     } else {
@@ -181,13 +189,13 @@ class HtmlReader {
 
   void read_block(const xmlNode* node) {
     const std::string_view name = name_of(node);
-    if (name == "li" && flattening_ > 0 && !after_item_.empty() && words_.size() > 0) words_.append(";");
+    if (name == "li" && flattening_ > 0 && after_item_ && words_.size() > 0) words_.append(";");
     end_block();
     read_children(node);
     if ((name == "dt" || name == "caption") && words_.size() > 0 && !ends_with_colon(trim(all_text(node)))) {
       words_.append(":");
     }
-    after_item_ = name == "li" ? name : "";
+    after_item_ = name == "li";
     end_block();
   }
 
@@ -195,8 +203,12 @@ class HtmlReader {
     const std::string_view name = name_of(node);
     if (name == "br") return words_.break_line(line_);
     if (name == "img") return outline_.skip(line_, collapse_spaces(attribute(node, "alt")), "a picture");
-    if (name == "sup") words_.begin_superscript();
-    if (name == "input" && ascii_lower(attribute(node, "type")) == "checkbox") {
+    if (name == "sup") {
+      start_word();
+      words_.begin_superscript();
+      read_children(node);
+      words_.end_superscript();
+    } else if (name == "input" && ascii_lower(attribute(node, "type")) == "checkbox") {
       append_text(has_attribute(node, "checked") ? "[x] " : "[ ] ");
     } else if (name == "input") {
       outline_.skip(line_, collapse_spaces(attribute(node, "value")), "navigation or a control");
@@ -214,7 +226,7 @@ class HtmlReader {
       const std::string_view address = trim(attribute(node, "href"));
       if (words_.size() > start && !address.starts_with("javascript:")) words_.append_address(address, start);
     } else {
-      const bool placeholder = in_markdown_ && name != "sup" && !is_among(name, inline_elements);
+      const bool placeholder = in_markdown_ && !is_among(name, inline_elements);
       if (placeholder) append_text("<" + std::string(name) + ">");
       read_children(node);
     }
@@ -299,7 +311,7 @@ class HtmlReader {
   int skipping_ = 0;
   int depth_ = -1;      // of the open list
   std::string marker_;  // of the item whose first block is still to come
-  std::string_view after_item_;
+  bool after_item_ = false;
   size_t size_ = 0;
   size_t prose_size_ = 0;
 };

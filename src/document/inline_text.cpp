@@ -3,8 +3,29 @@
 #include <utility>
 
 #include "document/script.h"
+#include "text/characters.h"
 
 namespace silt::document {
+
+std::string superscript_after(std::string_view words, std::string_view raised) {
+  const char32_t first = first_code(raised);
+  const char32_t before = last_code(words);
+  if (!is_digit(first) && !is_one_of(first, U"-−+")) return std::string(raised);
+  const bool is_power = is_letter(before) || is_digit(before) || before == ')';
+  return is_power ? "^" + std::string(raised) : "[" + std::string(raised) + "]";
+}
+
+std::string_view tick_box(char32_t code) {
+  // The private codes are those of the font Wingdings.
+  return is_one_of(code, U"☐□❏❑\uF0A8\uF06F\uF071") ? "[ ] " : is_one_of(code, U"☒☑\uF0FE") ? "[x] " : "";
+}
+
+bool has_tick_box(std::string_view line) { return !tick_box(first_code(line)).empty(); }
+
+std::string with_ascii_tick_box(std::string_view line) {
+  if (!has_tick_box(line)) return std::string(line);
+  return std::string(tick_box(first_code(line))).append(trim(line.substr(character_at(line, 0).size)));
+}
 
 void InlineText::append(std::string_view words) {
   if (words.empty()) return;
@@ -31,12 +52,16 @@ void InlineText::append_address(std::string_view address, size_t start) {
   append((label.ends_with(' ') ? "(" : " (") + std::string(address) + ")");
 }
 
-void InlineText::begin_superscript() {
-  if (is_digit(last_code(lines_.back().text))) append("^");
+void InlineText::end_superscript() {
+  const size_t start = std::exchange(superscript_, std::string::npos);
+  if (start >= size()) return;
+  const std::string_view line = lines_.back().text;
+  lines_.back().text.replace(start, line.npos, superscript_after(line.substr(0, start), line.substr(start)));
 }
 
 void InlineText::break_line(int number) {
   report_skipped();
+  end_superscript();
   if (size() > 0) lines_.emplace_back();
   lines_.back().number = number;
 }
@@ -52,6 +77,7 @@ void InlineText::end_skip() {
 }
 
 std::vector<Line> InlineText::take() {
+  end_superscript();
   report_skipped();
   return std::exchange(lines_, {{{}, line()}});
 }

@@ -9,13 +9,20 @@
 
 namespace silt::document {
 
+// A raised number is a power, "10^2", or after punctuation a reference, "[1]". It must not join the digits before it.
+std::string superscript_after(std::string_view words, std::string_view raised);
+
+// "[ ] " for ☐ and "[x] " for ☒, as in Markdown. Empty for other characters.
+std::string_view tick_box(char32_t code);
+bool has_tick_box(std::string_view line);
+std::string with_ascii_tick_box(std::string_view line);
+
 class InlineText {
  public:
   InlineText(Outline& outline, int line) : outline_(outline), lines_{{{}, line}} {}
 
   int line() const { return lines_.back().number; }
   size_t size() const { return lines_.back().text.size(); }  // of the current line
-  bool empty() const { return lines_.size() == 1 && size() == 0; }
 
   void append(std::string_view words);
   void append_code(std::string_view code);
@@ -23,8 +30,8 @@ class InlineText {
   // After the text of a link, which began when size() was `start`: "the wiki (https://example.com)".
   void append_address(std::string_view address, size_t start);
 
-  // So that a power or a footnote's mark does not become a digit of the number before it.
-  void begin_superscript();
+  void begin_superscript() { superscript_ = size(); }
+  void end_superscript();
 
   // A line with no text yet takes the new number instead.
   void break_line(int number);
@@ -40,7 +47,8 @@ class InlineText {
   void report_skipped();
 
   Outline& outline_;
-  std::vector<Line> lines_;  // never none
+  std::vector<Line> lines_;                 // never none
+  size_t superscript_ = std::string::npos;  // where the open one starts in the current line
   int skipping_ = 0;
   std::string_view reason_;
   std::string skipped_;

@@ -1,7 +1,6 @@
 // The reader of each format. Each appends to an outline, and fails with the place and the cause.
 #pragma once
 
-#include <optional>
 #include <string_view>
 
 #include "document/outline.h"
@@ -15,6 +14,10 @@ void read_csv(std::string_view content, Outline& outline);
 void read_json_lines(std::string_view content, Outline& outline);
 void read_json(std::string_view content, Outline& outline);
 void read_html(std::string_view content, Outline& outline);
+
+// These take a file's bytes.
+void read_docx(std::string_view bytes, Outline& outline);
+void read_pdf(std::string_view pdf, Outline& outline);
 
 // Plain text whose lines have numbers of their own, as in a row.
 void read_plain_lines(std::vector<Line> lines, Outline& outline);

@@ -40,6 +40,7 @@ class RowReader {
   bool holds_records_ = false;
   bool table_open_ = false;
   size_t count_ = 0;
+  size_t cells_ = 0;
   std::set<std::string> reported_;
 };
 

@@ -86,6 +86,12 @@ bool has_letter_or_digit(std::string_view words) {
 }
 
 bool ends_with_stop(std::string_view words) {
+  for (int references = 0; references < 8 && words.ends_with(']'); ++references) {
+    const size_t start = words.size() - std::min<size_t>(words.size(), max_reference_bytes);
+    const size_t bracket = words.substr(start).rfind('[');
+    if (bracket == words.npos || start + bracket == 0 || words[start + bracket - 1] == ' ') break;
+    words = words.substr(0, start + bracket);
+  }
   const char32_t code = last_code(without_closing_marks(words));
   return is_one_of(code, spaced_stops) || is_one_of(code, unspaced_stops);
 }
@@ -96,7 +102,10 @@ bool is_labelled(std::string_view words) {
   constexpr size_t max_label_bytes = 80;
   const std::string_view start = words.substr(0, max_label_bytes);
   const size_t colon = std::min({start.find(": "), start.find(":\t"), start.find("：")});
-  return colon != start.npos && colon > 0 && count_words(start.substr(0, colon)) <= 3 && words.substr(colon) != "：";
+  if (colon == start.npos || colon == 0 || count_words(start.substr(0, colon)) > 3) return false;
+  const std::string_view value = trim(words.substr(colon + character_at(words, colon).size));
+  const bool speech = is_one_of(first_code(value), U"\"“„«「") && ends_with_stop(value);
+  return !value.empty() && !speech;
 }
 
 }  // namespace silt::document

@@ -11,6 +11,8 @@ inline constexpr std::u32string_view opening_marks = U"\"'“‘„‚«»‹([�
 inline constexpr std::u32string_view spaced_stops = U".!?…؟۔।॥։።";
 inline constexpr std::u32string_view unspaced_stops = U"。！？｡．";
 
+inline constexpr size_t max_reference_bytes = 24;  // of a "[12]" that may follow a stop
+
 inline bool is_one_of(char32_t code, std::u32string_view codes) { return codes.find(code) != codes.npos; }
 inline bool is_digit(char32_t code) { return (code >= '0' && code <= '9') || (code >= U'０' && code <= U'９'); }
 bool is_letter(char32_t code);

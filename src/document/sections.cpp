@@ -7,7 +7,8 @@ namespace silt::document {
 Sections::Sections(const std::vector<Block>& blocks) {
   std::map<int, int> counts;
   for (const Block& block : blocks) {
-    if (const auto* heading = std::get_if<Heading>(&block)) ++counts[heading->level];
+    const auto* heading = std::get_if<Heading>(&block);
+    if (heading && heading->level > 0) ++counts[heading->level];
   }
   if (!counts.empty() && counts.begin()->second == 1) title_level_ = counts.begin()->first;
 }

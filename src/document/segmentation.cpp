@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <set>
 #include <string>
 #include <utility>
@@ -159,7 +160,7 @@ class SentenceFinder {
     const bool unspaced = is_unspaced(character_at(prose_, at).code);
     while (at < prose_.size()) {
       const auto [code, size] = character_at(prose_, at);
-      const size_t reference = code == '[' ? prose_.substr(at, 24).find(']') : prose_.npos;
+      const size_t reference = code == '[' ? prose_.substr(at, max_reference_bytes).find(']') : prose_.npos;
       const bool closes = is_one_of(code, closing_marks) && !(unspaced && is_one_of(code, U"“‘"));
       if (reference == prose_.npos && !closes && !is_one_of(code, spaced_stops) && !is_one_of(code, unspaced_stops)) {
         break;
@@ -206,32 +207,37 @@ class SentenceFinder {
   std::set<std::string_view> first_pairs_;
 };
 
-// How good a place to cut `at` is: 0 within a word, then between words, and from 3 between clauses.
-int strength_of_cut(std::string_view sentence, size_t at) {
+// Places to cut, from the worst to the best.
+enum class Cut : uint8_t { never, in_word, after_mark, in_span, between_words, comma, colon, semicolon, stop, line };
+
+Cut cut_at(std::string_view sentence, size_t at) {
   const std::string_view left = sentence.substr(0, at);
   const char32_t before = last_code(left);
   const char32_t after = character_at(sentence, at).code;
-  if (after == '\n') return 7;
-  if (is_mark(after) || is_space(before)) return -1;
-  if (!is_space(after) && !is_unspaced(before)) return 0;
-  if (!is_space(after) && !is_letter(after) && !is_one_of(after, opening_marks)) return 0;
-  if (before == '.' && (ends_with_abbreviation(left) || !is_upper(first_code(sentence.substr(at + 1))))) return 1;
-  if (is_one_of(before, spaced_stops) || is_one_of(before, unspaced_stops)) return 6;
-  if (is_one_of(before, U";；")) return 5;
-  if (is_one_of(before, U":：—–")) return 4;
-  return is_one_of(before, U",，、،") ? 3 : 2;
+  if (after == '\n') return Cut::line;
+  if (is_mark(after) || is_space(before)) return Cut::never;
+  if (!is_space(after) && !(is_unspaced(before) && (is_letter(after) || is_one_of(after, opening_marks)))) {
+    return is_letter(before) || is_digit(before) ? Cut::in_word : Cut::after_mark;
+  }
+  if (before == '.' && (ends_with_abbreviation(left) || !is_upper(first_code(sentence.substr(at + 1))))) {
+    return Cut::in_span;
+  }
+  if (is_one_of(before, spaced_stops) || is_one_of(before, unspaced_stops)) return Cut::stop;
+  if (is_one_of(before, U";；")) return Cut::semicolon;
+  if (is_one_of(before, U":：—–")) return Cut::colon;
+  return is_one_of(before, U",，、،") ? Cut::comma : Cut::between_words;
 }
 
 // The strongest cut that leaves no scrap on either side, and of those the nearest to equal parts.
 size_t find_cut(std::string_view sentence, size_t limit) {
   const size_t even = sentence.size() / ((sentence.size() + limit - 1) / limit);
   const size_t last = std::min(limit, sentence.size() - limit / 8);
-  std::pair<int, ptrdiff_t> best = {-2, 0};
+  std::pair<Cut, ptrdiff_t> best = {Cut::never, PTRDIFF_MIN};
   size_t cut = character_at(sentence, 0).size;
   for (size_t at = 0, protected_end = 0; at <= last; at += character_at(sentence, at).size) {
     if (at >= limit / 5) {
-      const int strength = std::min(strength_of_cut(sentence, at), at < protected_end ? 1 : 7);
-      const std::pair<int, ptrdiff_t> rank = {strength, -std::abs(static_cast<ptrdiff_t>(at - even))};
+      const Cut strength = std::min(cut_at(sentence, at), at < protected_end ? Cut::in_span : Cut::line);
+      const std::pair<Cut, ptrdiff_t> rank = {strength, -std::abs(static_cast<ptrdiff_t>(at - even))};
       if (rank > best) {
         best = rank;
         cut = at;

@@ -21,6 +21,9 @@ struct Run {
   int line_at(size_t offset) const;
 };
 
+// Joins a line that is known to continue `words`.
+void append_wrapped(std::string& words, std::string_view line);
+
 // Normalised and trimmed. Blank lines are dropped.
 std::vector<Run> unwrap(const std::vector<Line>& lines);
 

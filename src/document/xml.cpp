@@ -86,6 +86,15 @@ const xmlNode* child(const xmlNode* node, std::string_view name) {
   return nullptr;
 }
 
+const xmlNode* first_child_if(const xmlNode* node, std::string_view name) {
+  for (const xmlNode* found : Children(node)) {
+    if (found->type == XML_ELEMENT_NODE) return name_of(found) == name ? found : nullptr;
+  }
+  return nullptr;
+}
+
+const xmlNode* root_of(const XmlTree& tree) { return tree ? xmlDocGetRootElement(tree.get()) : nullptr; }
+
 std::string all_text(const xmlNode* node) {
   std::string joined;
   for (const xmlNode* part : Children(node)) {

@@ -25,6 +25,8 @@ std::string_view attribute(const xmlNode* node, std::string_view name);
 bool has_attribute(const xmlNode* node, std::string_view name);
 int number_attribute(const xmlNode* node, std::string_view name, int otherwise);
 const xmlNode* child(const xmlNode* node, std::string_view name);
+const xmlNode* first_child_if(const xmlNode* node, std::string_view name);  // the first element, if it has this name
+const xmlNode* root_of(const XmlTree& tree);
 std::string all_text(const xmlNode* node);
 
 // For `for (const xmlNode* node : Children(parent))`.
@@ -38,7 +40,8 @@ class Children {
     bool operator==(const Iterator&) const = default;
   };
 
-  explicit Children(const xmlNode* parent) : first_(parent ? parent->children : nullptr) {}
+  explicit Children(const xmlNode* parent)
+      : first_(parent && parent->type == XML_ELEMENT_NODE ? parent->children : nullptr) {}
   Iterator begin() const { return {first_}; }
   static Iterator end() { return {nullptr}; }
 
