@@ -26,7 +26,7 @@ find_package(hwy 1.4 REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(Eigen3 REQUIRED)
 find_library(iconv_library iconv REQUIRED) # which the toolchain's iconv.h declares, in place of the C library's
-find_path(httplib_folder httplib.h REQUIRED) # its CMake package would link TLS and compression, which silt does not use
+find_path(boost_folder boost/beast/http.hpp REQUIRED) # the headers alone come without a CMake package
 pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 pkg_check_modules(documents REQUIRED IMPORTED_TARGET libcmark-gfm libxml-2.0 libzip)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
@@ -42,7 +42,7 @@ silt_embed(silt_core src/learn/train/background.jsonl)
 
 add_executable(silt)
 target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)
-target_include_directories(silt SYSTEM PRIVATE ${httplib_folder})
+target_include_directories(silt SYSTEM PRIVATE ${boost_folder})
 foreach(ending html css js)
   silt_embed(silt src/server/routes/page/page.${ending})
 endforeach()

@@ -46,8 +46,9 @@ struct HttpResponse {
 
 class HttpServer {
  public:
+  static constexpr size_t largest_head = 64'000;
   static constexpr size_t largest_body = 32'000'000;
-  static constexpr int max_connections = 1024;
+  static constexpr int max_connections = 1024;   // the next gets 503
   static constexpr int seconds_to_arrive = 60;   // for a whole request
   static constexpr int seconds_of_silence = 10;  // within a request, between two, or while the client takes no bytes
 
