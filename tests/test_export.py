@@ -4,11 +4,15 @@ The pockets here are random neurons, which move the logits far more than taught 
 """
 
 import fcntl
+import functools
 import hashlib
 import itertools
 import json
 import os
 import shutil
+import signal
+import subprocess
+import time
 from pathlib import Path
 
 import gguf
@@ -282,7 +286,8 @@ def test_what_exists_is_protected(silt, sources, tmp_path):
 
     (tmp_path / "papers").mkdir(), (tmp_path / "papers/thesis").write_text("years of work")
     assert "no model's folder" in silt.error("export", folder, tmp_path / "papers", "--force")
-    assert "--force replaces it" in silt.error("export", file, tmp_path / "papers/thesis")
+    assert "no model's file" in silt.error("export", file, tmp_path / "papers/thesis", "--force")
+    assert "--force replaces it" in silt.error("export", file, export(silt, file, tmp_path / "first.gguf"))
     assert (tmp_path / "papers/thesis").read_text() == "years of work"
     assert "without .gguf" in silt.error("export", folder, tmp_path / "new.gguf")
 
@@ -291,6 +296,53 @@ def test_what_exists_is_protected(silt, sources, tmp_path):
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert "another export" in silt.error("export", file, tmp_path / "busy")
         assert Path(lock.name).exists()
+
+
+def test_only_a_models_own_files_are_copied(silt, babbler, tmp_path):
+    source = shutil.copytree(babbler, tmp_path / "source")
+    own = {*os.listdir(source), "LICENSE.txt", "model.safetensors.index.json"}
+    (source / "LICENSE.txt").write_text("terms")
+    for name in "notes.txt", "README.md", "facts.json", "mine.jinja", "NOTICE to tenants.md", "LICENSE.docx":
+        (source / name).write_text(SECRET)
+    plant_pocket(silt, source)
+    assert set(os.listdir(export(silt, source, tmp_path / "bare", "--no-text"))) == own
+    assert set(os.listdir(export(silt, source, tmp_path / "whole"))) == own | {"silt.appendix"}
+
+
+@pytest.mark.parametrize("stray", [".git/HEAD", "notes.txt", "README.md", "lora.safetensors", "vocab.json/thesis"])
+def test_force_keeps_a_model_that_holds_anything_else(silt, sources, tmp_path, stray):
+    source = shutil.copytree(sources["folder"], tmp_path / "source")
+    (source / "README.md").write_text("the model's card")
+    plant_pocket(silt, source)
+    out = export(silt, source, tmp_path / "out")
+    shutil.copy(source / "README.md", out)
+    export(silt, source, out, "--force")  # a copy is no loss
+    (out / stray).parent.mkdir(exist_ok=True)
+    (out / stray).write_text("years of work")
+    assert f"holds {Path(stray).parts[0]}, which" in silt.error("export", source, out, "--force", "--no-check")
+    assert (out / stray).read_text() == "years of work"
+
+
+def test_force_keeps_a_folder_whose_settings_are_not_a_models(silt, sources, tmp_path):
+    (tmp_path / "config.json").write_text('{"password": "only here"}')
+    plant_pocket(silt, sources["folder"])
+    assert "no model's folder" in silt.error("export", sources["folder"], tmp_path, "--force", "--no-check")
+    assert os.listdir(tmp_path) == ["config.json"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP], ids=lambda number: number.name)
+def test_a_signal_leaves_the_old_model_and_nothing_else(silt, babbler, tmp_path, number):
+    plant_pocket(silt, babbler, 1)
+    old = digest(export(silt, babbler, tmp_path / "out"))
+    plant_pocket(silt, babbler, 200)  # asking these takes long
+    command = [BINARY, "export", babbler, tmp_path / "out", "--force", "--device", "reference", "--threads", "1"]
+    as_in_a_shell = functools.partial(signal.signal, number, signal.SIG_DFL)
+    with subprocess.Popen(command, env=silt.environment(), preexec_fn=as_in_a_shell) as process:
+        while process.poll() is None and not (tmp_path / "out.silt-partial/model/model.safetensors").exists():
+            time.sleep(0.001)
+        process.send_signal(number)
+    assert process.returncode == -number
+    assert os.listdir(tmp_path) == ["out"] and digest(tmp_path / "out") == old
 
 
 @pytest.mark.parametrize("kill", [None, 1], ids=["full-disk", "kill"])

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "export/model_folder.h"
 #include "formats/gguf.h"
 #include "formats/gguf_writer.h"
 #include "formats/safetensors.h"
@@ -40,15 +41,6 @@ void write_whole(const Path& path, std::string_view content) {
   OutputFile out(path);
   out.write(content);
   out.finish();
-}
-
-// The tokenizer, templates, licence and the like, but no weights in another format.
-bool is_side_file(const fs::directory_entry& entry) {
-  const std::string name = entry.path().filename();
-  const auto ends_name = [&](std::string_view ending) { return name.ends_with(ending); };
-  return entry.is_regular_file() && name != "config.json" && !name.ends_with(".index.json") &&
-         (std::ranges::any_of(std::array{".json", ".jinja", ".txt", ".model", ".md"}, ends_name) ||
-          name.starts_with("LICENSE") || name.starts_with("NOTICE"));
 }
 
 std::vector<std::vector<OutputTensor>> split(std::span<const OutputTensor> tensors, size_t shard_bytes) {
@@ -138,7 +130,8 @@ void Export::write_shards(const Path& folder, size_t shard_bytes, const std::fun
 void Export::write_side_files(const Path& folder) const {
   constexpr size_t largest_side_file = 256'000'000;
   for (const fs::directory_entry& entry : fs::directory_iterator(file_.path)) {
-    if (is_side_file(entry)) write_whole(folder / entry.path().filename(), read_file(entry, largest_side_file));
+    const std::string name = entry.path().filename();
+    if (is_side_file(name) && entry.is_regular_file()) write_whole(folder / name, read_file(entry, largest_side_file));
   }
   if (appendix_) {
     OutputFile out(folder / appendix_file_name);

@@ -4,6 +4,9 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "export/model_folder.h"
+#include "formats/appendix.h"
+#include "formats/safetensors.h"
 
 namespace silt {
 namespace {
@@ -19,13 +22,22 @@ bool lies_within(const Path& inner, const Path& outer) {
   return std::ranges::mismatch(outer, inner).in1 == outer.end();
 }
 
+bool same_bytes(const Path& first, const Path& second) {
+  return fs::is_regular_file(first) && std::ranges::equal(MappedFile(first).bytes(), MappedFile(second).bytes());
+}
+
 }  // namespace
 
 Staging::Staging(const Path& target, Container container, bool replace, std::span<const Path> sources)
     : target_(resolved(target)),
       folder_(target_.string() + ".silt-partial"),
       is_folder_(container == Container::safetensors),
-      replace_(replace) {
+      replace_(replace),
+      sources_(sources.begin(), sources.end()),
+      watch_([this] {
+        mutex_.lock();  // for good: nothing may be published now
+        clear();
+      }) {
   for (const Path& source : sources) {
     const Path real = resolved(source);
     if (lies_within(target_, real) || lies_within(real, target_) || lies_within(real, folder_)) {
@@ -36,6 +48,7 @@ Staging::Staging(const Path& target, Container container, bool replace, std::spa
     fail("an export keeps its model's format, so this one is a folder; give it a name without .gguf");
   }
   check_target();
+  const std::lock_guard guard(mutex_);
   if (!lock_.emplace(folder_ / "lock", FileLock::Mode::try_once).held()) {
     fail("another export to {} is running", target.string());
   }
@@ -44,19 +57,51 @@ Staging::Staging(const Path& target, Container container, bool replace, std::spa
 }
 
 Staging::~Staging() {
-  std::error_code ignored;  // the next export clears it
-  fs::remove_all(folder_, ignored);
+  const std::lock_guard guard(mutex_);
+  clear();
+}
+
+// After a signal the writer may still be adding files, until their folder is gone.
+void Staging::clear() {
+  if (!lock_ || !lock_->held()) return;
+  std::error_code error;  // the next export clears what stays
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    fs::remove_all(folder_, error);
+    if (!error) break;
+  }
+  lock_.reset();
 }
 
 void Staging::check_target() const {
   if (!fs::exists(target_)) return;
-  const bool is_model =
-      is_folder_ ? fs::is_directory(target_) && (fs::is_empty(target_) || fs::exists(target_ / "config.json"))
-                 : fs::is_regular_file(target_);
-  if (!is_model) {
+  if (is_folder_ ? !fs::is_directory(target_) : !fs::is_regular_file(target_)) {
     fail("{} exists, and is no model's {}; choose another name", target_.string(), is_folder_ ? "folder" : "file");
   }
-  if (!replace_ && !fs::is_empty(target_)) fail("{} exists; --force replaces it", target_.string());
+  if (fs::is_empty(target_)) return;
+  check_only_model();
+  if (!replace_) fail("{} exists; --force replaces it", target_.string());
+}
+
+void Staging::check_only_model() const {
+  try {
+    if (open_as_stored(target_).tensors.empty()) fail("it has no weights");
+  } catch (const Error& error) {
+    fail("{} exists, and is no model's {} ({}); choose another name", target_.string(), is_folder_ ? "folder" : "file",
+         error.what());
+  }
+  if (!is_folder_) return;
+  std::vector<std::string> own = safetensors_shard_names(target_);
+  own.insert(own.end(), {"config.json", safetensors_index_name, std::string(appendix_file_name)});
+  for (const fs::directory_entry& entry : fs::directory_iterator(target_)) {
+    const std::string name = entry.path().filename();
+    const auto is_original = [&](const Path& source) { return source.filename() == name && same_bytes(source, entry); };
+    if (entry.is_regular_file() &&
+        (is_side_file(name) || std::ranges::count(own, name) > 0 || std::ranges::any_of(sources_, is_original))) {
+      continue;
+    }
+    fail("{} holds {}, which is no part of a model; move it away, or choose another name", target_.string(),
+         printable(name));
+  }
 }
 
 void Staging::require_room(size_t bytes) const {
@@ -67,6 +112,7 @@ void Staging::require_room(size_t bytes) const {
 }
 
 void Staging::publish() {
+  const std::lock_guard guard(mutex_);
   check_target();
   // A rename cannot replace a folder that holds files. After an exchange the old one goes with the staging folder.
   const bool exchange = is_folder_ && fs::exists(target_) && !fs::is_empty(target_);

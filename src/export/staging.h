@@ -1,16 +1,18 @@
 // Makes a model's file or folder appear whole or not at all. It is written beside its place, in NAME.silt-partial.
 #pragma once
 
+#include <mutex>
 #include <optional>
 
+#include "base/signal_watch.h"
 #include "formats/model_file.h"
 
 namespace silt {
 
 class Staging {
  public:
-  // Fails if `target` would touch one of the `sources`, or if it exists and is not a model that may be replaced.
-  // Clears what a killed export left.
+  // Fails if `target` would touch one of the `sources`, or if it exists and is anything but a model that may be
+  // replaced. Clears what a killed export left. A signal that asks the process to end leaves nothing.
   Staging(const Path& target, Container container, bool replace, std::span<const Path> sources);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
@@ -26,12 +28,17 @@ class Staging {
 
  private:
   void check_target() const;
+  void check_only_model() const;
+  void clear();
 
   Path target_;
   Path folder_;
   bool is_folder_;
   bool replace_;
+  std::vector<Path> sources_;
   std::optional<FileLock> lock_;
+  std::mutex mutex_;  // keeps a signal's clean-up out of the steps that must be whole
+  SignalWatch watch_;
 };
 
 }  // namespace silt
