@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "text/characters.h"
 
 namespace silt {
 namespace {
@@ -18,18 +19,33 @@ bool notes_reach_terminal() { return isatty(STDERR_FILENO) != 0; }
 
 void print_error_stream(std::string_view piece) { std::fwrite(piece.data(), 1, piece.size(), stderr); }
 
+// The escapes are JSON's, so that JSON stays valid. A carriage return, which could overwrite the line, is dropped.
+std::string shown_on(int descriptor, std::string_view bytes) {
+  if (isatty(descriptor) == 0) return std::string(bytes);
+  std::string shown;
+  for (size_t at = 0; at < bytes.size();) {
+    const auto [code, size] = character_at(bytes, at);
+    const bool is_control = (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7f && code < 0xa0);
+    if (code != '\r') shown += is_control ? text("\\u{:04x}", static_cast<uint32_t>(code)) : to_utf8(code);
+    at += size;
+  }
+  return shown;
+}
+
 }  // namespace
 
 void print(std::string_view result) {
-  if (std::fwrite(result.data(), 1, result.size(), stdout) != result.size() || std::fflush(stdout) != 0) {
+  const std::string shown = shown_on(STDOUT_FILENO, result);
+  if (std::fwrite(shown.data(), 1, shown.size(), stdout) != shown.size() || std::fflush(stdout) != 0) {
     fail("cannot write to standard output: {}", std::generic_category().message(errno));
   }
 }
 
-void note(const std::string& message) { print_error_stream("silt: " + message + "\n"); }
+void note(const std::string& message) { print_error_stream("silt: " + shown_on(STDERR_FILENO, message) + "\n"); }
 
 void print_aside(std::string_view piece) {
-  print_error_stream(notes_reach_terminal() ? text("\x1b[2m{}\x1b[0m", piece) : std::string(piece));
+  print_error_stream(notes_reach_terminal() ? text("\x1b[2m{}\x1b[0m", shown_on(STDERR_FILENO, piece))
+                                            : std::string(piece));
 }
 
 std::string argument_or_input(const std::optional<std::string>& argument) {
@@ -58,7 +74,7 @@ void ProgressBar::show(std::string_view task, double fraction, std::string_view 
   const std::string line =
       text("{} [{:<{}}] {:3.0f}% {}", task, std::string(static_cast<size_t>(fraction_ * width), '#'), width,
            fraction_ * 100, detail);
-  print_error_stream(redraws ? "\r" + line + "\x1b[K" : line + "\n");
+  print_error_stream(redraws ? "\r" + shown_on(STDERR_FILENO, line) + "\x1b[K" : line + "\n");
   on_screen_ = redraws;
 }
 

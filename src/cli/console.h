@@ -1,4 +1,5 @@
-// The terminal: results go to standard output, and notes and progress to standard error.
+// The terminal: results go to standard output, and notes and progress to standard error. Text cannot
+// command a terminal: there its control characters are shown as escapes. A file or a pipe gets the exact bytes.
 #pragma once
 
 #include <chrono>

@@ -280,7 +280,7 @@ int main(int count, char** words) {
   } catch (const std::bad_alloc&) {
     std::fputs("silt: error: not enough memory; use a smaller model or a shorter prompt\n", stderr);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "silt: error: %s\n", error.what());
+    silt::note(std::string("error: ") + error.what());
   }
   return 1;
 }
