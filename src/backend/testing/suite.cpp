@@ -1,5 +1,8 @@
 #include "backend/testing/suite.h"
 
+#include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <map>
 
 #include "backend/cpu/cpu_backend.h"
@@ -24,6 +27,18 @@ std::unique_ptr<Backend> open(const std::string& name) {
   return name.starts_with("cpu_") ? make_cpu_backend(threads, name.substr(4)) : open_backend(name, {threads});
 }
 
+// Whether the error says that there is nothing to test. A GPU that is there and fails is no reason to skip.
+bool says_absent(std::string_view message) {
+  constexpr std::array<std::string_view, 4> reasons{"this build has no CUDA backend", "this build has no MLX backend",
+                                                    "CUDA needs an NVIDIA driver", "CUDA finds no GPU"};
+  return std::ranges::any_of(reasons, [&](std::string_view reason) { return message.starts_with(reason); });
+}
+
+bool is_required(const std::string& name) {
+  const char* named = std::getenv("SILT_DEVICES");
+  return named != nullptr && text(",{},", named).find("," + name + ",") != std::string::npos;
+}
+
 }  // namespace
 
 void Ops::SetUp() {
@@ -32,7 +47,7 @@ void Ops::SetUp() {
   try {
     if (!slot) slot = open(GetParam());
   } catch (const Error& error) {
-    if (GetParam() != "cuda" && !std::string_view(error.what()).starts_with("this build has no")) throw;
+    if (!says_absent(error.what()) || is_required(GetParam())) throw;
     GTEST_SKIP() << error.what();
   }
   backend_ = slot.get();
