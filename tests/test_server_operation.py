@@ -95,6 +95,20 @@ def test_damaged_requests_are_answered_or_refused(server):
     assert set(statuses) == {200, 400}
 
 
+def test_a_prompt_far_too_long_is_refused_before_it_is_all_tokenized(server):
+    word = "1" * 200_000
+    user, assistant = ({"role": role, "content": word} for role in ("user", "assistant"))
+    for path, body in [
+        (CHAT, {"messages": [user]}),
+        (CHAT, {"messages": [*HELLO["messages"], assistant]}),
+        ("/v1/completions", {"prompt": "q" * 200_000}),
+    ]:
+        response, content = server.attempt(path, body)
+        assert (response.status, content["error"]["code"]) == (400, "context_length_exceeded")
+        assert content["error"]["message"].startswith("prompt is too long: at least 66136 tokens > 300")
+    assert server.call("/v1/messages/count_tokens", {"messages": [user]})["input_tokens"] > len(word)
+
+
 def test_other_failures_have_their_status(server):
     assert status(server, "/v1/embeddings", {}) == 404
     assert status(server, CHAT) == 405

@@ -41,6 +41,9 @@ TEXTS = {
     "whitespace": lambda: shuffled([*SPACES, *SPACES, "a", "word", "7", ".", "'s"], 20_000) + "  ",
     "tags": lambda: shuffled([*TAGS, " ", "\n", "user", "e\u0301", "\u0338"], 3000),
     "characters": characters_of_every_kind,
+    "long-words": lambda: " ".join(
+        shuffled(letters, 20_000) for letters in ["ab", "etaoinsh", "=-*", " \t", "的一是不"]
+    ),
     "long-runs": lambda: "".join(run * 30_000 for run in [" ", "a", "=", "7", "\n", "字", "ab"]),
 }
 

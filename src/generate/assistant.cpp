@@ -30,7 +30,7 @@ const ChatTemplate& Assistant::chat_template() {
 }
 
 Prompt Assistant::raw_prompt(std::string_view raw) const {
-  Prompt prompt{tokenizer_->encode(raw)};
+  Prompt prompt{tokenizer_->encode(raw, engine_->context())};
   const std::optional<int32_t> start = tokenizer_->start_token();
   if (start && tokenizer_->adds_start_token() && (prompt.tokens.empty() || prompt.tokens.front() != *start)) {
     prompt.tokens.insert(prompt.tokens.begin(), *start);
@@ -38,11 +38,11 @@ Prompt Assistant::raw_prompt(std::string_view raw) const {
   return prompt;
 }
 
-Prompt Assistant::chat_prompt(const std::vector<Message>& messages, const ChatOptions& options) {
+Prompt Assistant::chat_prompt(const std::vector<Message>& messages, const ChatOptions& options, bool only_counted) {
   const std::vector<PromptPart> parts = chat_template().render(messages, options);
   const ReplyParser::Start start = ReplyParser::start_after(parts);
   const bool switched_on = template_->has_thinking_switch() && options.thinking.value_or(thinks_by_default_);
-  return {tokenizer_->encode(parts),
+  return {tokenizer_->encode(parts, only_counted ? std::nullopt : std::optional(engine_->context())),
           start,
           {.thinking = switched_on || start == ReplyParser::Start::thinking,
            .thinks_by_default = thinks_by_default_ || !template_->has_thinking_switch(),

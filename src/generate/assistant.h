@@ -30,8 +30,9 @@ class Assistant {
   const ChatTemplate& chat_template();
   const std::optional<std::string>& template_source() const { return template_source_; }
 
+  // These throw PromptTooLong for one that is far longer than the context, unless it is only to be counted.
   Prompt raw_prompt(std::string_view raw) const;
-  Prompt chat_prompt(const std::vector<Message>& messages, const ChatOptions& options);
+  Prompt chat_prompt(const std::vector<Message>& messages, const ChatOptions& options, bool only_counted = false);
 
   // With the model's stop tokens, its recommended sampling and the published pocket, and no callbacks.
   Request request(const Prompt& prompt, const SamplingChoices& choices) const;

@@ -102,12 +102,13 @@ ConversationPrompt Prompter::prompt(Conversation conversation) const {
   const ChatOptions options{.thinking = conversation.thinking,
                             .tools = conversation.tools.items().empty() ? "" : conversation.tools.dump(),
                             .variables = conversation.variables.dump()};
-  Prompt prompt = assistant_.chat_prompt(messages, options);
+  Prompt prompt = assistant_.chat_prompt(messages, options, conversation.only_counted);
   std::vector<int> landmarks = find_landmarks(prompt.tokens, std::move(messages), options);
   if (!opening.empty()) {
     const std::vector<PromptPart> parts{{prompt.start == ReplyParser::Start::thinking ? "\n</think>\n\n" : ""},
                                         {opening, true}};
-    for (const int32_t token : assistant_.tokenizer().encode(parts)) prompt.tokens.push_back(token);
+    const auto context = conversation.only_counted ? std::nullopt : std::optional(assistant_.engine().context());
+    for (const int32_t token : assistant_.tokenizer().encode(parts, context)) prompt.tokens.push_back(token);
     prompt.start = ReplyParser::Start::raw;
   }
   return {std::move(prompt), std::move(landmarks)};

@@ -19,6 +19,7 @@ struct Conversation {
   std::optional<bool> thinking;
   std::optional<size_t> effort;  // in reasoning_efforts
   bool may_continue = true;      // whether an assistant's message at the end is the start of the reply
+  bool only_counted = false;     // so it may be of any length
 };
 
 struct ConversationPrompt {

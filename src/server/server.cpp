@@ -128,6 +128,8 @@ HttpResponse Server::respond(HttpRequest request) {
     response = dispatch(request, route);
   } catch (const HttpError& error) {
     response = error_response(error.status, error.what(), error.code);
+  } catch (const PromptTooLong& error) {
+    response = error_response(400, error.what(), "context_length_exceeded");
   } catch (const Error& error) {
     response = error_response(400, error.what());
   } catch (const std::exception& error) {

@@ -58,6 +58,7 @@ Bpe::Bpe(const TokenizerSpec& spec, const std::vector<bool>& forbidden)
       merges_(table_size(spec.merges.size())) {
   for (int32_t id = 0; id < spellings_.size(); ++id) {
     if (spellings_[id].empty()) continue;
+    longest_spelling_ = std::max(longest_spelling_, spellings_[id].size());
     if (int32_t& slot = ids_[token_slot(spellings_[id])]; slot == none) slot = id;
   }
   for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
@@ -134,19 +135,41 @@ void Bpe::merge(std::vector<int32_t>& symbols) const {
   }
 }
 
-void Bpe::encode(std::string_view piece, std::vector<int32_t>& tokens) const {
-  if (const int32_t whole = ignore_merges_ ? find(spell(piece)) : none; whole != none && !forbidden_[whole]) {
-    tokens.push_back(whole);
-    return;
-  }
+std::vector<int32_t> Bpe::encode_window(std::string_view bytes) const {
   std::vector<int32_t> symbols;
-  symbols.reserve(piece.size());
-  for (const unsigned char byte : piece) {
+  symbols.reserve(bytes.size());
+  for (const unsigned char byte : bytes) {
     if (byte_tokens_[byte] != none) symbols.push_back(byte_tokens_[byte]);
   }
   merge(symbols);
-  for (const int32_t symbol : symbols) {
-    if (symbol != none) tokens.push_back(symbol);
+  std::erase(symbols, none);
+  return symbols;
+}
+
+// A long piece is encoded in overlapping windows, so that time is linear and the merges need little memory. This is
+// exact: tokens are a text's encoding if each two neighbours are the encoding of their own bytes. A window starts
+// with the last tokens so far, and so joins them if it gives the first of those again. Otherwise the overlap doubles.
+void Bpe::encode(std::string_view piece, std::vector<int32_t>& tokens, size_t enough) const {
+  const bool may_be_whole = ignore_merges_ && piece.size() <= longest_spelling_;
+  if (const int32_t whole = may_be_whole ? find(spell(piece)) : none; whole != none && !forbidden_[whole]) {
+    tokens.push_back(whole);
+    return;
+  }
+  constexpr size_t new_bytes_per_overlap = 256;
+  const size_t first = tokens.size();
+  for (size_t overlap = 8; !piece.empty() && tokens.size() <= enough;) {
+    const size_t kept = tokens.size() - std::min(overlap, tokens.size() - first);
+    const std::string_view fresh = piece.substr(0, overlap * new_bytes_per_overlap);
+    std::string window;
+    for (const int32_t token : std::span(tokens).subspan(kept)) window += unspell(spellings_[token]);
+    const std::vector<int32_t> encoded = encode_window(window.append(fresh));
+    if (kept > first && encoded.front() != tokens[kept]) {
+      overlap *= 2;
+      continue;
+    }
+    tokens.resize(kept);
+    tokens.insert(tokens.end(), encoded.begin(), encoded.end());
+    piece.remove_prefix(fresh.size());
   }
 }
 

@@ -19,8 +19,9 @@ class Bpe {
   // Never yields a token that `forbidden`, which is indexed by id, marks.
   Bpe(const TokenizerSpec& spec, const std::vector<bool>& forbidden);
 
-  // Appends the piece's tokens, in O(n log n). Drops bytes that have no token, as the tokenizers library does.
-  void encode(std::string_view piece, std::vector<int32_t>& tokens) const;
+  // Appends the piece's tokens, and may stop early once `tokens` holds more than `enough`. Drops bytes that have no
+  // token, as the tokenizers library does.
+  void encode(std::string_view piece, std::vector<int32_t>& tokens, size_t enough) const;
 
  private:
   static constexpr int32_t none = -1;
@@ -39,10 +40,12 @@ class Bpe {
   int32_t find(std::string_view spelling) const { return ids_[token_slot(spelling)]; }
   void add_merges(const TokenizerSpec& spec);
   void merge(std::vector<int32_t>& symbols) const;
+  std::vector<int32_t> encode_window(std::string_view bytes) const;
 
   StringList spellings_;
   std::vector<bool> forbidden_;
   bool ignore_merges_;
+  size_t longest_spelling_ = 0;
   std::vector<int32_t> ids_;  // both are hash tables with linear probing
   std::vector<Merge> merges_;
   std::array<int32_t, 256> byte_tokens_{};

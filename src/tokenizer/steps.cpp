@@ -54,7 +54,6 @@ std::string pcre_message(int code) {
 
 // utf8proc_map would do all of this, but it orders a run of combining marks in quadratic time.
 std::string to_nfc(std::string_view input) {
-  if (std::ranges::all_of(input, [](unsigned char byte) { return byte < 0x80; })) return std::string(input);
   constexpr auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
   std::vector<int32_t> codes;
   for (size_t at = 0; at < input.size();) {

@@ -14,10 +14,15 @@ namespace {
 
 constexpr size_t longest_added_token = 1024;
 constexpr size_t longest_text = 1'000'000'000;
+constexpr size_t counted_excess = 65536;  // tokens, beyond twice the context
 
 // A GGUF names one end token and config.json often another, but a model may end its turn with any of these.
 constexpr std::array<std::string_view, 5> usual_stops{"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
                                                       "<|end_of_text|>"};
+
+bool is_ascii(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [](unsigned char byte) { return byte < 0x80; });
+}
 
 StringList token_bytes(const TokenizerSpec& spec) {
   std::map<int32_t, std::string_view> added;
@@ -107,16 +112,24 @@ struct Tokenizer::Tables {
     stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
   }
 
-  std::vector<int32_t> encode(std::string_view input, const std::vector<bool>& from_user) const {
+  std::vector<int32_t> encode(std::string_view input, const std::vector<bool>& from_user,
+                              std::optional<int> context) const {
     if (input.size() > longest_text) fail("the text is larger than the limit of {}", human_bytes(longest_text));
     if (const size_t valid = valid_utf8_size(input); valid != input.size()) {
       fail("the text is not UTF-8: it has the byte {} at offset {}", printable(input.substr(valid, 1)), valid);
     }
     std::vector<int32_t> tokens;
-    const TextSink merge = [&](std::string_view piece) { bpe.encode(piece, tokens); };
+    const size_t enough = context ? 2 * static_cast<size_t>(*context) + counted_excess : SIZE_MAX;
+    const TextSink merge = [&](std::string_view piece) {
+      bpe.encode(piece, tokens, enough);
+      if (tokens.size() <= enough) return;
+      // Agents shorten their history when they read these words.
+      throw PromptTooLong(text("prompt is too long: at least {} tokens > {} maximum context length", enough, *context));
+    };
     const TextSink split = [&](std::string_view plain) { splitter.split(plain, merge); };
     before_nfc.cut(input, from_user, tokens, [&](std::string_view raw) {
-      const std::string normal = nfc ? to_nfc(raw) : std::string(raw);
+      const std::string changed = nfc && !is_ascii(raw) ? to_nfc(raw) : "";
+      const std::string_view normal = changed.empty() ? raw : changed;
       after_nfc.cut(normal, std::vector<bool>(normal.size()), tokens, split);
     });
     return tokens;
@@ -129,18 +142,18 @@ Tokenizer::Tokenizer(const ModelFile& file)
 
 Tokenizer::~Tokenizer() = default;
 
-std::vector<int32_t> Tokenizer::encode(std::string_view raw) const {
-  return tables_->encode(raw, std::vector<bool>(raw.size()));
+std::vector<int32_t> Tokenizer::encode(std::string_view raw, std::optional<int> context) const {
+  return tables_->encode(raw, std::vector<bool>(raw.size()), context);
 }
 
-std::vector<int32_t> Tokenizer::encode(std::span<const PromptPart> prompt) const {
+std::vector<int32_t> Tokenizer::encode(std::span<const PromptPart> prompt, std::optional<int> context) const {
   std::string joined;
   std::vector<bool> from_user;
   for (const PromptPart& part : prompt) {
     joined += part.text;
     from_user.resize(joined.size(), part.from_user);
   }
-  return tables_->encode(joined, from_user);
+  return tables_->encode(joined, from_user, context);
 }
 
 std::string_view Tokenizer::bytes(int32_t token) const { return tables_->known(token) ? tables_->bytes[token] : ""; }

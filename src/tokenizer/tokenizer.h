@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "formats/model_file.h"
 
 namespace silt {
@@ -22,15 +23,22 @@ struct PromptPart {
   bool operator==(const PromptPart&) const = default;
 };
 
+class PromptTooLong : public Error {
+ public:
+  using Error::Error;
+};
+
 // Safe to use from several threads.
 class Tokenizer {
  public:
   explicit Tokenizer(const ModelFile& file);
   ~Tokenizer();
 
-  // Neither adds a start token. Both fail on text that is not UTF-8.
-  std::vector<int32_t> encode(std::string_view raw) const;  // recognises control tokens everywhere
-  std::vector<int32_t> encode(std::span<const PromptPart> prompt) const;
+  // Neither adds a start token. Both fail on text that is not UTF-8, and raw text may hold control tokens anywhere.
+  // With a `context`, they throw PromptTooLong as soon as the text proves far longer. What is only somewhat longer is
+  // encoded, so that its refusal can say by how much.
+  std::vector<int32_t> encode(std::string_view raw, std::optional<int> context = {}) const;
+  std::vector<int32_t> encode(std::span<const PromptPart> prompt, std::optional<int> context = {}) const;
 
   // A token may end inside a character. One without text, such as padding, gives nothing.
   std::string_view bytes(int32_t token) const;

@@ -64,6 +64,41 @@ TEST(Tokenizer, KnowsTheSpecialTokens) {
   EXPECT_FALSE(tokenizer.is_control(think));
 }
 
+TEST(Tokenizer, GivesUpOnlyOnTextFarBeyondTheContext) {
+  const Tokenizer tokenizer(sample());
+  EXPECT_EQ(tokenizer.encode(std::string(1000, 'a'), 10).size(), 1000);
+  for (const std::string unit : {"a", "a ", "<a>a"}) {
+    std::string many;
+    while (many.size() < 200'000) many += unit;
+    EXPECT_THAT([&] { tokenizer.encode(many, 10); }, ThrowsMessage<PromptTooLong>(HasSubstr("> 10 maximum")));
+  }
+}
+
+// Each merge here outranks the one to its left, so the last letter of the run decides how all the others pair up.
+TEST(Tokenizer, AMergeMayReachBackBeyondAWindowsOverlap) {
+  const std::string run = "ABCDEFGHIJKLMNOPQRSTUVWXYZbcdefghijklmnopqrstuvwxyz";
+  Strings tokens{"a"};
+  Strings merges;
+  for (size_t at = run.size(); at-- > 0;) {
+    tokens.push_back(run.substr(at, 1));
+    if (at + 1 == run.size()) continue;
+    tokens.push_back(run.substr(at, 2));
+    merges.push_back(text("{} {}", run[at], run[at + 1]));
+  }
+  ModelFile file;
+  file.metadata.entries = {{"tokenizer.ggml.model", "gpt2"},
+                           {"tokenizer.ggml.pre", "gpt-2"},
+                           {"tokenizer.ggml.tokens", tokens},
+                           {"tokenizer.ggml.token_type", std::vector<int64_t>(tokens.size(), 1)},
+                           {"tokenizer.ggml.merges", merges}};
+  const Tokenizer tokenizer(file);
+  for (size_t before = 1990; before < 2050; ++before) {
+    std::vector<int32_t> expected = tokenizer.encode(run);
+    expected.insert(expected.begin(), before, 0);
+    EXPECT_EQ(tokenizer.encode(std::string(before, 'a') + run), expected) << before;
+  }
+}
+
 TEST(Tokenizer, NamesWhatItCannotUse) {
   const auto refuses = [](const std::string& key, const Metadata::Entry& value, const std::string& cause) {
     ModelFile file = sample();

@@ -131,6 +131,7 @@ HttpResponse Replies::generate(Api& api, const HttpRequest& request) {
 HttpResponse Replies::count_tokens(Api& api, const HttpRequest& request) {
   CompletionRequest ask;
   read(api, request, ask);
+  ask.conversation.only_counted = true;
   const auto count = static_cast<int>(make_prompt(ask).prompt.tokens.size());
   return {.body = JsonValue::object({{"input_tokens", count}}).dump()};
 }
