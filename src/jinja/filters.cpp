@@ -203,6 +203,33 @@ Value int_filter(Self self, With arguments) {
   return fallback ? *fallback : Value::of_integer(0);
 }
 
+Value float_filter(Self self, With arguments) {
+  const auto [fallback] = arguments.bind_to("default");
+  if (self.is_integer()) return Value::of_real(static_cast<double>(self.integer()));
+  if (self.is(Kind::real)) return self;
+  if (self.is(Kind::string)) {
+    const std::string digits(strip(self.plain_text(), Side::both, {}).bytes());
+    const auto is_unusual = [](char byte) { return byte == '_' || (byte & 0x80) != 0; };
+    const auto is_digit = [](char byte) { return byte >= '0' && byte <= '9'; };
+    if (std::ranges::any_of(digits, is_unusual) && std::ranges::any_of(digits, is_digit)) {
+      fail("'float' supports only plain decimal digits");
+    }
+    char* end = nullptr;
+    const double number = std::strtod(digits.c_str(), &end);
+    const bool is_decimal = digits.find_first_of("xX(") == std::string::npos;
+    if (!digits.empty() && is_decimal && end == digits.c_str() + digits.size()) return Value::of_real(number);
+  } else if (!self.is(Kind::none) && !self.has_items()) {
+    fail("'float' does not support {}", self.describe());
+  }
+  return fallback ? *fallback : Value::of_real(0);
+}
+
+Value abs_filter(Self self) {
+  if (self.is(Kind::real)) return Value::of_real(std::abs(self.real()));
+  if (!self.is_integer()) fail("'abs' does not support {}", self.describe());
+  return calculate(Operator::multiply, self, Value::of_integer(self.integer() < 0 ? -1 : 1));
+}
+
 Value length_filter(Self self) { return Value::of_integer(static_cast<int64_t>(length(self))); }
 Value list_filter(Self self) { return Value(items_of(self)); }
 Value string_filter(Self self) { return self.is_string() ? self : Value(print(self)); }
@@ -248,6 +275,8 @@ constexpr auto filters = std::to_array<Builtin<Value>>({
     {"string", without_arguments<string_filter>},
     {"safe", without_arguments<safe_filter>},
     {"int", int_filter},
+    {"float", float_filter},
+    {"abs", without_arguments<abs_filter>},
     {"list", without_arguments<list_filter>},
     {"items", without_arguments<items_filter>},
     {"first", without_arguments<first_filter>},
