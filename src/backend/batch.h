@@ -47,7 +47,8 @@ struct Span {
 
 struct TokenCount {
   int32_t token;
-  int32_t count;
+  int32_t count;  // 0 for a token that only has a bias
+  float bias = 0;
 };
 
 // Sampling parameters for one row of logits. backend/sampling.h is the specification.
@@ -62,7 +63,7 @@ struct Sampling {
   float presence_penalty = 0;
   float frequency_penalty = 0;
   uint64_t seed = 0;                  // of this one sample
-  std::span<const TokenCount> seen;   // the tokens that are penalised, each once
+  std::span<const TokenCount> seen;   // the tokens that are penalised or biased, each once
   std::span<const uint32_t> allowed;  // token mask: bit t % 32 of word t / 32; empty allows all
   int alternatives = 0;               // how many top log-probabilities to report
 };

@@ -59,11 +59,14 @@ std::vector<Candidate> top_candidates(std::span<const float> logits, size_t coun
 
 std::vector<float> process_logits(std::span<const float> raw, const Sampling& sampling) {
   std::vector<float> logits(raw.begin(), raw.end());
-  for (const auto [token, count] : sampling.seen) {
+  for (const auto [token, count, bias] : sampling.seen) {
     if (token >= std::ssize(logits)) continue;
     float& logit = logits[token];
-    logit = logit > 0 ? logit / sampling.repeat_penalty : logit * sampling.repeat_penalty;
-    logit -= sampling.presence_penalty + sampling.frequency_penalty * static_cast<float>(count);
+    if (count > 0) {
+      logit = logit > 0 ? logit / sampling.repeat_penalty : logit * sampling.repeat_penalty;
+      logit -= sampling.presence_penalty + sampling.frequency_penalty * static_cast<float>(count);
+    }
+    logit += bias;
   }
   for (size_t token = 0; !sampling.allowed.empty() && token < logits.size(); ++token) {
     if ((sampling.allowed[token / 32] >> token % 32 & 1U) == 0) logits[token] = masked;

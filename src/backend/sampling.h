@@ -1,7 +1,7 @@
 // The host's sampler. A GPU's sampler follows the same steps:
 //
 // 1. For each seen token: divide a positive logit by the repeat penalty or multiply a negative one, then subtract
-//    presence + frequency * count. Apply the token mask. At temperature 0, take the argmax.
+//    presence + frequency * count. Add the biases. Apply the token mask. At temperature 0, take the argmax.
 // 2. Top-k keeps the logits that are at least the k-th largest.
 // 3. Among those, with p = softmax(logit / temperature), top-p keeps a token if the larger logits' p sum to less than
 //    top_p, and min-p keeps it if its p is at least min_p times the largest. The largest always stays.

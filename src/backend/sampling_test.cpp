@@ -39,6 +39,8 @@ TEST(Sampling, AppliesPenaltiesAndTheMask) {
   EXPECT_EQ(sample_token(logits, {.presence_penalty = 1.5F, .seen = seen}).token, 0);
   EXPECT_EQ(sample_token(logits, {.frequency_penalty = -0.1F, .seen = seen}).token, 3);
   EXPECT_EQ(sample_token(logits, {.allowed = third}).token, 2);
+  const std::vector<TokenCount> biased{{0, 0, 1.5F}};
+  EXPECT_EQ(sample_token(logits, {.presence_penalty = 1, .seen = biased}).token, 0);
 }
 
 TEST_P(Ops, SamplesAsTheHostDoes) {
@@ -49,7 +51,7 @@ TEST_P(Ops, SamplesAsTheHostDoes) {
   rig.graph.sample(input, vocabulary);
   rig.compile({12, 12});
   std::vector<TokenCount> seen;
-  for (int32_t token = 0; token < vocabulary; token += 7) seen.push_back({token, 1 + token % 3});
+  for (int32_t token = 0; token < vocabulary; token += 7) seen.push_back({token, token % 4, token % 5 == 0 ? 2.5F : 0});
   const std::vector<uint32_t> allowed((vocabulary + 31) / 32, 0x00100402U);
   const std::vector<uint32_t> nothing(allowed.size());
   Batch batch = with_all_outputs({.spans = std::vector<Span>(12, {.rows = 1})});

@@ -66,6 +66,10 @@ Sampling choose_sampling(const SamplingChoices& choices, const ModelFile& file, 
   return sampling;
 }
 
+Sampler::Sampler(const Sampling& settings) : settings_(settings), seen_(settings.seen.begin(), settings.seen.end()) {
+  for (const TokenCount& biased : seen_) seen_index_.emplace(biased.token, seen_index_.size());
+}
+
 bool Sampler::has_penalties() const {
   return settings_.repeat_penalty != 1 || settings_.presence_penalty != 0 || settings_.frequency_penalty != 0;
 }

@@ -35,7 +35,8 @@ Sampling choose_sampling(const SamplingChoices& choices, const ModelFile& file, 
 // The seed and token counts of one reply. Penalties count the reply's own tokens, not the prompt's.
 class Sampler {
  public:
-  explicit Sampler(const Sampling& settings) : settings_(settings) {}
+  // `settings.seen` has the biases, and is copied.
+  explicit Sampler(const Sampling& settings);
 
   // The parameters of the next sample, or of the one after these drafts. Valid until accept().
   Sampling next(std::span<const int32_t> drafts = {});

@@ -61,8 +61,11 @@ __global__ void __launch_bounds__(survey_threads) survey(Logits logits, const Sa
       const TokenCount seen = sampling.seen[index];
       if (seen.token < block_first || seen.token >= block_first + survey_tokens) continue;
       float& logit = slice[seen.token - block_first];
-      logit = logit > 0 ? logit / sampling.repeat_penalty : __fmul_rn(logit, sampling.repeat_penalty);
-      logit -= sampling.presence_penalty + __fmul_rn(sampling.frequency_penalty, static_cast<float>(seen.count));
+      if (seen.count > 0) {
+        logit = logit > 0 ? logit / sampling.repeat_penalty : __fmul_rn(logit, sampling.repeat_penalty);
+        logit -= sampling.presence_penalty + __fmul_rn(sampling.frequency_penalty, static_cast<float>(seen.count));
+      }
+      logit += seen.bias;
     }
     __syncthreads();
     float largest = dropped;
