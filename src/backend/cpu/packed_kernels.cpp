@@ -13,7 +13,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/packed_formats-inl.h"
-#include "backend/cpu/rounding-inl.h"
+#include "backend/cpu/quantize-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace silt::cpu::HWY_NAMESPACE {

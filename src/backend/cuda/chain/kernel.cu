@@ -1,8 +1,8 @@
 // The links of a chain in one kernel, with a block for each processor. While a block's feeders fetch the weights, its
 // workers take the links in turn: they receive and stage the input, share out the units, and send the outs.
-#include "backend/cuda/chain/feed.cuh"
 #include "backend/cuda/chain/inputs.cuh"
 #include "backend/cuda/chain/outputs.cuh"
+#include "backend/cuda/chain/producer.cuh"
 #include "backend/cuda/matmul/direct_block.cuh"
 
 namespace silt::cuda {

@@ -1,5 +1,5 @@
 // A Linear in three kernels: one makes the operand, one sums each split, and one finishes the outs.
-#include "backend/cuda/matmul/feed.cuh"
+#include "backend/cuda/matmul/async_loader.cuh"
 #include "backend/cuda/matmul/operand.cuh"
 
 namespace silt::cuda {

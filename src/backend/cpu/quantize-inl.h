@@ -1,9 +1,9 @@
 // Rounds activations to int8 in blocks of 32, with the sums that the block formats' products need.
-#if defined(SILT_CPU_ROUNDING_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef SILT_CPU_ROUNDING_INL
-#undef SILT_CPU_ROUNDING_INL
+#if defined(SILT_CPU_QUANTIZE_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef SILT_CPU_QUANTIZE_INL
+#undef SILT_CPU_QUANTIZE_INL
 #else
-#define SILT_CPU_ROUNDING_INL
+#define SILT_CPU_QUANTIZE_INL
 #endif
 
 #include "backend/cpu/kernels.h"
