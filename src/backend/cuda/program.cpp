@@ -14,19 +14,20 @@ namespace {
 constexpr size_t max_captures = 256;
 
 using CapturedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
-using ReplayableGraph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+using GraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-std::vector<int> find_last_readers(const Graph& graph) {
-  std::vector<int> readers(graph.shapes.size());
+std::vector<int> find_last_uses(const Graph& graph) {
+  std::vector<int> uses(graph.shapes.size());
   for (int index = 0; index < std::ssize(graph.ops); ++index) {
-    for (const Value value : operands(graph.ops[index]).reads) readers[value.id] = index;
+    for (const Value value : operands(graph.ops[index]).reads) uses[value.id] = index;
   }
-  for (const Value value : graph.results) readers[value.id] = static_cast<int>(graph.ops.size());
-  return readers;
+  for (const Value value : graph.results) uses[value.id] = static_cast<int>(graph.ops.size());
+  return uses;
 }
 
-void wipe(std::span<std::byte> mail, const Device& device) {
-  if (!mail.empty()) check(cudaMemsetAsync(mail.data(), unsent & 0xffU, mail.size(), device.stream()), "clear memory");
+void fill_not_ready(std::span<std::byte> polled, const Device& device) {
+  if (!polled.empty())
+    check(cudaMemsetAsync(polled.data(), not_ready & 0xffU, polled.size(), device.stream()), "clear memory");
 }
 
 void enqueue_all(Run& run) {
@@ -38,7 +39,7 @@ void enqueue_all(Run& run) {
     run.later = run.later.subspan(1);
     std::visit([&](const auto& op) { enqueue(op, run); }, next);
   }
-  wipe(run.stale_mail, run.device);
+  fill_not_ready(run.stale_polled, run.device);
 }
 
 class CudaProgram final : public Program {
@@ -46,16 +47,16 @@ class CudaProgram final : public Program {
   CudaProgram(Device& device, Blas& blas, const Graph& graph, Capacity capacity)
       : graph_(fuse(graph, {.norm = true, .glu = true, .residual = true, .experts = true, .streams = true})),
         plan_(plan_memory(graph_, capacity)),
-        last_readers_(find_last_readers(graph_)),
+        last_uses_(find_last_uses(graph_)),
         capacity_(capacity),
         uploader_(device),
-        start_{.device = device, .blas = blas, .graph = graph_, .plan = plan_, .last_readers = last_readers_} {
+        start_{.device = device, .blas = blas, .graph = graph_, .plan = plan_, .last_uses = last_uses_} {
     start_.arena = own<float>(plan_.size, "activations");
     allocate_scratch();
-    start_.mailboxes = own<std::byte>(2 * mailbox_bytes, "working memory");
-    wipe({start_.mailboxes, 2 * mailbox_bytes}, device);
-    picks_ = allocate_pinned<Pick>(std::max(capacity.outputs, 1));
-    start_.picks = picks_.get();
+    start_.polled_arenas = own<std::byte>(2 * polled_arena_bytes, "working memory");
+    fill_not_ready({start_.polled_arenas, 2 * polled_arena_bytes}, device);
+    samples_ = allocate_pinned<SampleResult>(std::max(capacity.outputs, 1));
+    start_.samples = samples_.get();
   }
 
   CudaProgram(const CudaProgram&) = delete;
@@ -94,8 +95,9 @@ class CudaProgram final : public Program {
     device().wait();
     sampled_.resize(start_.batch.sampling == nullptr ? 0 : start_.batch.output_count);
     for (size_t output = 0; output < sampled_.size(); ++output) {
-      const Pick& pick = picks_.get()[output];
-      sampled_[output] = {pick.token, pick.log_probability, {pick.alternatives, pick.alternatives + pick.count}};
+      const SampleResult& sample = samples_.get()[output];
+      sampled_[output] = {
+          sample.token, sample.log_probability, {sample.alternatives, sample.alternatives + sample.count}};
     }
     return sampled_;
   }
@@ -103,7 +105,7 @@ class CudaProgram final : public Program {
  private:
   struct Capture {
     BatchView batch;
-    ReplayableGraph graph;
+    GraphExec graph;
   };
 
   Device& device() const { return start_.device; }
@@ -116,9 +118,9 @@ class CudaProgram final : public Program {
   // Rehearses the largest batch for each choice of kernels.
   void allocate_scratch() {
     Run run = start_;
-    run.rehearsal = true;
+    run.dry_run = true;
     for (const auto& [role, rows] : {std::pair{Role::decode, max_decode_rows},
-                                     {Role::prefill, max_streamed_rows},
+                                     {Role::prefill, max_fused_dequant_rows},
                                      {Role::prefill, std::numeric_limits<int>::max()}}) {
       run.batch = {.role = role,
                    .row_count = std::min(rows, capacity_.tokens),
@@ -139,9 +141,9 @@ class CudaProgram final : public Program {
       if (capture.batch == start_.batch) return capture.graph.get();
     }
     if (captures_.size() == max_captures) captures_.pop_front();
-    cudaGraphExec_t replayable = nullptr;
-    check(cudaGraphInstantiate(&replayable, capture().get()), "compile a graph");
-    return captures_.emplace_back(Capture{start_.batch, ReplayableGraph(replayable)}).graph.get();
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, capture().get()), "compile a graph");
+    return captures_.emplace_back(Capture{start_.batch, GraphExec(executable)}).graph.get();
   }
 
   CapturedGraph capture() const {
@@ -160,12 +162,12 @@ class CudaProgram final : public Program {
 
   Graph graph_;
   MemoryPlan plan_;
-  std::vector<int> last_readers_;
+  std::vector<int> last_uses_;
   Capacity capacity_;
   BatchUploader uploader_;
   Run start_;  // what each run begins as, with the last batch
   std::vector<Buffer> memory_;
-  Pinned<Pick> picks_;
+  Pinned<SampleResult> samples_;
   std::deque<Capture> captures_;
   std::vector<float> floats_;
   std::vector<Sampled> sampled_;

@@ -13,60 +13,60 @@ constexpr int warps = threads / 32;
 constexpr int warp_queries = 16;
 constexpr int max_splits = 64;
 constexpr int min_split_pages = 2;
-constexpr float no_score = -1e30F;  // finite, so that differences are never NaN
+constexpr float min_score = -1e30F;  // finite, so that differences are never NaN
 
 // The running softmax of a warp's 16 queries. Scores are in powers of two.
 template <int size>
-struct Softmax {
-  float mix[size / 8][4] = {};
-  float largest[2] = {no_score, no_score};
-  float totals[2] = {};  // of this lane's keys
+struct OnlineSoftmax {
+  float accumulator[size / 8][4] = {};
+  float row_max[2] = {min_score, min_score};
+  float row_sums[2] = {};  // of this lane's keys
 
-  // Turns scores into weights. Query r sees the keys before first_hidden + r * hidden_step.
+  // Turns scores into weights. Query r sees the keys before first_masked + r * mask_step.
   template <int pieces>
-  __device__ __forceinline__ void weigh(float (&scores)[pieces][4], float scale, int first_hidden, int hidden_step) {
-    if (first_hidden < 8 * pieces) {
+  __device__ __forceinline__ void update(float (&scores)[pieces][4], float scale, int first_masked, int mask_step) {
+    if (first_masked < 8 * pieces) {
 #pragma unroll
       for (int i = 0; i < 4 * pieces; ++i) {
-        const bool hidden = result_column(i / 4, i % 4) >= first_hidden + result_row(i % 4) * hidden_step;
-        if (hidden) scores[i / 4][i % 4] = -INFINITY;
+        const bool masked = result_column(i / 4, i % 4) >= first_masked + result_row(i % 4) * mask_step;
+        if (masked) scores[i / 4][i % 4] = -INFINITY;
       }
     }
-    float fade[2];
+    float rescale[2];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      float most = -INFINITY;
+      float new_max = -INFINITY;
 #pragma unroll
-      for (int i = 0; i < 2 * pieces; ++i) most = fmaxf(most, scores[i / 2][2 * side + i % 2]);
-      most = fmaxf(largest[side], warp_reduce<4>(most, Largest{}) * scale);
-      fade[side] = fast_exp2(largest[side] - most);
-      largest[side] = most;
+      for (int i = 0; i < 2 * pieces; ++i) new_max = fmaxf(new_max, scores[i / 2][2 * side + i % 2]);
+      new_max = fmaxf(row_max[side], warp_reduce<4>(new_max, Max{}) * scale);
+      rescale[side] = fast_exp2(row_max[side] - new_max);
+      row_max[side] = new_max;
       float total = 0;
 #pragma unroll
       for (int i = 0; i < 2 * pieces; ++i) {
         float& score = scores[i / 2][2 * side + i % 2];
-        total += score = fast_exp2(fmaf(score, scale, -most));
+        total += score = fast_exp2(fmaf(score, scale, -new_max));
       }
-      totals[side] = fmaf(totals[side], fade[side], total);
+      row_sums[side] = fmaf(row_sums[side], rescale[side], total);
     }
-    if (!__any_sync(all_lanes, fade[0] != 1 || fade[1] != 1)) return;
+    if (!__any_sync(all_lanes, rescale[0] != 1 || rescale[1] != 1)) return;
 #pragma unroll
-    for (int i = 0; i < size / 2; ++i) mix[i / 4][i % 4] *= fade[i % 4 / 2];
+    for (int i = 0; i < size / 2; ++i) accumulator[i / 4][i % 4] *= rescale[i % 4 / 2];
   }
 };
 
 // The pages that a block reads, and a warp's part in it.
-struct Reading {
+struct KvRange {
   uint16_t* const* pages;
   int kv_head;
   int first_page;
   int end_page;
   int end_position;  // of the keys that are written
-  int first_hidden;  // the position after the warp's first query
+  int first_masked;  // the position after the warp's first query
   bool idle;
 };
 
-__device__ void prefetch_page(const Heads& op, uint16_t* page, int kv_head) {
+__device__ void prefetch_page(const AttentionParams& op, uint16_t* page, int kv_head) {
   const int share = page_tokens / 2 * op.size;
   const uint16_t* start = op.keys_in(page, kv_head) + warp_index() / 2 * op.keys_to_values();
   warp_prefetch(start + warp_index() % 2 * share, share * sizeof(uint16_t));
@@ -74,66 +74,67 @@ __device__ void prefetch_page(const Heads& op, uint16_t* page, int kv_head) {
 
 // The values arrive while the scores are made, and the next keys while the values are mixed.
 template <int size, bool decode>
-__device__ __forceinline__ void attend(const Heads& op, const Reading& reading, Tile<size> queries, Tile<size> keys,
-                                       Softmax<size>& softmax) {
+__device__ __forceinline__ void attend(const AttentionParams& op, const KvRange& range, Tile<size> queries,
+                                       Tile<size> keys, OnlineSoftmax<size>& softmax) {
   constexpr int warp_keys = decode ? page_tokens / warps : page_tokens;
   const int first_key = decode ? warp_index() * warp_keys : 0;
   const Tile<size> values = keys.from_row(page_tokens);
   const float scale = op.score_scale() * std::numbers::log2e_v<float>;
   const auto start_load = [&](Tile<size> tile, const uint16_t* from, int page) {
-    tile.template start_load<page_tokens, threads>(from, op.size, reading.end_position - page * page_tokens, op.size);
+    tile.template start_load<page_tokens, threads>(from, op.size, range.end_position - page * page_tokens, op.size);
   };
-  uint16_t* next = reading.pages[reading.first_page];
-  start_load(keys, op.keys_in(next, reading.kv_head), reading.first_page);
-  for (int page = reading.first_page; page < reading.end_page; ++page) {
-    const bool more = page + 1 < reading.end_page;
-    const uint16_t* page_values = op.keys_in(next, reading.kv_head) + op.keys_to_values();
-    if (more) next = reading.pages[page + 1];
-    await_copies();
+  uint16_t* next = range.pages[range.first_page];
+  start_load(keys, op.keys_in(next, range.kv_head), range.first_page);
+  for (int page = range.first_page; page < range.end_page; ++page) {
+    const bool more = page + 1 < range.end_page;
+    const uint16_t* page_values = op.keys_in(next, range.kv_head) + op.keys_to_values();
+    if (more) next = range.pages[page + 1];
+    cp_async_wait_all();
     __syncthreads();
     start_load(values, page_values, page);
-    if (decode && more) prefetch_page(op, next, reading.kv_head);
+    if (decode && more) prefetch_page(op, next, range.kv_head);
     float scores[warp_keys / 8][4] = {};
-    if (!reading.idle) {
+    if (!range.idle) {
       keys.from_row(first_key).add_dot_products(scores, queries);
-      softmax.weigh(scores, scale, reading.first_hidden - page * page_tokens - first_key, decode ? 0 : 1);
+      softmax.update(scores, scale, range.first_masked - page * page_tokens - first_key, decode ? 0 : 1);
     }
-    await_copies();
+    cp_async_wait_all();
     __syncthreads();
-    if (more) start_load(keys, op.keys_in(next, reading.kv_head), page + 1);
-    if (reading.idle) continue;
+    if (more) start_load(keys, op.keys_in(next, range.kv_head), page + 1);
+    if (range.idle) continue;
 #pragma unroll
     for (int key = 0; key < warp_keys; key += 16) {
-      Pair weights[4];
-      make_left(weights, scores, key);
-      values.add_by_columns(softmax.mix, weights, first_key + key);
+      Half2 weights[4];
+      to_a_fragment(weights, scores, key);
+      values.mma_plain(softmax.accumulator, weights, first_key + key);
     }
   }
 #pragma unroll
-  for (float& total : softmax.totals) total = warp_sum<4>(total);
+  for (float& total : softmax.row_sums) total = warp_sum<4>(total);
 }
 
 // Blocks are [row, heads and then key heads]; a warp takes one.
-__global__ void __launch_bounds__(threads) prepare_rows(Heads op, const RowData* rows, uint16_t* queries) {
-  __shared__ __align__(16) float room[warps][max_head_size];
+__global__ void __launch_bounds__(threads) prepare_rows(AttentionParams op, const RowData* rows, uint16_t* queries) {
+  __shared__ __align__(16) float scratch[warps][max_head_size];
   const int row = blockIdx.x;
   const RowData data = rows[row];
-  const Turns turns = op.turns_at(data.position);
+  const RopeAngles angles = op.rope_at(data.position);
   begin_kernel();
   const int head = blockIdx.y * warps + warp_index();
   if (head < op.heads) {
-    op.store(queries + op.out_at(row, head), op.prepared_query(row, head, turns, room[warp_index()]));
+    op.store(queries + op.out_at(row, head), op.prepared_query(row, head, angles, scratch[warp_index()]));
   } else if (const int kv_head = head - op.heads; kv_head < op.kv_heads) {
-    const Eight value = op.load(op.v + op.key_at(row, kv_head));
-    const Eight key = op.load(op.k + op.key_at(row, kv_head));
+    const Float8 value = op.load(op.v + op.key_at(row, kv_head));
+    const Float8 key = op.load(op.k + op.key_at(row, kv_head));
     op.cache(op.cached_key(data.pages, data.position, kv_head),
-             op.prepare(key, op.preparation(op.k_norm, turns), room[warp_index()]), value);
+             op.prepare(key, op.preparation(op.k_norm, angles), scratch[warp_index()]), value);
   }
 }
 
 // The last rows go first, since they have the most keys to read.
 template <int size>
-__global__ void __launch_bounds__(threads) attend_tile(Heads op, BatchView batch, const uint16_t* prepared) {
+__global__ void __launch_bounds__(threads)
+    flash_prefill(AttentionParams op, BatchView batch, const uint16_t* prepared) {
   const RowTile tile = batch.row_tiles[batch.row_tile_count - 1 - blockIdx.x / op.heads];
   const int head = blockIdx.x % op.heads;
   const RowData first = batch.rows[tile.first_row];
@@ -143,15 +144,15 @@ __global__ void __launch_bounds__(threads) attend_tile(Heads op, BatchView batch
   begin_kernel();
   queries.template start_load<RowTile::max_rows, threads>(prepared + op.out_at(tile.first_row, head),
                                                           op.heads * op.size, tile.rows, op.size);
-  const Reading reading{first.pages,
-                        head / op.group(),
-                        0,
-                        ceil_div(end, page_tokens),
-                        end,
-                        first.position + first_query + 1,
-                        first_query >= tile.rows};
-  Softmax<size> softmax;
-  attend<size, false>(op, reading, queries.from_row(first_query), queries.from_row(RowTile::max_rows), softmax);
+  const KvRange range{first.pages,
+                      head / op.group(),
+                      0,
+                      ceil_div(end, page_tokens),
+                      end,
+                      first.position + first_query + 1,
+                      first_query >= tile.rows};
+  OnlineSoftmax<size> softmax;
+  attend<size, false>(op, range, queries.from_row(first_query), queries.from_row(RowTile::max_rows), softmax);
 
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
@@ -159,23 +160,23 @@ __global__ void __launch_bounds__(threads) attend_tile(Heads op, BatchView batch
     if (query >= tile.rows) continue;
     const float* gates = op.q + op.query_at(tile.first_row + query, head) + op.size;
     float* out = op.out + op.out_at(tile.first_row + query, head);
-    const float factor = 1 / softmax.totals[side];
+    const float factor = 1 / softmax.row_sums[side];
 #pragma unroll
     for (int first_piece = 0; first_piece < size / 8; first_piece += 8) {
-      float2 open[8];  // read together, since the compiler would not move a read above a write
+      float2 gate[8];  // read together, since the compiler would not move a read above a write
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int column = result_column(first_piece + i, 0);
-        open[i] = op.gated && column < op.size ? *reinterpret_cast<const float2*>(gates + column)
+        gate[i] = op.gated && column < op.size ? *reinterpret_cast<const float2*>(gates + column)
                                                : float2{INFINITY, INFINITY};
       }
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int column = result_column(first_piece + i, 0);
-        const float* mix = softmax.mix[first_piece + i] + 2 * side;
+        const float* accumulator = softmax.accumulator[first_piece + i] + 2 * side;
         if (column >= op.size) continue;
-        *reinterpret_cast<float2*>(out + column) = {mix[0] * factor * sigmoid(open[i].x),
-                                                    mix[1] * factor * sigmoid(open[i].y)};
+        *reinterpret_cast<float2*>(out + column) = {accumulator[0] * factor * sigmoid(gate[i].x),
+                                                    accumulator[1] * factor * sigmoid(gate[i].y)};
       }
     }
   }
@@ -183,8 +184,8 @@ __global__ void __launch_bounds__(threads) attend_tile(Heads op, BatchView batch
 
 // What each split leaves for each row and head.
 struct Splits {
-  float* mixes;     // [row, head, split, size]
-  float2* weights;  // [row, head, split]: the largest score and the total
+  float* accumulators;  // [row, head, split, size]
+  float2* weights;      // [row, head, split]: the largest score and the total
 
   // The position alone decides, so that a row's bits do not depend on its batch.
   static __device__ int count(int position) {
@@ -194,8 +195,8 @@ struct Splits {
 
 // Adds up the warps' parts of a split.
 template <int size>
-__device__ __forceinline__ void merge_warps(const Heads& op, const Softmax<size>& softmax, float* room, int heads,
-                                            int64_t first_slot, const Splits& splits) {
+__device__ __forceinline__ void merge_warps(const AttentionParams& op, const OnlineSoftmax<size>& softmax,
+                                            float* scratch, int heads, int64_t first_slot, const Splits& splits) {
   __shared__ float2 weights[warps][warp_queries];
   constexpr int stride = size + 8;
   __syncthreads();
@@ -203,26 +204,26 @@ __device__ __forceinline__ void merge_warps(const Heads& op, const Softmax<size>
   for (int side = 0; side < 2; ++side) {
     const int head = result_row(2 * side);
     if (head >= heads) continue;
-    if (lane_index() % 4 == 0) weights[warp_index()][head] = {softmax.largest[side], softmax.totals[side]};
-    float* mix = room + (warp_index() * warp_queries + head) * stride;
+    if (lane_index() % 4 == 0) weights[warp_index()][head] = {softmax.row_max[side], softmax.row_sums[side]};
+    float* accumulator = scratch + (warp_index() * warp_queries + head) * stride;
 #pragma unroll
     for (int piece = 0; piece < size / 8; ++piece) {
-      *reinterpret_cast<float2*>(mix + result_column(piece, 0)) = {softmax.mix[piece][2 * side],
-                                                                   softmax.mix[piece][2 * side + 1]};
+      *reinterpret_cast<float2*>(accumulator + result_column(piece, 0)) = {softmax.accumulator[piece][2 * side],
+                                                                           softmax.accumulator[piece][2 * side + 1]};
     }
   }
   __syncthreads();
   for (int head = warp_index(); head < heads; head += warps) {
-    float2 merged{no_score, 0};
+    float2 merged{min_score, 0};
     for (int warp = 0; warp < warps; ++warp) merged.x = fmaxf(merged.x, weights[warp][head].x);
-    Eight mix{};
+    Float8 accumulator{};
     for (int warp = 0; warp < warps; ++warp) {
-      const float fade = fast_exp2(weights[warp][head].x - merged.x);
-      merged.y += fade * weights[warp][head].y;
-      mix = mix + op.load(room + (warp * warp_queries + head) * stride) * fade;
+      const float rescale = fast_exp2(weights[warp][head].x - merged.x);
+      merged.y += rescale * weights[warp][head].y;
+      accumulator = accumulator + op.load(scratch + (warp * warp_queries + head) * stride) * rescale;
     }
     const int64_t slot = first_slot + head * max_splits;
-    op.store(splits.mixes + slot * op.size, mix);
+    op.store(splits.accumulators + slot * op.size, accumulator);
     if (lane_index() == 0) splits.weights[slot] = merged;
   }
   __syncthreads();
@@ -231,7 +232,7 @@ __device__ __forceinline__ void merge_warps(const Heads& op, const Softmax<size>
 // Blocks are [splits, up to 16 heads of a group, row]. Each caches those rows of its span that it reads, so several
 // blocks may write the same bits to one place.
 template <int size>
-__global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView batch, Splits splits) {
+__global__ void __launch_bounds__(threads) flash_decode(AttentionParams op, BatchView batch, Splits splits) {
   release_next_kernel();
   const int row = blockIdx.z;
   const RowData data = batch.rows[row];
@@ -246,52 +247,52 @@ __global__ void __launch_bounds__(threads) attend_splits(Heads op, BatchView bat
   prefetch_page(op, data.pages[blockIdx.x * pages / count], kv_head);
   const Tile<size> queries{dynamic_shared<uint16_t>()};
   const Tile<size> keys = queries.from_row(warp_queries);
-  float* room = reinterpret_cast<float*>(keys.data);
-  float* warp_room = room + warp_index() * max_head_size;
-  const auto set_query = [&](int head, const Eight& query) {
-    if (8 * lane_index() < size) reinterpret_cast<uint4*>(queries.at(head))[lane_index()] = narrow_eight(query);
+  float* scratch = reinterpret_cast<float*>(keys.data);
+  float* warp_scratch = scratch + warp_index() * max_head_size;
+  const auto set_query = [&](int head, const Float8& query) {
+    if (8 * lane_index() < size) reinterpret_cast<uint4*>(queries.at(head))[lane_index()] = to_half8(query);
   };
   for (int head = warp_index(); head < warp_queries; head += warps) set_query(head, {});
-  const auto for_queries = op.preparation(op.q_norm, op.turns_at(data.position));
+  const auto for_queries = op.preparation(op.q_norm, op.rope_at(data.position));
   const int last_new = data.position - (warps - 1 - warp_index());  // this warp's, counting from the row's own
-  auto for_key = op.preparation(op.k_norm, op.turns_at(last_new));
+  auto for_key = op.preparation(op.k_norm, op.rope_at(last_new));
   uint16_t* place = op.cached_key(data.pages, max(last_new, 0), kv_head);
   await_inputs();
 
   const auto load_query = [&](int head) {
-    return head < heads ? op.load(op.q + op.query_at(row, first_head + head)) : Eight{};
+    return head < heads ? op.load(op.q + op.query_at(row, first_head + head)) : Float8{};
   };
-  Eight query = load_query(warp_index());
-  Eight next_query = load_query(warp_index() + warps);
+  Float8 query = load_query(warp_index());
+  Float8 next_query = load_query(warp_index() + warps);
   for (int at = last_new; at >= first_new; at -= warps) {
     const int owner = ((at / page_tokens + 1) * count - 1) / pages;  // the split that reads it
     if (owner % gridDim.x != blockIdx.x) continue;
-    const Eight key = op.load(op.k + op.key_at(row - (data.position - at), kv_head));
-    const Eight value = op.load(op.v + op.key_at(row - (data.position - at), kv_head));
+    const Float8 key = op.load(op.k + op.key_at(row - (data.position - at), kv_head));
+    const Float8 value = op.load(op.v + op.key_at(row - (data.position - at), kv_head));
     if (at != last_new) {
-      for_key.turns = op.turns_at(at);
+      for_key.angles = op.rope_at(at);
       place = op.cached_key(data.pages, at, kv_head);
     }
-    op.cache(place, op.prepare(key, for_key, warp_room), value);
+    op.cache(place, op.prepare(key, for_key, warp_scratch), value);
   }
 #pragma unroll 1
   for (int head = warp_index(); head < heads; head += warps) {
-    set_query(head, op.prepare(query, for_queries, warp_room));
+    set_query(head, op.prepare(query, for_queries, warp_scratch));
     query = next_query;
     next_query = load_query(head + 2 * warps);
   }
   __syncthreads();
   for (int split = blockIdx.x; split < count; split += gridDim.x) {
-    const Reading reading{data.pages,        kv_head,          split * pages / count, (split + 1) * pages / count,
-                          data.position + 1, data.position + 1};
-    Softmax<size> softmax;
-    attend<size, true>(op, reading, queries, keys, softmax);
-    merge_warps(op, softmax, room, heads, (int64_t{row} * op.heads + first_head) * max_splits + split, splits);
+    const KvRange range{data.pages,        kv_head,          split * pages / count, (split + 1) * pages / count,
+                        data.position + 1, data.position + 1};
+    OnlineSoftmax<size> softmax;
+    attend<size, true>(op, range, queries, keys, softmax);
+    merge_warps(op, softmax, scratch, heads, (int64_t{row} * op.heads + first_head) * max_splits + split, splits);
   }
 }
 
 // Blocks are [head, row], with a thread for each column.
-__global__ void __launch_bounds__(max_head_size) merge_splits(Heads op, const RowData* rows, Splits splits) {
+__global__ void __launch_bounds__(max_head_size) merge_splits(AttentionParams op, const RowData* rows, Splits splits) {
   constexpr int batch = 16;  // reads in flight
   release_next_kernel();
   const int count = Splits::count(rows[blockIdx.y].position);
@@ -300,36 +301,36 @@ __global__ void __launch_bounds__(max_head_size) merge_splits(Heads op, const Ro
   await_inputs();
   const float gate = op.gated ? op.q[op.query_at(blockIdx.y, blockIdx.x) + op.size + column] : INFINITY;
   float* out = op.out + op.out_at(blockIdx.y, blockIdx.x) + column;
-  float largest = no_score;
+  float row_max = min_score;
   float total = 0;
-  float mix = 0;
+  float accumulator = 0;
   for (int first = 0; first < count; first += batch) {
     float2 weights[batch];
-    float mixes[batch];
-    float most = largest;
+    float accumulators[batch];
+    float new_max = row_max;
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
       const int64_t slot = first_slot + first + i;
-      weights[i] = first + i < count ? splits.weights[slot] : float2{no_score, 0};
-      mixes[i] = first + i < count ? splits.mixes[slot * op.size + column] : 0;
-      most = fmaxf(most, weights[i].x);
+      weights[i] = first + i < count ? splits.weights[slot] : float2{min_score, 0};
+      accumulators[i] = first + i < count ? splits.accumulators[slot * op.size + column] : 0;
+      new_max = fmaxf(new_max, weights[i].x);
     }
-    total *= fast_exp2(largest - most);
-    mix *= fast_exp2(largest - most);
-    largest = most;
+    total *= fast_exp2(row_max - new_max);
+    accumulator *= fast_exp2(row_max - new_max);
+    row_max = new_max;
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
       if (first + i >= count) break;
-      const float fade = fast_exp2(weights[i].x - most);
-      total = fmaf(weights[i].y, fade, total);
-      mix = fmaf(mixes[i], fade, mix);
+      const float rescale = fast_exp2(weights[i].x - new_max);
+      total = fmaf(weights[i].y, rescale, total);
+      accumulator = fmaf(accumulators[i], rescale, accumulator);
     }
   }
-  if (column == threadIdx.x) *out = mix / total * sigmoid(gate);
+  if (column == threadIdx.x) *out = accumulator / total * sigmoid(gate);
 }
 
 template <int size>
-void enqueue_padded(const Heads& op, Run& run) {
+void enqueue_padded(const AttentionParams& op, Run& run) {
   const int rows = run.batch.row_count;
   const auto tile_bytes = [](int queries) {
     return (queries + 2 * page_tokens) * Tile<size>::stride * sizeof(uint16_t);
@@ -337,32 +338,32 @@ void enqueue_padded(const Heads& op, Run& run) {
   if (run.batch.role == Role::prefill) {
     auto* queries = run.scratch.take<uint16_t>(int64_t{rows} * op.heads * op.size);
     prepare_heads(op, queries, run);
-    run.launch(attend_tile<size>, {dim3(run.batch.row_tile_count * op.heads), threads, tile_bytes(RowTile::max_rows)},
+    run.launch(flash_prefill<size>, {dim3(run.batch.row_tile_count * op.heads), threads, tile_bytes(RowTile::max_rows)},
                op, run.batch, queries);
     return;
   }
   const int64_t slots = int64_t{rows} * op.heads * max_splits;
   const Splits splits{run.scratch.take<float>(slots * op.size), run.scratch.take<float2>(slots)};
   const int parts = op.kv_heads * ceil_div(op.group(), warp_queries);
-  const int side_by_side = std::clamp(2 * run.device.processors() / std::max(1, parts * rows), 1, max_splits);
-  run.launch(attend_splits<size>, {dim3(side_by_side, parts, rows), threads, tile_bytes(warp_queries)}, op, run.batch,
+  const int parallel_blocks = std::clamp(2 * run.device.sm_count() / std::max(1, parts * rows), 1, max_splits);
+  run.launch(flash_decode<size>, {dim3(parallel_blocks, parts, rows), threads, tile_bytes(warp_queries)}, op, run.batch,
              splits);
   run.launch(merge_splits, {dim3(op.heads, rows), round_up(op.size, 32)}, op, run.batch.rows, splits);
 }
 
 }  // namespace
 
-void prepare_heads(const Heads& op, uint16_t* queries, Run& run) {
+void prepare_heads(const AttentionParams& op, uint16_t* queries, Run& run) {
   const dim3 blocks(run.batch.row_count, ceil_div(op.heads + op.kv_heads, warps));
   run.launch(prepare_rows, {blocks, threads}, op, run.batch.rows, queries);
 }
 
 void enqueue(const Attention& op, Run& run) {
-  if (try_sparse_attention(describe_heads(op, run), run)) return;
+  if (try_sparse_attention(describe_attention(op, run), run)) return;
   const auto padded = op.head_size <= 64    ? enqueue_padded<64>
                       : op.head_size <= 128 ? enqueue_padded<128>
                                             : enqueue_padded<256>;
-  padded(describe_heads(op, run), run);
+  padded(describe_attention(op, run), run);
 }
 
 }  // namespace silt::cuda

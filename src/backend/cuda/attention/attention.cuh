@@ -17,13 +17,13 @@ struct HeadNorm {
 };
 
 // The cosines and sines by which a position turns the pairs that a lane takes.
-struct Turns {
-  static constexpr int most = max_head_size / 2 / 32;
+struct RopeAngles {
+  static constexpr int per_lane = max_head_size / 2 / 32;
 
-  float2 of[most];
+  float2 of[per_lane];
 };
 
-struct Heads {
+struct AttentionParams {
   const float* q;
   const float* k;
   const float* v;
@@ -35,7 +35,7 @@ struct Heads {
   HeadNorm k_norm;
   const float* frequencies;
   int64_t page_offset;
-  int turning_pairs;
+  int rotary_pairs;
   int heads;
   int kv_heads;
   int size;
@@ -63,77 +63,77 @@ struct Heads {
     return keys_in(pages[position / page_tokens], kv_head) + position % page_tokens * size;
   }
 
-  __device__ Eight load(const float* head) const { return load_whole_eight(head, 8 * lane_index(), size); }
-  __device__ void store(float* head, const Eight& x) const { store_whole_eight(head, 8 * lane_index(), size, x); }
-  __device__ void store(uint16_t* head, const Eight& x) const {
-    if (8 * lane_index() < size) reinterpret_cast<uint4*>(head)[lane_index()] = narrow_eight(x);
+  __device__ Float8 load(const float* head) const { return load_aligned_float8(head, 8 * lane_index(), size); }
+  __device__ void store(float* head, const Float8& x) const { store_aligned_float8(head, 8 * lane_index(), size, x); }
+  __device__ void store(uint16_t* head, const Float8& x) const {
+    if (8 * lane_index() < size) reinterpret_cast<uint4*>(head)[lane_index()] = to_half8(x);
   }
 
   // A negative position undoes RoPE.
-  __device__ __forceinline__ Turns turns_at(int position) const {
-    Turns turns{};
+  __device__ __forceinline__ RopeAngles rope_at(int position) const {
+    RopeAngles angles{};
 #pragma unroll
-    for (int part = 0; part < Turns::most; ++part) {
+    for (int part = 0; part < RopeAngles::per_lane; ++part) {
       const int i = 32 * part + lane_index();
-      if (i >= turning_pairs) break;
-      const double laps = __fmul_rn(static_cast<float>(position), frequencies[i]) * (0.5 * std::numbers::inv_pi);
-      sincospif(2 * static_cast<float>(laps - rint(laps)), &turns.of[part].y, &turns.of[part].x);
+      if (i >= rotary_pairs) break;
+      const double revolutions = __fmul_rn(static_cast<float>(position), frequencies[i]) * (0.5 * std::numbers::inv_pi);
+      sincospif(2 * static_cast<float>(revolutions - rint(revolutions)), &angles.of[part].y, &angles.of[part].x);
     }
-    return turns;
+    return angles;
   }
 
-  // `room` is max_head_size floats of shared memory for this warp.
-  __device__ __forceinline__ Eight rotate(const Eight& x, const Turns& turns, float* room) const {
-    store(room, x);
+  // `scratch` is max_head_size floats of shared memory for this warp.
+  __device__ __forceinline__ Float8 rotate(const Float8& x, const RopeAngles& angles, float* scratch) const {
+    store(scratch, x);
     __syncwarp();
 #pragma unroll
-    for (int part = 0; part < Turns::most; ++part) {
+    for (int part = 0; part < RopeAngles::per_lane; ++part) {
       const int i = 32 * part + lane_index();
-      if (i >= turning_pairs) break;
-      const auto [cosine, sine] = turns.of[part];
-      float& first = room[adjacent ? 2 * i : i];
-      float& second = room[adjacent ? 2 * i + 1 : i + turning_pairs];
-      const float turned = fmaf(first, cosine, -__fmul_rn(second, sine));
+      if (i >= rotary_pairs) break;
+      const auto [cosine, sine] = angles.of[part];
+      float& first = scratch[adjacent ? 2 * i : i];
+      float& second = scratch[adjacent ? 2 * i + 1 : i + rotary_pairs];
+      const float rotated = fmaf(first, cosine, -__fmul_rn(second, sine));
       second = fmaf(second, cosine, __fmul_rn(first, sine));
-      first = turned;
+      first = rotated;
     }
     __syncwarp();
-    return load(room);
+    return load(scratch);
   }
 
   // What a head needs besides its own numbers. It can be made before they are ready.
   struct Preparation {
     const HeadNorm& norm;
-    Eight scale;
-    Turns turns;
+    Float8 scale;
+    RopeAngles angles;
   };
 
-  __device__ __forceinline__ Preparation preparation(const HeadNorm& norm, const Turns& turns) const {
-    return {norm, norm.scale != nullptr ? load(norm.scale) : Eight{}, turns};
+  __device__ __forceinline__ Preparation preparation(const HeadNorm& norm, const RopeAngles& angles) const {
+    return {norm, norm.scale != nullptr ? load(norm.scale) : Float8{}, angles};
   }
 
-  __device__ __forceinline__ Eight prepare(Eight x, const Preparation& with, float* room) const {
+  __device__ __forceinline__ Float8 prepare(Float8 x, const Preparation& with, float* scratch) const {
     if (with.norm.scale != nullptr) x = x * with.scale * inverse_rms(warp_sum(dot(x, x)), size, with.norm.epsilon);
-    return rotate(x, with.turns, room);
+    return rotate(x, with.angles, scratch);
   }
 
-  __device__ __forceinline__ Eight prepared_query(int row, int head, const Turns& turns, float* room) const {
-    return prepare(load(q + query_at(row, head)), preparation(q_norm, turns), room);
+  __device__ __forceinline__ Float8 prepared_query(int row, int head, const RopeAngles& angles, float* scratch) const {
+    return prepare(load(q + query_at(row, head)), preparation(q_norm, angles), scratch);
   }
 
-  __device__ void cache(uint16_t* place, const Eight& prepared_key, const Eight& value) const {
+  __device__ void cache(uint16_t* place, const Float8& prepared_key, const Float8& value) const {
     store(place, prepared_key);
     store(place + keys_to_values(), value);
   }
 };
 
 // Caches the batch's keys and values, and writes its queries as F16 [row, head, size].
-void prepare_heads(const Heads& op, uint16_t* queries, Run& run);
+void prepare_heads(const AttentionParams& op, uint16_t* queries, Run& run);
 
 // Does the whole op, unless every row of the batch sees all before it.
-bool try_sparse_attention(const Heads& op, Run& run);
+bool try_sparse_attention(const AttentionParams& op, Run& run);
 
-inline Heads describe_heads(const Attention& op, const Run& run) {
+inline AttentionParams describe_attention(const Attention& op, const Run& run) {
   const auto norm = [](const std::optional<Norm>& of) {
     return of ? HeadNorm{floats_of(of->scale), of->epsilon} : HeadNorm{};
   };
@@ -148,7 +148,7 @@ inline Heads describe_heads(const Attention& op, const Run& run) {
           .k_norm = norm(op.k_norm),
           .frequencies = floats_of(op.frequencies),
           .page_offset = op.page_offset,
-          .turning_pairs = op.frequencies->columns,
+          .rotary_pairs = op.frequencies->columns,
           .heads = op.heads,
           .kv_heads = op.kv_heads,
           .size = op.head_size,

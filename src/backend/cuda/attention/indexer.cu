@@ -9,11 +9,11 @@ constexpr int threads = 128;
 constexpr int warps = threads / 32;
 constexpr int warp_blocks = 32;  // whose scores a warp makes at once
 constexpr int query_rows = 2 * SelectBlocks::max_heads;
-constexpr int choosing_threads = 1024;
+constexpr int top_k_threads = 1024;
 constexpr int max_scored_rows = 256;  // at once
 
 struct Indexer {
-  Heads heads;  // its k is the raw keys
+  AttentionParams heads;  // its k is the raw keys
   const RowData* rows;
   uint16_t* queries;  // [row, query_rows, size]
   float* scores;      // [row % max_scored_rows, max_blocks]
@@ -34,31 +34,31 @@ struct Indexer {
 
 // A block takes a row, with a warp for each possible head and one for the key.
 __global__ void __launch_bounds__(32 * (SelectBlocks::max_heads + 1)) prepare_index(Indexer op, const SpanData* spans) {
-  __shared__ __align__(16) float rooms[SelectBlocks::max_heads + 1][max_head_size];
-  const Heads& heads = op.heads;
+  __shared__ __align__(16) float scratches[SelectBlocks::max_heads + 1][max_head_size];
+  const AttentionParams& heads = op.heads;
   const int row = blockIdx.x;
   const RowData data = op.rows[row];
   const int first_row = spans[data.span].first_row;
-  float* room = rooms[warp_index()];
+  float* scratch = scratches[warp_index()];
   const int start = data.position + 1 - op.block_tokens;  // of the block that this row may complete
-  const Turns turns = heads.turns_at(warp_index() < SelectBlocks::max_heads ? data.position : start);
+  const RopeAngles angles = heads.rope_at(warp_index() < SelectBlocks::max_heads ? data.position : start);
   begin_kernel();
   if (const int head = warp_index(); head < SelectBlocks::max_heads) {
-    const Eight query = head < heads.heads ? heads.prepared_query(row, head, turns, room) : Eight{};
+    const Float8 query = head < heads.heads ? heads.prepared_query(row, head, angles, scratch) : Float8{};
     heads.store(op.query(row, head), query);
-    heads.store(op.query(row, SelectBlocks::max_heads + head), query + widen_eight(narrow_eight(query)) * -1);
+    heads.store(op.query(row, SelectBlocks::max_heads + head), query + from_half8(to_half8(query)) * -1);
     return;
   }
   heads.store(op.raw_key(data, data.position), heads.load(heads.k + heads.key_at(row, 0)));
   if ((data.position + 1) % op.block_tokens != 0) return;
-  Eight sum{};
+  Float8 sum{};
   for (int back = op.block_tokens - 1; back >= 0 && 8 * lane_index() < heads.size; --back) {
-    sum = sum + widen_eight(row - back >= first_row
-                                ? narrow_eight(heads.load(heads.k + heads.key_at(row - back, 0)))
-                                : reinterpret_cast<const uint4*>(op.raw_key(data, data.position - back))[lane_index()]);
+    sum = sum + from_half8(row - back >= first_row
+                               ? to_half8(heads.load(heads.k + heads.key_at(row - back, 0)))
+                               : reinterpret_cast<const uint4*>(op.raw_key(data, data.position - back))[lane_index()]);
   }
   heads.store(op.block_key(data, start), heads.prepare(sum * (1.0F / static_cast<float>(op.block_tokens)),
-                                                       heads.preparation(heads.k_norm, turns), room));
+                                                       heads.preparation(heads.k_norm, angles), scratch));
 }
 
 // Blocks are [blocks of keys, row]. Both sides of the product take the columns in the same shuffled order.
@@ -81,11 +81,11 @@ __global__ void __launch_bounds__(threads) score_blocks(Indexer op, int first_ro
     float dots[warp_blocks / 8][4] = {};
 #pragma unroll 8
     for (int at = 0; at < op.heads.size / 4; at += 4) {
-      const Pair left[4] = {query[at].x, rest[at].x, query[at].y, rest[at].y};
+      const Half2 left[4] = {query[at].x, rest[at].x, query[at].y, rest[at].y};
 #pragma unroll
       for (int i = 0; i < warp_blocks / 8; ++i) {
         const uint2 key = keys[i][at];
-        multiply_add(dots[i], left, key.x, key.y);
+        mma(dots[i], left, key.x, key.y);
       }
     }
 #pragma unroll
@@ -105,7 +105,7 @@ struct Threshold {
 };
 
 // By the whole block, a byte at a time. Scores are not negative, so their bits have their order.
-__device__ Threshold find_threshold(const uint32_t* scores, int count, int budget) {
+__device__ Threshold radix_select(const uint32_t* scores, int count, int budget) {
   __shared__ int bins[256];
   __shared__ int2 found;
   Threshold threshold{.ties = budget};
@@ -113,7 +113,7 @@ __device__ Threshold find_threshold(const uint32_t* scores, int count, int budge
     if (threadIdx.x < 256) bins[threadIdx.x] = 0;
     __syncthreads();
 #pragma unroll 8
-    for (int block = threadIdx.x; block < count; block += choosing_threads) {
+    for (int block = threadIdx.x; block < count; block += top_k_threads) {
       const uint32_t digit = (scores[block] ^ threshold.bits) >> shift;
       if (digit < 256) atomicAdd(bins + digit, 1);
     }
@@ -140,24 +140,23 @@ __device__ Threshold find_threshold(const uint32_t* scores, int count, int budge
 }
 
 // A block takes a row, and in the end each warp a run of its scores.
-__global__ void __launch_bounds__(choosing_threads) choose_blocks(Indexer op, int first_row) {
+__global__ void __launch_bounds__(top_k_threads) top_k_blocks(Indexer op, int first_row) {
   __shared__ int2 of_warp[32];  // how many are above the threshold, and how many at it
   const int row = first_row + blockIdx.x;
   const int count = op.blocks(op.rows[row]);
   float* out = op.heads.out + int64_t{row} * op.budget;
   begin_kernel();
   if (count <= op.budget) {
-    for (int at = threadIdx.x; at < op.budget; at += choosing_threads)
-      out[at] = at < count ? static_cast<float>(at) : -1;
+    for (int at = threadIdx.x; at < op.budget; at += top_k_threads) out[at] = at < count ? static_cast<float>(at) : -1;
     return;
   }
   const auto* scores = reinterpret_cast<const uint32_t*>(op.scores_of(row));
-  const Threshold threshold = find_threshold(scores, count, op.budget);
-  const int turns = ceil_div(count, choosing_threads);
-  const auto each_turn = [&](int2 seen, auto use) {
+  const Threshold threshold = radix_select(scores, count, op.budget);
+  const int iterations = ceil_div(count, top_k_threads);
+  const auto each_iteration = [&](int2 seen, auto use) {
 #pragma unroll 8
-    for (int turn = 0; turn < turns; ++turn) {
-      const int block = (warp_index() * turns + turn) * 32 + lane_index();
+    for (int iteration = 0; iteration < iterations; ++iteration) {
+      const int block = (warp_index() * iterations + iteration) * 32 + lane_index();
       const uint32_t score = scores[min(block, count - 1)];
       const uint32_t above = __ballot_sync(all_lanes, block < count && score > threshold.bits);
       const uint32_t equal = __ballot_sync(all_lanes, block < count && score == threshold.bits);
@@ -166,12 +165,12 @@ __global__ void __launch_bounds__(choosing_threads) choose_blocks(Indexer op, in
     }
     return seen;
   };
-  const int2 own = each_turn({}, [](int, int2, uint32_t, uint32_t) {});
+  const int2 own = each_iteration({}, [](int, int2, uint32_t, uint32_t) {});
   if (lane_index() == 0) of_warp[warp_index()] = own;
   __syncthreads();
   const int2 other = lane_index() < warp_index() ? of_warp[lane_index()] : int2{};
   const int2 before{__reduce_add_sync(all_lanes, other.x), __reduce_add_sync(all_lanes, other.y)};
-  each_turn(before, [&](int block, int2 seen, uint32_t above, uint32_t equal) {
+  each_iteration(before, [&](int block, int2 seen, uint32_t above, uint32_t equal) {
     const uint32_t self = 1U << lane_index();
     const int ties = seen.y + __popc(equal & (self - 1));
     if ((above & self) != 0 || ((equal & self) != 0 && ties < threshold.ties)) {
@@ -195,7 +194,7 @@ void enqueue(const SelectBlocks& op, Run& run) {
                        .out = op.out};
   const int rows = run.batch.row_count;
   const int max_blocks = std::max(op.context / op.block_tokens, op.budget + 1);
-  const Indexer indexer{describe_heads(like, run),
+  const Indexer indexer{describe_attention(like, run),
                         run.batch.rows,
                         run.scratch.take<uint16_t>(int64_t{rows} * query_rows * op.head_size),
                         run.scratch.take<float>(int64_t{std::min(rows, max_scored_rows)} * max_blocks),
@@ -205,9 +204,9 @@ void enqueue(const SelectBlocks& op, Run& run) {
   run.launch(prepare_index, {dim3(rows), 32 * (SelectBlocks::max_heads + 1)}, indexer, run.batch.spans);
   for (int first = 0; first < rows; first += max_scored_rows) {
     const int count = std::min(max_scored_rows, rows - first);
-    const int side_by_side = std::min(2 * run.device.processors(), ceil_div(8 * run.device.processors(), count));
-    run.launch(score_blocks, {dim3(side_by_side, count), threads}, indexer, first);
-    run.launch(choose_blocks, {dim3(count), choosing_threads}, indexer, first);
+    const int parallel_blocks = std::min(2 * run.device.sm_count(), ceil_div(8 * run.device.sm_count(), count));
+    run.launch(score_blocks, {dim3(parallel_blocks, count), threads}, indexer, first);
+    run.launch(top_k_blocks, {dim3(count), top_k_threads}, indexer, first);
   }
 }
 

@@ -7,234 +7,252 @@
 namespace silt::cuda {
 namespace {
 
-constexpr int min_pass_units = 3 * chain_warps;
-constexpr int max_team_rows = 4;               // for more, the kernels of product_split.cu are faster
-constexpr int spared_shared_bytes = 8 * 1024;  // for the kernels before and after, which overlap with a chain
+constexpr int min_pass_packed_blocks = 3 * consumer_warps;
+constexpr int max_split_k_rows = 4;              // for more, the kernels of product_split.cu are faster
+constexpr int reserved_shared_bytes = 8 * 1024;  // for the kernels before and after, which overlap with a chain
 constexpr int float_bytes = sizeof(float);
 constexpr int row_factor_bytes = max_chained_rows * float_bytes;
 
-int room_of(const Device& device) {
-  return device.max_shared_bytes() - (device.runs_sm_90_code() ? spared_shared_bytes : 0);
+int shared_budget(const Device& device) {
+  return device.max_shared_bytes() - (device.runs_sm_90_code() ? reserved_shared_bytes : 0);
 }
 
-int halves_bytes(const Link& link) { return link.rows.value * row_stride(link.chunks.value) * 16; }
+int halves_bytes(const ChainedMatmul& matmul) { return matmul.rows.value * row_stride(matmul.chunks.value) * 16; }
 
-int factor_bytes(const Link& link) { return round_up(2 * link.rows.value * link.chunks.value * float_bytes, 16); }
+int factor_bytes(const ChainedMatmul& matmul) {
+  return round_up(2 * matmul.rows.value * matmul.chunks.value * float_bytes, 16);
+}
 
-// The factors, and a FoldedWrite's scales and squares.
-int side_bytes(const Link& link) {
-  const int folded = link.chunks.value * chunk_columns + max_chained_rows * link.write.stream_chunks.value;
-  return row_factor_bytes + factor_bytes(link) + (link.write.y != nullptr ? folded : 0) * float_bytes;
+// The factors, and a FusedStreamWrite's scales and squares.
+int side_bytes(const ChainedMatmul& matmul) {
+  const int folded = matmul.chunks.value * chunk_columns + max_chained_rows * matmul.write.stream_chunks.value;
+  return row_factor_bytes + factor_bytes(matmul) + (matmul.write.y != nullptr ? folded : 0) * float_bytes;
 }
 
 // Of one tile of each matrix.
-int sum_bytes(const Link& link) {
-  return link.matrices * link.chunks.value * link.rows.value * tile_rows * float_bytes;
+int sum_bytes(const ChainedMatmul& matmul) {
+  return matmul.matrices * matmul.chunks.value * matmul.rows.value * tile_rows * float_bytes;
 }
 
 // Of enough units that a pass keeps the warps busy for a while.
-int min_sum_bytes(const Link& link) {
-  return ceil_div(min_pass_units, link.matrices * link.chunks.value) * sum_bytes(link);
+int min_sum_bytes(const ChainedMatmul& matmul) {
+  return ceil_div(min_pass_packed_blocks, matmul.matrices * matmul.chunks.value) * sum_bytes(matmul);
 }
 
 // Of the shared memory, besides the ring.
-int work_bytes(const Link& link) { return side_bytes(link) + halves_bytes(link) + min_sum_bytes(link); }
+int work_bytes(const ChainedMatmul& matmul) {
+  return side_bytes(matmul) + halves_bytes(matmul) + min_sum_bytes(matmul);
+}
 
 // The segments that have blocks and outs of their own.
-template <class AnyLink>
-auto deals_of(AnyLink& link) {
-  const auto count = std::ranges::count_if(link.segments, [](const Deal& deal) { return deal.matrix.rows > 0; });
-  return std::span(link.segments, link.matrices > 1 ? 1 : count);
+template <class AnyMatmul>
+auto assignments_of(AnyMatmul& matmul) {
+  const auto count = std::ranges::count_if(matmul.segments,
+                                           [](const TileAssignment& assignment) { return assignment.matrix.rows > 0; });
+  return std::span(matmul.segments, matmul.matrices > 1 ? 1 : count);
 }
 
 // Gives each next block of a team to the segment whose blocks have the most bytes.
-Link dealt(Link link, int teams, const Device& device) {
-  const int chunks = teams > 1 ? link.split_chunks : link.input.chunks();
-  const Matrix& first_matrix = link.segments[0].matrix;
-  const Matrix& second = link.streams != nullptr ? first_matrix : link.segments[1].matrix;
+ChainedMatmul assign_tiles(ChainedMatmul matmul, int split_groups, const Device& device) {
+  const int chunks = split_groups > 1 ? matmul.split_chunks : matmul.input.chunks();
+  const Matrix& first_matrix = matmul.segments[0].matrix;
+  const Matrix& second = matmul.streams != nullptr ? first_matrix : matmul.segments[1].matrix;
   const bool alike = std::tie(first_matrix.codes, first_matrix.scales, first_matrix.zero) ==
                      std::tie(second.codes, second.scales, second.zero);
-  link.woven = Divisor(alike ? link.matrices : 1);
-  link.teams = teams;
-  link.rows = Divisor(link.input.rows);
-  link.chunks = Divisor(chunks);
-  link.last_chunks = Divisor(link.input.chunks() - (teams - 1) * chunks);
-  link.team_blocks = Divisor(device.processors() / teams);
-  const std::span<Deal> deals = deals_of(link);
-  const auto tiles = [](const Deal& deal) { return ceil_div(deal.matrix.tiles(), deal.blocks); };
-  const auto burden = [&](const Deal& deal) { return tiles(deal) == 1 ? 0 : tiles(deal) * deal.matrix.unit_bytes; };
-  for (Deal& deal : deals) deal.blocks = 1;
-  for (auto given = std::ssize(deals); given < link.team_blocks.value; ++given)
-    ++std::ranges::max_element(deals, {}, burden)->blocks;
+  matmul.interleave = FastDivisor(alike ? matmul.matrices : 1);
+  matmul.split_groups = split_groups;
+  matmul.rows = FastDivisor(matmul.input.rows);
+  matmul.chunks = FastDivisor(chunks);
+  matmul.last_chunks = FastDivisor(matmul.input.chunks() - (split_groups - 1) * chunks);
+  matmul.group_blocks = FastDivisor(device.sm_count() / split_groups);
+  const std::span<TileAssignment> assignments = assignments_of(matmul);
+  const auto tiles = [](const TileAssignment& assignment) {
+    return ceil_div(assignment.matrix.tiles(), assignment.blocks);
+  };
+  const auto bytes_per_block = [&](const TileAssignment& assignment) {
+    return tiles(assignment) == 1 ? 0 : tiles(assignment) * assignment.matrix.packed_block_bytes;
+  };
+  for (TileAssignment& assignment : assignments) assignment.blocks = 1;
+  for (auto given = std::ssize(assignments); given < matmul.group_blocks.value; ++given)
+    ++std::ranges::max_element(assignments, {}, bytes_per_block)->blocks;
   int first = 0;
-  for (Deal& deal : deals) {
-    deal.block_tiles = tiles(deal);
-    link.writing_block = deal.first_block = first;
-    first += deal.blocks;
+  for (TileAssignment& assignment : assignments) {
+    assignment.block_tiles = tiles(assignment);
+    matmul.writing_block = assignment.first_block = first;
+    first += assignment.blocks;
   }
-  return link;
+  return matmul;
 }
 
 // In the time of a unit's multiplication.
-int duration(const Link& link) {
-  constexpr int mailing = 24;
-  const int tiles = std::ranges::max(deals_of(link), {}, &Deal::block_tiles).block_tiles;
-  return tiles * link.chunks.value + link.rows.value * link.chunks.value / 4 + (link.teams > 1 ? mailing : 0);
+int estimated_cost(const ChainedMatmul& matmul) {
+  constexpr int exchange_cost = 24;
+  const int tiles = std::ranges::max(assignments_of(matmul), {}, &TileAssignment::block_tiles).block_tiles;
+  return tiles * matmul.chunks.value + matmul.rows.value * matmul.chunks.value / 4 +
+         (matmul.split_groups > 1 ? exchange_cost : 0);
 }
 
-Deal deal_of(const ProductSegment& segment) { return {segment, nullptr, 0, Divisor(load_units(segment.matrix.codes))}; }
-
-size_t team_sum_count(const Link& link) {
-  return link.teams > 1 ? static_cast<size_t>(link.teams) * link.rows.value * link.sum_columns : 0;
+TileAssignment make_assignment(const MatmulSegment& segment) {
+  return {segment, nullptr, 0, FastDivisor(blocks_per_load(segment.matrix.codes))};
 }
 
-size_t input_count(const Link& link) { return static_cast<size_t>(link.rows.value) * link.input.columns; }
+size_t split_sum_count(const ChainedMatmul& matmul) {
+  return matmul.split_groups > 1 ? static_cast<size_t>(matmul.split_groups) * matmul.rows.value * matmul.sum_columns
+                                 : 0;
+}
+
+size_t input_count(const ChainedMatmul& matmul) {
+  return static_cast<size_t>(matmul.rows.value) * matmul.input.columns;
+}
 
 // Calls visit(out, its mail, how many numbers it has) for each of a link's outs.
 template <class Visit>
-void each_out(Link& link, Visit visit) {
-  const auto rows = static_cast<size_t>(link.rows.value);
-  for (Deal& deal : deals_of(link)) visit(deal.out, deal.mail, rows * deal.matrix.rows);
-  if (link.write.y == nullptr) return;
-  visit(link.write.normed, link.write.normed_mail, input_count(link));
-  visit(link.write.out, link.write.out_mail, input_count(link));
+void each_output(ChainedMatmul& matmul, Visit visit) {
+  const auto rows = static_cast<size_t>(matmul.rows.value);
+  for (TileAssignment& assignment : assignments_of(matmul))
+    visit(assignment.out, assignment.polled, rows * assignment.matrix.rows);
+  if (matmul.write.y == nullptr) return;
+  visit(matmul.write.normed, matmul.write.normed_polled, input_count(matmul));
+  visit(matmul.write.out, matmul.write.out_polled, input_count(matmul));
 }
 
-size_t max_mail_bytes(std::span<Link> links) {
+size_t max_polled_bytes(std::span<ChainedMatmul> matmuls) {
   size_t bytes = 0;
-  for (Link& link : links) {
-    bytes += team_sum_count(link) * float_bytes + 2 * Scratch::alignment;
-    if (&link == &links.back()) break;
-    each_out(link, [&](float*, float*, size_t count) { bytes += count * float_bytes + Scratch::alignment; });
+  for (ChainedMatmul& matmul : matmuls) {
+    bytes += split_sum_count(matmul) * float_bytes + 2 * Scratch::alignment;
+    if (&matmul == &matmuls.back()) break;
+    each_output(matmul, [&](float*, float*, size_t count) { bytes += count * float_bytes + Scratch::alignment; });
   }
   return bytes;
 }
 
-bool fits(const Link& link, const Device& device) { return work_bytes(link) <= room_of(device) / 2; }
+bool fits(const ChainedMatmul& matmul, const Device& device) { return work_bytes(matmul) <= shared_budget(device) / 2; }
 
 // With teams or without, whichever ends sooner: the bits are the same. A norm and a GLU need whole sums.
-Link link_of(const Product& product, const Device& device) {
-  Link link{{.input = product.input,
-             .sum_columns = product.sum_columns,
-             .residual = product.residual,
-             .matrices = product.glu ? 2 : 1,
-             .split_chunks = product.split_chunks}};
-  std::ranges::transform(std::span(product.segments, product.count), link.segments, deal_of);
-  const Link whole = dealt(link, 1, device);
-  if (product.glu || product.input.norm_scale != nullptr || product.input.rows > max_team_rows ||
-      product.splits * product.count > device.processors())
-    return whole;
-  const Link split = dealt(link, product.splits, device);
-  return duration(split) < duration(whole) || !fits(whole, device) ? split : whole;
+ChainedMatmul plan_matmul(const Matmul& source, const Device& device) {
+  ChainedMatmul matmul{{.input = source.input,
+                        .sum_columns = source.sum_columns,
+                        .residual = source.residual,
+                        .matrices = source.glu ? 2 : 1,
+                        .split_chunks = source.split_chunks}};
+  std::ranges::transform(std::span(source.segments, source.count), matmul.segments, make_assignment);
+  const ChainedMatmul unsplit = assign_tiles(matmul, 1, device);
+  if (source.glu || source.input.norm_scale != nullptr || source.input.rows > max_split_k_rows ||
+      source.splits * source.count > device.sm_count())
+    return unsplit;
+  const ChainedMatmul split = assign_tiles(matmul, source.splits, device);
+  return estimated_cost(split) < estimated_cost(unsplit) || !fits(unsplit, device) ? split : unsplit;
 }
 
-Link link_of(const StreamRead& read, const Device& device) {
-  Link link{{.input = read.low, .streams = read.x, .matrices = read.streams, .split_chunks = read.low.chunks()}};
-  link.segments[0] = deal_of({.matrix = read.matrix, .out = read.out});
-  link.segments[0].matrix.rows = read.width;
-  return dealt(link, 1, device);
+ChainedMatmul plan_matmul(const StreamRead& read, const Device& device) {
+  ChainedMatmul matmul{
+      {.input = read.low, .streams = read.x, .matrices = read.streams, .split_chunks = read.low.chunks()}};
+  matmul.segments[0] = make_assignment({.matrix = read.matrix, .out = read.out});
+  matmul.segments[0].matrix.rows = read.width;
+  return assign_tiles(matmul, 1, device);
 }
 
 bool has_few_rows(Value value, const Run& run) { return run.rows(value) > 0 && run.rows(value) <= max_chained_rows; }
 
-std::vector<Link> links_of(const Op& op, const Run& run) {
-  std::vector<Link> links;
+std::vector<ChainedMatmul> plan_matmuls(const Op& op, const Run& run) {
+  std::vector<ChainedMatmul> matmuls;
   if (const auto* linear = std::get_if<Linear>(&op); linear != nullptr && has_few_rows(linear->x, run)) {
-    for (int first = 0; first < std::ssize(linear->segments); first += Product::max_segments)
-      links.push_back(link_of(describe_product(*linear, first, run), run.device));
+    for (int first = 0; first < std::ssize(linear->segments); first += Matmul::max_segments)
+      matmuls.push_back(plan_matmul(describe_matmul(*linear, first, run), run.device));
   } else if (const auto* read = std::get_if<ReadStreams>(&op); read != nullptr && has_few_rows(read->x, run)) {
-    if (const auto fused = describe_read(*read, run)) links.push_back(link_of(*fused, run.device));
+    if (const auto fused = describe_read(*read, run)) matmuls.push_back(plan_matmul(*fused, run.device));
   }
-  return links;
+  return matmuls;
 }
 
 // Each team's columns must lie in one stream, with a warp for each of their chunks and for every two of the stream's.
-bool try_folding(const StreamWrite& write, Link& link, const Device& device) {
-  const int teams = ceil_div(link.input.chunks(), link.split_chunks);
-  if (write.x == nullptr || write.gates == nullptr || write.normed != link.input.x ||
-      link.input.norm_scale != nullptr || link.matrices > 1 || link.residual != nullptr ||
-      write.width % (link.split_chunks * chunk_columns) != 0 || link.split_chunks > chain_warps ||
-      write.width > 2 * chain_warps * chunk_columns || teams * std::ssize(deals_of(link)) > device.processors())
+bool try_fusing_write(const StreamWrite& write, ChainedMatmul& matmul, const Device& device) {
+  const int split_groups = ceil_div(matmul.input.chunks(), matmul.split_chunks);
+  if (write.x == nullptr || write.gates == nullptr || write.normed != matmul.input.x ||
+      matmul.input.norm_scale != nullptr || matmul.matrices > 1 || matmul.residual != nullptr ||
+      write.width % (matmul.split_chunks * chunk_columns) != 0 || matmul.split_chunks > consumer_warps ||
+      write.width > 2 * consumer_warps * chunk_columns ||
+      split_groups * std::ssize(assignments_of(matmul)) > device.sm_count())
     return false;
-  link = dealt(link, teams, device);
-  link.write = {write, nullptr, nullptr, Divisor(write.width / chunk_columns)};
-  link.input.x = nullptr;  // no block reads it
+  matmul = assign_tiles(matmul, split_groups, device);
+  matmul.write = {write, nullptr, nullptr, FastDivisor(write.width / chunk_columns)};
+  matmul.input.x = nullptr;  // no block reads it
   return true;
 }
 
 // Moves the next op from the run to the links. A write of streams goes with the product after it.
-bool try_adding(std::vector<Link>& links, Run& run) {
+bool try_adding(std::vector<ChainedMatmul>& matmuls, Run& run) {
   const auto* write = std::get_if<WriteStreams>(&run.later.front());
   const size_t ops = write != nullptr ? 2 : 1;
   if (run.later.size() < ops) return false;
-  std::vector<Link> added = links_of(run.later[ops - 1], run);
-  if (added.empty() || links.size() + added.size() > max_links) return false;
-  if (write != nullptr && !try_folding(describe_write(*write, run), added.front(), run.device)) return false;
-  if (!std::ranges::all_of(added, [&](const Link& link) { return fits(link, run.device); })) return false;
-  added.insert(added.begin(), links.begin(), links.end());
-  if (max_mail_bytes(added) > mailbox_bytes) return false;
-  links = std::move(added);
+  std::vector<ChainedMatmul> added = plan_matmuls(run.later[ops - 1], run);
+  if (added.empty() || matmuls.size() + added.size() > max_chain_length) return false;
+  if (write != nullptr && !try_fusing_write(describe_write(*write, run), added.front(), run.device)) return false;
+  if (!std::ranges::all_of(added, [&](const ChainedMatmul& matmul) { return fits(matmul, run.device); })) return false;
+  added.insert(added.begin(), matmuls.begin(), matmuls.end());
+  if (max_polled_bytes(added) > polled_arena_bytes) return false;
+  matmuls = std::move(added);
   run.later = run.later.subspan(ops);
   return true;
 }
 
 // The outs of these ops that are read after them.
-std::set<const float*> lasting_outs(std::span<const Op> ops, const Run& run) {
-  std::set<const float*> outs;
+std::set<const float*> live_outputs(std::span<const Op> ops, const Run& run) {
+  std::set<const float*> outputs;
   for (const Op& op : ops) {
     for (const Value value : operands(op).writes) {
-      if (run.last_readers[value.id] >= run.next_index()) outs.insert(run.at(value));
+      if (run.last_uses[value.id] >= run.next_index()) outputs.insert(run.at(value));
     }
   }
-  return outs;
+  return outputs;
 }
 
 // How many of the first links each take in all that the one before put out. Whoever makes an out of one of them knows
 // that the earlier ones have read their inputs.
-size_t count_ordered(std::span<const Link> links) {
+size_t count_ordered(std::span<const ChainedMatmul> matmuls) {
   size_t count = 0;
-  for (; count < links.size() && links[count].write.y == nullptr; ++count) {
+  for (; count < matmuls.size() && matmuls[count].write.y == nullptr; ++count) {
     if (count == 0) continue;
-    const std::span<const Deal> before = deals_of(links[count - 1]);
-    if (before.size() > 1 || links[count].input.x != before[0].out) break;
+    const std::span<const TileAssignment> before = assignments_of(matmuls[count - 1]);
+    if (before.size() > 1 || matmuls[count].input.x != before[0].out) break;
   }
   return count;
 }
 
 // From the last link back, since values take turns at an address.
-void route(std::span<Link> links, std::set<const float*> lasting, Scratch& mail) {
-  const size_t ordered = count_ordered(links);
+void route(std::span<ChainedMatmul> matmuls, std::set<const float*> live, Scratch& polled) {
+  const size_t ordered = count_ordered(matmuls);
   std::vector<const float**> readers;
-  for (size_t index = links.size(); index-- > 0;) {
-    Link& link = links[index];
-    bool lasts = false;
-    each_out(link, [&](float*& out, float*& own_mail, size_t count) {
+  for (size_t index = matmuls.size(); index-- > 0;) {
+    ChainedMatmul& matmul = matmuls[index];
+    bool is_live = false;
+    each_output(matmul, [&](float*& out, float*& own_polled, size_t count) {
       for (const float** reader : readers) {
         if (*reader != out) continue;
-        if (own_mail == nullptr) own_mail = mail.take<float>(static_cast<int64_t>(count));
-        *reader = own_mail;
+        if (own_polled == nullptr) own_polled = polled.take<float>(static_cast<int64_t>(count));
+        *reader = own_polled;
       }
-      if (lasting.erase(out) == 0) out = nullptr;
-      lasts = lasts || out != nullptr;
+      if (live.erase(out) == 0) out = nullptr;
+      is_live = is_live || out != nullptr;
     });
-    if (lasts && index >= ordered) link.arrivals = mail.take<uint32_t>(2);
-    if (link.teams > 1) link.team_sums = mail.take<float>(static_cast<int64_t>(team_sum_count(link)));
-    readers.insert(readers.end(),
-                   {&link.input.x, &link.residual, &link.streams, &link.write.x, &link.write.gates, &link.write.y});
+    if (is_live && index >= ordered) matmul.arrivals = polled.take<uint32_t>(2);
+    if (matmul.split_groups > 1) matmul.split_sums = polled.take<float>(static_cast<int64_t>(split_sum_count(matmul)));
+    readers.insert(readers.end(), {&matmul.input.x, &matmul.residual, &matmul.streams, &matmul.write.x,
+                                   &matmul.write.gates, &matmul.write.y});
   }
 }
 
 // The ring comes first in the shared memory, and then each link's factors, halves and sums. Returns the ring's slots.
-int lay_out(std::span<Link> links, int room) {
-  const int max_work = work_bytes(*std::ranges::max_element(links, {}, work_bytes));
-  const int slots = std::min(max_ring_slots, (room - ring_barrier_bytes - max_work) / ring_slot_bytes);
+int lay_out(std::span<ChainedMatmul> matmuls, int budget) {
+  const int max_work = work_bytes(*std::ranges::max_element(matmuls, {}, work_bytes));
+  const int slots = std::min(max_ring_slots, (budget - ring_barrier_bytes - max_work) / ring_slot_bytes);
   const int start = ring_barrier_bytes + slots * ring_slot_bytes;
-  for (Link& link : links) {
-    const int sums_at = start + side_bytes(link) + halves_bytes(link);
-    link.factors_at = start + row_factor_bytes;
-    link.operand_at = start + side_bytes(link);
-    link.sums_at = sums_at;
-    link.pass_tiles = (room - sums_at) / sum_bytes(link);
+  for (ChainedMatmul& matmul : matmuls) {
+    const int sums_at = start + side_bytes(matmul) + halves_bytes(matmul);
+    matmul.factors_at = start + row_factor_bytes;
+    matmul.operand_at = start + side_bytes(matmul);
+    matmul.sums_at = sums_at;
+    matmul.pass_tiles = (budget - sums_at) / sum_bytes(matmul);
   }
   return slots;
 }
@@ -242,25 +260,25 @@ int lay_out(std::span<Link> links, int room) {
 }  // namespace
 
 bool try_chain(Run& run) {
-  if (run.rehearsal) return false;  // it counts the costlier way
+  if (run.dry_run) return false;  // it counts the costlier way
   const std::span<const Op> ops = run.later;
-  std::vector<Link> links;
-  while (!run.later.empty() && try_adding(links, run)) continue;
-  if (links.empty()) return false;
+  std::vector<ChainedMatmul> matmuls;
+  while (!run.later.empty() && try_adding(matmuls, run)) continue;
+  if (matmuls.empty()) return false;
 
-  std::byte* mailbox = run.mailboxes + (run.stale_mail.data() == run.mailboxes ? mailbox_bytes : 0);
-  Scratch mail(mailbox);
-  route(links, lasting_outs(ops.first(ops.size() - run.later.size()), run), mail);
-  Chain chain{.count = static_cast<int>(links.size()),
-              .slots = Divisor(lay_out(links, room_of(run.device))),
-              .mail = {mailbox, mail.peak()},
-              .stale_mail = run.stale_mail};
-  run.stale_mail = chain.mail;
-  std::ranges::copy(links, chain.links);
+  std::byte* polled_arena = run.polled_arenas + (run.stale_polled.data() == run.polled_arenas ? polled_arena_bytes : 0);
+  Scratch polled(polled_arena);
+  route(matmuls, live_outputs(ops.first(ops.size() - run.later.size()), run), polled);
+  Chain chain{.count = static_cast<int>(matmuls.size()),
+              .slots = FastDivisor(lay_out(matmuls, shared_budget(run.device))),
+              .polled = {polled_arena, polled.peak()},
+              .stale_polled = run.stale_polled};
+  run.stale_polled = chain.polled;
+  std::ranges::copy(matmuls, chain.matmuls);
   const auto next = std::ranges::find_if(run.later, [](const Op& op) { return std::holds_alternative<Linear>(op); });
   if (next != run.later.end() && has_few_rows(std::get<Linear>(*next).x, run))
-    chain.links[chain.count] = links_of(*next, run).front();
-  enqueue_chain(chain, room_of(run.device), run);
+    chain.matmuls[chain.count] = plan_matmuls(*next, run).front();
+  enqueue_chain(chain, shared_budget(run.device), run);
   return true;
 }
 

@@ -22,7 +22,7 @@ Value hyper_connected_mlp(Rig& rig, Value x, int streams) {
 }
 
 // Every batch starts with the same token, whose bits must not change.
-void decode_in_any_company(Rig& rig) {
+void decode_in_any_batch(Rig& rig) {
   rig.compile({9, 1});
   for (const int rows : {1, 3, 8, 9, 1}) {
     std::vector<int32_t> tokens = rig.tokens(rows, chained_vocabulary);
@@ -42,12 +42,12 @@ TEST_P(Ops, ChainsHyperConnections) {
       Value x = rig.graph.write_streams({.y = embedded, .streams = streams});
       for (int layer = 0; layer < (streams == 2 ? 2 : 3); ++layer) x = hyper_connected_mlp(rig, x, streams);
       rig.graph.result(x);
-      decode_in_any_company(rig);
+      decode_in_any_batch(rig);
     });
   }
 }
 
-TEST_P(Ops, ChainsProductsOfLongRows) {
+TEST_P(Ops, ChainsSplitKMatmuls) {
   if (backend().name() != "cuda") GTEST_SKIP() << "only CUDA has chains";
   check("long rows", unrounded_limit, [](Rig& rig) {
     Graph& graph = rig.graph;
@@ -57,7 +57,7 @@ TEST_P(Ops, ChainsProductsOfLongRows) {
       x = graph.add(x, graph.linear(wide, rig.matrix(type, 256, 17408)));
     }
     graph.result(x);
-    decode_in_any_company(rig);
+    decode_in_any_batch(rig);
   });
 }
 

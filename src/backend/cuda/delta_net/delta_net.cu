@@ -26,7 +26,7 @@ constexpr int min_chunked_size = 64;
 class Channel {
  public:
   // Of an element of the vector that starts at channel `first`.
-  __device__ void start(const Recurrence& op, const SpanData& span, int first, int element, int size) {
+  __device__ void start(const DeltaNetParams& op, const SpanData& span, int first, int element, int size) {
     index_ = element < size ? first + element : -1;
     const float* past = index_ >= 0 ? span.state_in : nullptr;
     const auto input = [&](int i) { return past != nullptr ? past[op.window_at(i) + index_] : 0; };
@@ -43,7 +43,7 @@ class Channel {
     return silu(sum);
   }
 
-  __device__ void keep(const Recurrence& op, float* state) const {
+  __device__ void save_window(const DeltaNetParams& op, float* state) const {
     if (index_ < 0 || state == nullptr) return;
     const float3 window = window_;
     float* to = state + op.window_at(0) + index_;
@@ -63,18 +63,18 @@ struct Round {
   __align__(16) float vectors[round_rows][2][max_vector_size];  // the query and the key
   __align__(16) float squares[round_rows][2][part_warps];
   __align__(8) float values[round_rows][part_values];
-  __align__(8) float outs[round_rows][part_values];
+  __align__(8) float outputs[round_rows][part_values];
   float2 gates[round_rows];  // the fade and beta
   Channel value_channels[part_values];
 
-  __device__ float inverse_length(int row, int vector) const {
+  __device__ float inverse_norm(int row, int vector) const {
     const float4 sums = vector_at(squares[row][vector]);
     return rsqrtf((sums.x + sums.y) + (sums.z + sums.w) + l2_epsilon);
   }
 };
 
 // Each thread convolves an element of the query and of the key, and those of the part's first warp one of the value.
-__device__ __forceinline__ void convolve_round(const Recurrence& op, const SpanData& span, int done, int rows,
+__device__ __forceinline__ void convolve_round(const DeltaNetParams& op, const SpanData& span, int done, int rows,
                                                Channel (&channels)[2], Round& round) {
   const int element = threadIdx.x % part_threads;
   const bool has_value = element < part_values;
@@ -99,32 +99,32 @@ __device__ __forceinline__ void convolve_round(const Recurrence& op, const SpanD
       if (lane_index() == 0) round.squares[row][vector][element / 32] = squares;
     }
     if (done + row + 1 != span.rollback_rows) continue;
-    for (const Channel& channel : channels) channel.keep(op, span.rollback_state);
-    if (has_value) value.keep(op, span.rollback_state);
+    for (const Channel& channel : channels) channel.save_window(op, span.rollback_state);
+    if (has_value) value.save_window(op, span.rollback_state);
   }
 }
 
-__device__ __forceinline__ void step_row(const Recurrence& op, int row, StateMatrix& matrix, Round& round) {
+__device__ __forceinline__ void step_row(const DeltaNetParams& op, int row, StateMatrix& matrix, Round& round) {
   const int line = StateMatrix::first_line() % part_values;
-  const auto [fade, beta] = round.gates[row];
-  const float k_factor = round.inverse_length(row, 1);
+  const auto [alpha, beta] = round.gates[row];
+  const float k_factor = round.inverse_norm(row, 1);
   const LineVector key(round.vectors[row][1], max_vector_size);
   const float2 value = *reinterpret_cast<const float2*>(round.values[row] + line);
-  matrix.update(fade, add_scaled(value, matrix.times(key), -fade * k_factor) * (beta * k_factor), key);
+  matrix.update(alpha, add_scaled(value, matrix.times(key), -alpha * k_factor) * (beta * k_factor), key);
   __syncwarp();  // keeps the query out of the registers until the key has left them
   const float2 out =
-      matrix.times({round.vectors[row][0], max_vector_size}) * (op.query_length() * round.inverse_length(row, 0));
-  if (lane_index() % 8 == 0) *reinterpret_cast<float2*>(round.outs[row] + line) = out;
+      matrix.times({round.vectors[row][0], max_vector_size}) * (op.query_scale() * round.inverse_norm(row, 0));
+  if (lane_index() % 8 == 0) *reinterpret_cast<float2*>(round.outputs[row] + line) = out;
 }
 
 // Blocks are [value head, span, parts], and fetch their state while the projection before this kernel still runs. All
 // parts of a group's heads share the windows of their query and key, which the last one to have read them replaces.
 // A part's warps each gate one row of a round, the last warp the first.
 __global__ void __launch_bounds__(block_parts* part_threads, block_parts == 1 ? 5 : 1)
-    step_rows(Recurrence op, const SpanData* spans, uint32_t* readers) {
+    recurrent_delta_rule(DeltaNetParams op, const SpanData* spans, uint32_t* readers) {
   __shared__ Round rounds[block_parts];
   __shared__ __align__(16) float out_squares[2][round_rows][parts];  // for even and odd rounds
-  __shared__ uint64_t told[2];
+  __shared__ uint64_t cluster_barriers[2];
   __shared__ SpanData span;
   release_next_kernel();
   const int head = blockIdx.x;
@@ -138,8 +138,8 @@ __global__ void __launch_bounds__(block_parts* part_threads, block_parts == 1 ? 
   {
     const SpanData own = spans[blockIdx.y];
     if (own.rows == 0) return await_inputs();
-    if (threadIdx.x < 2) make_barrier(told + threadIdx.x, 1);
-    join_cluster();
+    if (threadIdx.x < 2) mbarrier_init(cluster_barriers + threadIdx.x, 1);
+    cluster_arrive();
     matrix.load(op, own.state_in, head);
     channels[0].start(op, own, op.query_channel(head), element, op.key_size);
     channels[1].start(op, own, op.key_channel(head), element, op.key_size);
@@ -152,7 +152,7 @@ __global__ void __launch_bounds__(block_parts* part_threads, block_parts == 1 ? 
   const float dt_bias = op.dt_bias[head];
   const uint32_t last_reader = op.value_heads / op.key_heads * parts - 1;
   readers += (blockIdx.y * op.key_heads + op.key_head(head)) * part_warps + element / 32;
-  await_joining();
+  cluster_wait();
   await_inputs();
 
   uint32_t earlier_readers = 0;
@@ -172,25 +172,26 @@ __global__ void __launch_bounds__(block_parts* part_threads, block_parts == 1 ? 
       if (done + row + 1 == span.rollback_rows) matrix.store(op, span.rollback_state, head);
     }
     __syncthreads();
-    const float out = own_row < rows ? round.outs[own_row][lane_index()] : 0;
-    const int turn = done / round_rows;
-    float* squares = out_squares[turn % 2][own_row];
-    warp_tell_cluster<parts / block_parts>(squares + part, warp_sum(__fmul_rn(out, out)), told + turn % 2);
+    const float out = own_row < rows ? round.outputs[own_row][lane_index()] : 0;
+    const int round_index = done / round_rows;
+    float* squares = out_squares[round_index % 2][own_row];
+    cluster_broadcast<parts / block_parts>(squares + part, warp_sum(__fmul_rn(out, out)),
+                                           cluster_barriers + round_index % 2);
     if (done + rows == span.rows) matrix.store(op, span.state_out, head);
     const float gated = out * scale * (op.sigmoid_gate ? sigmoid(z) : silu(z));
-    await_cluster(told + turn % 2, turn / 2 % 2, sizeof out_squares[0]);
+    cluster_receive(cluster_barriers + round_index % 2, round_index / 2 % 2, sizeof out_squares[0]);
     if (own_row >= rows || value >= op.value_size) continue;
     const float4 sums = vector_at(squares);
     op.out[own_at * op.value_size + value] =
         gated * inverse_rms((sums.x + sums.y) + (sums.z + sums.w), op.value_size, op.epsilon);
   }
-  if (element < part_values) round.value_channels[element].keep(op, span.state_out);
+  if (element < part_values) round.value_channels[element].save_window(op, span.state_out);
   if (__shfl_sync(all_lanes, earlier_readers, 0) != last_reader) return;
-  for (const Channel& channel : channels) channel.keep(op, span.state_out);
+  for (const Channel& channel : channels) channel.save_window(op, span.state_out);
 }
 
 // A warp takes a value head of a row.
-__device__ void gate_outs(const Recurrence& op, int count) {
+__device__ void gated_norm(const DeltaNetParams& op, int count) {
   const float4 scale = lane_vector(op.norm_scale, op.value_size);
   await_inputs();
   const int64_t index = blockIdx.x * (finishing_threads / 32) + warp_index();
@@ -203,7 +204,7 @@ __device__ void gate_outs(const Recurrence& op, int count) {
 }
 
 // A thread takes four channels of a span.
-__device__ void keep_window(const Recurrence& op, const SpanData& span, int channel) {
+__device__ void save_conv_window(const DeltaNetParams& op, const SpanData& span, int channel) {
   await_inputs();
   if (span.state_out == nullptr || channel >= op.channels()) return;
   float4 inputs[past_inputs];
@@ -217,18 +218,18 @@ __device__ void keep_window(const Recurrence& op, const SpanData& span, int chan
 }
 
 __global__ void __launch_bounds__(finishing_threads)
-    finish_rows(Recurrence op, const SpanData* spans, int row_heads, int gating_blocks, int span_blocks) {
+    finish_rows(DeltaNetParams op, const SpanData* spans, int row_heads, int gating_blocks, int span_blocks) {
   release_next_kernel();
   const int block = static_cast<int>(blockIdx.x) - gating_blocks;
-  if (block < 0) return gate_outs(op, row_heads);
+  if (block < 0) return gated_norm(op, row_heads);
   const SpanData span = spans[block / span_blocks];
-  keep_window(op, span, 4 * (block % span_blocks * finishing_threads + threadIdx.x));
+  save_conv_window(op, span, 4 * (block % span_blocks * finishing_threads + threadIdx.x));
 }
 
 }  // namespace
 
 void enqueue(const DeltaNet& op, Run& run) {
-  const Recurrence recurrence = describe_recurrence(op, run);
+  const DeltaNetParams recurrence = describe_delta_net(op, run);
   const BatchView& batch = run.batch;
   if (batch.role == Role::decode || std::min(op.key_size, op.value_size) < min_chunked_size) {
     auto* readers = run.counters.take<uint32_t>(int64_t{batch.row_count} * op.key_heads * part_warps);
@@ -236,7 +237,7 @@ void enqueue(const DeltaNet& op, Run& run) {
     const LaunchShape shape{.blocks = dim3(op.value_heads, batch.span_count, blocks),
                             .threads = StateMatrix::threads / blocks,
                             .clustered = blocks > 1};
-    return run.launch(step_rows, shape, recurrence, batch.spans, readers);
+    return run.launch(recurrent_delta_rule, shape, recurrence, batch.spans, readers);
   }
   enqueue_chunks(recurrence, run);
   const int row_heads = batch.row_count * op.value_heads;

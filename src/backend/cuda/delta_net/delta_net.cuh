@@ -11,7 +11,7 @@ inline constexpr int past_inputs = DeltaNet::taps - 1;
 inline constexpr float l2_epsilon = 1e-6F;
 
 // A row's channels are vectors: a query for each key head, a key for each, and a value for each value head.
-struct Recurrence {
+struct DeltaNetParams {
   const float* qkv;
   const float* z;
   const float* a;
@@ -31,8 +31,8 @@ struct Recurrence {
   bool sigmoid_gate;
 
   __device__ float4 out_gate(float4 z) const { return sigmoid_gate ? each(z, sigmoid) : each(z, silu); }
-  __device__ float4 out_gate_slope(float4 z) const {
-    return sigmoid_gate ? each(z, sigmoid) * each(z * -1, sigmoid) : each(z, silu_slope);
+  __device__ float4 out_gate_derivative(float4 z) const {
+    return sigmoid_gate ? each(z, sigmoid) * each(z * -1, sigmoid) : each(z, silu_derivative);
   }
 
   __host__ __device__ int vectors() const { return 2 * key_heads + value_heads; }
@@ -48,8 +48,8 @@ struct Recurrence {
   __device__ int vector_channel(int vector) const {
     return vector < 2 * key_heads ? vector * key_size : value_channel(vector - 2 * key_heads);
   }
-  __device__ float query_length() const { return rsqrtf(static_cast<float>(key_size)); }
-  __device__ float vector_length(int vector) const { return vector < key_heads ? query_length() : 1; }
+  __device__ float query_scale() const { return rsqrtf(static_cast<float>(key_size)); }
+  __device__ float vector_scale(int vector) const { return vector < key_heads ? query_scale() : 1; }
 
   __device__ int64_t matrix_at(int head) const { return state_offset + head * key_size * value_size; }
   __device__ int64_t window_at(int input) const { return matrix_at(value_heads) + input * channels(); }
@@ -68,7 +68,7 @@ struct Recurrence {
   }
 };
 
-inline Recurrence describe_recurrence(const DeltaNet& op, const Run& run) {
+inline DeltaNetParams describe_delta_net(const DeltaNet& op, const Run& run) {
   return {.qkv = run.at(op.qkv),
           .z = run.at(op.z),
           .a = run.at(op.a),
@@ -91,7 +91,7 @@ inline Recurrence describe_recurrence(const DeltaNet& op, const Run& run) {
 inline constexpr int convolving_threads = 128;
 inline constexpr int convolved_rows = 8;
 
-inline LaunchShape convolving_shape(const Recurrence& op, const Run& run) {
+inline LaunchShape convolving_shape(const DeltaNetParams& op, const Run& run) {
   constexpr int parts = RowTile::max_rows / convolved_rows;
   return {dim3(run.batch.row_tile_count * parts, ceil_div(op.vectors(), convolving_threads / 32)), convolving_threads};
 }
@@ -100,7 +100,7 @@ __device__ inline int convolved_vector() { return blockIdx.y * (convolving_threa
 
 // Blocks are [part of a row tile, vectors], and a warp takes a vector. Calls use(row, the lane's sums before silu).
 template <class Use>
-__device__ __forceinline__ void convolve_rows(const Recurrence& op, const BatchView& batch, Use use) {
+__device__ __forceinline__ void convolve_rows(const DeltaNetParams& op, const BatchView& batch, Use use) {
   constexpr int rows = convolved_rows;
   constexpr int parts = RowTile::max_rows / rows;
   const RowTile tile = batch.row_tiles[blockIdx.x / parts];
@@ -133,17 +133,17 @@ __device__ __forceinline__ void convolve_rows(const Recurrence& op, const BatchV
 
 // Writes the rows' channels as the delta rule takes them, in F32 or F16.
 template <class Element>
-__global__ void __launch_bounds__(convolving_threads) mix_channels(Recurrence op, BatchView batch, Element* mixed) {
+__global__ void __launch_bounds__(convolving_threads) mix_channels(DeltaNetParams op, BatchView batch, Element* mixed) {
   const int vector = convolved_vector();
   convolve_rows(op, batch, [&](int row, float4 sums) {
     float4 x = each(sums, silu);
-    if (vector < 2 * op.key_heads) x = x * (op.vector_length(vector) * rsqrtf(warp_sum(dot(x, x)) + l2_epsilon));
+    if (vector < 2 * op.key_heads) x = x * (op.vector_scale(vector) * rsqrtf(warp_sum(dot(x, x)) + l2_epsilon));
     if (4 * lane_index() >= op.vector_size(vector)) return;
     Element* to = mixed + int64_t{row} * op.channels() + op.vector_channel(vector) + 4 * lane_index();
     if constexpr (std::is_same_v<Element, float>) {
       vector_at(to) = x;
     } else {
-      *reinterpret_cast<uint2*>(to) = {make_pair(x.x, x.y), make_pair(x.z, x.w)};
+      *reinterpret_cast<uint2*>(to) = {pack_half2(x.x, x.y), pack_half2(x.z, x.w)};
     }
   });
 }
@@ -189,13 +189,13 @@ struct StateMatrix {
     if (lane_index() % 8 == 0 && first_line() < size) *reinterpret_cast<float2*>(vector + first_line()) = value;
   }
 
-  __device__ __forceinline__ void load(const Recurrence& op, const float* state, int head) {
+  __device__ __forceinline__ void load(const DeltaNetParams& op, const float* state, int head) {
     if (state == nullptr || first_line() >= op.value_size) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) lines[i] = {state + op.matrix_at(head) + (first_line() + i) * op.key_size, op.key_size};
   }
 
-  __device__ __forceinline__ void load_transposed(const Recurrence& op, const float* state, int head) {
+  __device__ __forceinline__ void load_transposed(const DeltaNetParams& op, const float* state, int head) {
 #pragma unroll
     for (int part = 0; part < 4; ++part) {
       if (state == nullptr || LineVector::element(part) >= op.value_size) break;
@@ -208,7 +208,7 @@ struct StateMatrix {
     }
   }
 
-  __device__ __forceinline__ void store(const Recurrence& op, float* state, int head) const {
+  __device__ __forceinline__ void store(const DeltaNetParams& op, float* state, int head) const {
     if (state == nullptr || first_line() >= op.value_size) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i)
@@ -216,11 +216,11 @@ struct StateMatrix {
   }
 
   // matrix = fade * matrix + by_line * transpose(along)
-  __device__ __forceinline__ void update(float fade, float2 by_line, const LineVector& along) {
+  __device__ __forceinline__ void update(float alpha, float2 by_line, const LineVector& along) {
 #pragma unroll
     for (int part = 0; part < 4; ++part) {
-      lines[0].parts[part] = add_scaled(lines[0].parts[part] * fade, along.parts[part], by_line.x);
-      lines[1].parts[part] = add_scaled(lines[1].parts[part] * fade, along.parts[part], by_line.y);
+      lines[0].parts[part] = add_scaled(lines[0].parts[part] * alpha, along.parts[part], by_line.x);
+      lines[1].parts[part] = add_scaled(lines[1].parts[part] * alpha, along.parts[part], by_line.y);
     }
   }
 
@@ -234,6 +234,6 @@ struct StateMatrix {
 };
 
 // Writes the outs before their norm, and the matrices of the state.
-void enqueue_chunks(const Recurrence& op, Run& run);
+void enqueue_chunks(const DeltaNetParams& op, Run& run);
 
 }  // namespace silt::cuda

@@ -1,9 +1,9 @@
 // DeltaNet for prefill, in chunks of 32 rows on the tensor cores. With G the running sum of a chunk's log decays, S the
-// state before it, and fade(i, j) = exp(G[i] - G[j]):
+// state before it, and alpha(i, j) = exp(G[i] - G[j]):
 //
-//   A(i, j) = beta[i] * k[i] . k[j] * fade(i, j) for j < i       M(i, j) = q[i] . k[j] * fade(i, j) for j <= i
+//   A(i, j) = beta[i] * k[i] . k[j] * alpha(i, j) for j < i       M(i, j) = q[i] . k[j] * alpha(i, j) for j <= i
 //   T = inverse(I + A) * diag(beta)                              W = T * (V - diag(exp(G)) * K * S)
-//   O = diag(exp(G)) * Q * S + M * W                             S' = exp(G[last]) * S + K' * diag(fade(last, .)) * W
+//   O = diag(exp(G)) * Q * S + M * W                             S' = exp(G[last]) * S + K' * diag(alpha(last, .)) * W
 //
 // T and M need no state, so all chunks make them at once. Operands are F16; the state and all sums are F32.
 #include "backend/cuda/delta_net/delta_net.cuh"
@@ -25,15 +25,15 @@ using Solutions = Tile<2 * chunk_rows>;
 struct __align__(16) Solution {
   uint16_t t[chunk_rows];
   uint16_t m[chunk_rows];
-  float since_start;
-  float until_end;
-  float whole_chunk;
+  float decay_from_start;
+  float decay_to_end;
+  float chunk_decay;
 };
 static_assert(sizeof(Solution) == Solutions::stride * sizeof(uint16_t));
 
 // Blocks are [half of a row tile, value head]. The first warp makes T, and the second M.
 __global__ void __launch_bounds__(solving_threads)
-    solve_chunks(Recurrence op, const RowTile* tiles, const uint16_t* mixed, Solution* solutions) {
+    solve_chunks(DeltaNetParams op, const RowTile* tiles, const uint16_t* mixed, Solution* solutions) {
   __shared__ __align__(16) uint16_t vectors[2 * chunk_rows * Vectors::stride];
   __shared__ __align__(16) float matrices[2][chunk_rows][chunk_rows + 4];
   const RowTile tile = tiles[blockIdx.x / 2];
@@ -49,8 +49,8 @@ __global__ void __launch_bounds__(solving_threads)
   keys.from_row(chunk_rows)
       .start_load<chunk_rows, solving_threads>(from + op.query_channel(head), op.channels(), rows, op.key_size);
   const float beta = lane < rows ? op.beta(first_row + lane, head) : 0;
-  const float sum = warp_running_sum(lane < rows ? op.log_decay(first_row + lane, head) : 0);
-  await_copies();
+  const float sum = warp_inclusive_scan(lane < rows ? op.log_decay(first_row + lane, head) : 0);
+  cp_async_wait_all();
   __syncthreads();
 
   const bool inverts = warp_index() == 0;
@@ -62,9 +62,9 @@ __global__ void __launch_bounds__(solving_threads)
     for (int index = 0; index < chunk_rows / 2; ++index) {
       const int i = first + result_row(index % 4);
       const int j = result_column(index / 4, index % 4);
-      const float fade = __expf(__shfl_sync(all_lanes, sum, i) - __shfl_sync(all_lanes, sum, j));
+      const float alpha = __expf(__shfl_sync(all_lanes, sum, i) - __shfl_sync(all_lanes, sum, j));
       const float factor = __shfl_sync(all_lanes, inverts ? beta : 1, i);
-      matrix[i][j] = j <= i ? products[index / 4][index % 4] * fade * factor : 0;
+      matrix[i][j] = j <= i ? products[index / 4][index % 4] * alpha * factor : 0;
     }
   }
   __syncwarp();
@@ -77,17 +77,17 @@ __global__ void __launch_bounds__(solving_threads)
       column[i] = i == lane ? beta : 0;
 #pragma unroll
       for (int j = 0; j < i; ++j) column[i] = fmaf(-matrix[i][j], column[j], column[i]);
-      if (i < rows) out[i * op.value_heads].t[lane] = narrow(column[i]);
+      if (i < rows) out[i * op.value_heads].t[lane] = to_half(column[i]);
     }
     return;
   }
-  for (int i = 0; i < rows; ++i) out[i * op.value_heads].m[lane] = narrow(matrix[i][lane]);
+  for (int i = 0; i < rows; ++i) out[i * op.value_heads].m[lane] = to_half(matrix[i][lane]);
   const float whole = __shfl_sync(all_lanes, sum, chunk_rows - 1);
   if (lane >= rows) return;
   Solution& own = out[lane * op.value_heads];
-  own.since_start = __expf(sum);
-  own.until_end = __expf(whole - sum);
-  own.whole_chunk = __expf(whole);
+  own.decay_from_start = __expf(sum);
+  own.decay_to_end = __expf(whole - sum);
+  own.chunk_decay = __expf(whole);
 }
 
 // A chunk's operands in shared memory.
@@ -114,7 +114,7 @@ struct Columns {
 
   // Calls the function with each element of the state that exists, and its place in the stored matrix.
   template <class Function>
-  __device__ __forceinline__ void for_elements(const Recurrence& op, int first_value, Function function) {
+  __device__ __forceinline__ void for_elements(const DeltaNetParams& op, int first_value, Function function) {
 #pragma unroll
     for (int piece = 0; piece < max_vector_size / 8; ++piece) {
       if (8 * piece >= op.key_size) break;
@@ -125,51 +125,51 @@ struct Columns {
     }
   }
 
-  __device__ __forceinline__ void advance(const Stage& stage, float (&outs)[chunk_rows / 8][4]) {
-    Pair left[4];
+  __device__ __forceinline__ void advance(const Stage& stage, float (&outputs)[chunk_rows / 8][4]) {
+    Half2 left[4];
     float errors[chunk_rows / 8][4] = {};
 #pragma unroll
     for (int key = 0; key < max_vector_size; key += 16) {
-      make_left(left, state, key);
-      stage.keys.add_by_rows(errors, left, key);
-      stage.queries.add_by_rows(outs, left, key);
+      to_a_fragment(left, state, key);
+      stage.keys.mma_transposed(errors, left, key);
+      stage.queries.mma_transposed(outputs, left, key);
     }
 #pragma unroll
     for (int i = 0; i < chunk_rows / 2; ++i) {
       const int row = result_column(i / 4, i % 4);
-      const float fade = stage.solution(row).since_start;
-      const float value = widen(*stage.values.at(row, 16 * warp_index() + result_row(i % 4)));
-      errors[i / 4][i % 4] = fmaf(-fade, errors[i / 4][i % 4], value);
-      outs[i / 4][i % 4] *= fade;
+      const float alpha = stage.solution(row).decay_from_start;
+      const float value = from_half(*stage.values.at(row, 16 * warp_index() + result_row(i % 4)));
+      errors[i / 4][i % 4] = fmaf(-alpha, errors[i / 4][i % 4], value);
+      outputs[i / 4][i % 4] *= alpha;
     }
     float writes[chunk_rows / 8][4] = {};
 #pragma unroll
     for (int row = 0; row < chunk_rows; row += 16) {
-      make_left(left, errors, row);
-      stage.solutions.add_by_rows(writes, left, row);
+      to_a_fragment(left, errors, row);
+      stage.solutions.mma_transposed(writes, left, row);
     }
 #pragma unroll
     for (int row = 0; row < chunk_rows; row += 16) {
-      make_left(left, writes, row);
-      stage.solutions.add_by_rows(outs, left, chunk_rows + row);
+      to_a_fragment(left, writes, row);
+      stage.solutions.mma_transposed(outputs, left, chunk_rows + row);
     }
-    const float fade = stage.solution(0).whole_chunk;
+    const float alpha = stage.solution(0).chunk_decay;
 #pragma unroll
-    for (int i = 0; i < max_vector_size / 2; ++i) state[i / 4][i % 4] *= fade;
+    for (int i = 0; i < max_vector_size / 2; ++i) state[i / 4][i % 4] *= alpha;
 #pragma unroll
     for (int i = 0; i < chunk_rows / 2; ++i)
-      writes[i / 4][i % 4] *= stage.solution(result_column(i / 4, i % 4)).until_end;
+      writes[i / 4][i % 4] *= stage.solution(result_column(i / 4, i % 4)).decay_to_end;
 #pragma unroll
     for (int row = 0; row < chunk_rows; row += 16) {
-      make_left(left, writes, row);
-      stage.keys.add_by_columns(state, left, row);
+      to_a_fragment(left, writes, row);
+      stage.keys.mma_plain(state, left, row);
     }
   }
 };
 
 // Blocks are [span, value head, 64 values]. Writes the outs before their norm.
 __global__ void __launch_bounds__(scanning_threads)
-    scan_chunks(Recurrence op, const SpanData* spans, const uint16_t* mixed, const Solution* solutions) {
+    scan_chunks(DeltaNetParams op, const SpanData* spans, const uint16_t* mixed, const Solution* solutions) {
   const SpanData span = spans[blockIdx.x];
   const int head = blockIdx.y;
   const int block_first = blockIdx.z * block_values;
@@ -191,10 +191,11 @@ __global__ void __launch_bounds__(scanning_threads)
       stage.solutions.start_load<chunk_rows, scanning_threads>(solved->t, op.value_heads * Solutions::stride, rows,
                                                                2 * chunk_rows);
       if (const int row = threadIdx.x; row < chunk_rows) {
-        start_copy(stage.solutions.at(row, 2 * chunk_rows), &solved[min(row, rows - 1) * op.value_heads].since_start);
+        cp_async(stage.solutions.at(row, 2 * chunk_rows),
+                 &solved[min(row, rows - 1) * op.value_heads].decay_from_start);
       }
     }
-    close_copy_group();
+    cp_async_commit();
   };
 
   Columns columns{};
@@ -204,18 +205,18 @@ __global__ void __launch_bounds__(scanning_threads)
   begin_kernel();
   for (int chunk = 0; chunk < stages - 1; ++chunk) start_load(chunk);
   for (int chunk = 0; chunk * chunk_rows < span.rows; ++chunk) {
-    await_copy_groups<stages - 2>();
+    cp_async_wait<stages - 2>();
     __syncthreads();
     start_load(chunk + stages - 1);
     if (idle) continue;
-    float outs[chunk_rows / 8][4] = {};
-    columns.advance(Stage(chunk), outs);
+    float outputs[chunk_rows / 8][4] = {};
+    columns.advance(Stage(chunk), outputs);
     float* out = op.out + op.out_at(span.first_row + chunk * chunk_rows, head) + first_value;
 #pragma unroll
     for (int i = 0; i < chunk_rows / 2; ++i) {
       const int row = result_column(i / 4, i % 4);
       if (chunk * chunk_rows + row >= span.rows) continue;
-      out[row * op.value_heads * op.value_size + result_row(i % 4)] = outs[i / 4][i % 4];
+      out[row * op.value_heads * op.value_size + result_row(i % 4)] = outputs[i / 4][i % 4];
     }
   }
   if (!idle && span.state_out != nullptr) {
@@ -225,7 +226,7 @@ __global__ void __launch_bounds__(scanning_threads)
 
 }  // namespace
 
-void enqueue_chunks(const Recurrence& op, Run& run) {
+void enqueue_chunks(const DeltaNetParams& op, Run& run) {
   const BatchView& batch = run.batch;
   const int row_heads = batch.row_count * op.value_heads;
   auto* mixed = run.scratch.take<uint16_t>(int64_t{batch.row_count} * op.channels());

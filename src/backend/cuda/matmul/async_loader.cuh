@@ -11,33 +11,33 @@ __host__ __device__ inline int slot_bytes(const Matrix& matrix) {
   return piece_planes(matrix.codes) * plane_bytes + matrix.scale_bytes();
 }
 
-inline int widest_slot(const Product& product) {
+inline int widest_slot(const Matmul& matmul) {
   int bytes = 0;
-  for (int index = 0; index < product.count; ++index)
-    bytes = std::max(bytes, slot_bytes(product.segments[index].matrix));
+  for (int index = 0; index < matmul.count; ++index) bytes = std::max(bytes, slot_bytes(matmul.segments[index].matrix));
   return bytes;
 }
 
-class Feed {
+class AsyncLoader {
  public:
-  __device__ explicit Feed(const Matrix& matrix) : copies_scales_(16 * lane_index() < matrix.scale_bytes()) {}
+  __device__ explicit AsyncLoader(const Matrix& matrix) : copies_scales_(16 * lane_index() < matrix.scale_bytes()) {}
 
-  __device__ __forceinline__ void request(Codes codes, std::byte* slot, const std::byte* unit, int piece) const {
+  __device__ __forceinline__ void request(Codes codes, std::byte* slot, const std::byte* packed_block,
+                                          int piece) const {
     const int bytes = piece_planes(codes) * plane_bytes;
     slot += 16 * lane_index();
-    unit += 16 * lane_index();
+    packed_block += 16 * lane_index();
 #pragma unroll
     for (int at = 0; at < piece_planes(Codes::bits6) * plane_bytes; at += plane_bytes) {
-      if (at < bytes) start_copy(slot + at, unit + piece * bytes + at);
+      if (at < bytes) cp_async(slot + at, packed_block + piece * bytes + at);
     }
     if (codes != Codes::halves && piece == 0 && copies_scales_) {
-      start_copy(slot + bytes, unit + code_bits(codes) * plane_bytes);
+      cp_async(slot + bytes, packed_block + code_bits(codes) * plane_bytes);
     }
   }
 
   // After the lane has awaited its copies. The slot is then free.
   template <Codes codes>
-  static __device__ __forceinline__ void take(UnitReader<codes>& reader, const Matrix& matrix, const std::byte* slot,
+  static __device__ __forceinline__ void take(Dequantizer<codes>& reader, const Matrix& matrix, const std::byte* slot,
                                               int piece) {
     __syncwarp();
     if (piece == 0) reader.load_scales(matrix, slot + piece_planes(codes) * plane_bytes);

@@ -10,27 +10,27 @@ namespace silt::cuda {
 // A warp's product of one unit with that chunk of an operand of up to 8 rows, without the factors. The lane's loads of
 // the operand lie `stride` apart.
 template <Codes codes>
-__device__ __forceinline__ void multiply_unit(float (&parts)[4], const Matrix& matrix, const std::byte* unit,
-                                              const uint4* halves, int stride) {
-  DirectUnit<codes> reader;
-  reader.open(matrix, unit);
+__device__ __forceinline__ void multiply_packed_block(float (&parts)[4], const Matrix& matrix,
+                                                      const std::byte* packed_block, const uint4* halves, int stride) {
+  DirectDequantizer<codes> reader;
+  reader.open(matrix, packed_block);
 #pragma unroll
-  for (int group = 0; group < unit_groups; ++group) {
-    Pair weights[group_pairs];
+  for (int group = 0; group < packed_block_groups; ++group) {
+    Half2 weights[group_pairs];
     reader.decode(matrix, group, weights);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const uint4 x = halves[(2 * group + half) * stride];
-      multiply_add(parts, weights + 8 * half, x.x, x.y);
-      multiply_add(parts, weights + 8 * half + 4, x.z, x.w);
+      mma(parts, weights + 8 * half, x.x, x.y);
+      mma(parts, weights + 8 * half + 4, x.z, x.w);
     }
   }
 }
 
 // Where a lane's parts of such a product lie in sums[row][tile_rows].
-class SumPlaces {
+class AccumulatorStore {
  public:
-  __device__ SumPlaces(float* sums, int rows, uint32_t lane)
+  __device__ AccumulatorStore(float* sums, int rows, uint32_t lane)
       : first_(sums + 2 * (lane % 4) * tile_rows + lane / 4), rows_(rows - static_cast<int>(2 * (lane % 4))) {}
 
   __device__ __forceinline__ void store(const float (&parts)[4], int offset = 0) const {
@@ -46,19 +46,19 @@ class SumPlaces {
 };
 
 // From global memory, with an operand of one group of rows.
-__device__ __forceinline__ void multiply_unit(const Matrix& matrix, int tile, int chunk, const uint4* halves, int rows,
-                                              float* sums) {
+__device__ __forceinline__ void multiply_packed_block(const Matrix& matrix, int tile, int chunk, const uint4* halves,
+                                                      int rows, float* sums) {
   halves += min(lane_index() / 4, rows - 1) * 4 + lane_index() % 4;
   float parts[4] = {};
   with_codes(matrix.codes, [&](auto codes) {
-    multiply_unit<codes.value>(parts, matrix, matrix.unit(tile, chunk), halves, rows * 4);
+    multiply_packed_block<codes.value>(parts, matrix, matrix.packed_block(tile, chunk), halves, rows * 4);
   });
-  SumPlaces(sums, rows, lane_index()).store(parts);
+  AccumulatorStore(sums, rows, lane_index()).store(parts);
 }
 
 // By a warp. Brings neighbouring units into the L2 cache.
-__device__ inline void prefetch_units(const Matrix& matrix, int tile, int chunk, int count) {
-  warp_prefetch(matrix.unit(tile, chunk), count * matrix.unit_bytes);
+__device__ inline void prefetch_packed_blocks(const Matrix& matrix, int tile, int chunk, int count) {
+  warp_prefetch(matrix.packed_block(tile, chunk), count * matrix.packed_block_bytes);
 }
 
 // An operand of one group of rows at the start of shared memory, and then room for sums.
@@ -73,17 +73,19 @@ struct SharedOperand : Operand {
     sums = squares + rows * chunks;
   }
 
-  static size_t bytes(int rows, int chunks, int units) {
-    return rows * (chunks * (chunk_loads * sizeof(uint4) + 2 * sizeof(float)) + units * tile_rows * sizeof(float));
+  static size_t bytes(int rows, int chunks, int packed_blocks) {
+    return rows *
+           (chunks * (chunk_loads * sizeof(uint4) + 2 * sizeof(float)) + packed_blocks * tile_rows * sizeof(float));
   }
 
   __device__ const uint4* chunk(int index) const { return halves + index * group_rows * chunk_loads; }
 
-  // A row's sum at one row of a tile, whose units follow each other from `first_unit`, as do their chunks.
-  __device__ float total(int first_unit, int first_factor, int chunks, int row, int tile_row) const {
+  // A row's sum at one row of a tile, whose units follow each other from `first_packed_block`, as do their chunks.
+  __device__ float total(int first_packed_block, int first_factor, int chunks, int row, int tile_row) const {
     float sum = 0;
     for (int i = 0; i < chunks; ++i) {
-      sum = fmaf(sums[((first_unit + i) * group_rows + row) * tile_rows + tile_row], factors[first_factor + i], sum);
+      sum = fmaf(sums[((first_packed_block + i) * group_rows + row) * tile_rows + tile_row], factors[first_factor + i],
+                 sum);
     }
     return sum;
   }

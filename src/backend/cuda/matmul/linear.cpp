@@ -9,7 +9,7 @@ namespace silt::cuda {
 namespace {
 
 constexpr int64_t max_unpacked_elements = int64_t{96} << 20U;
-constexpr int split_blocks_per_processor = 3;
+constexpr int split_blocks_per_sm = 3;
 constexpr int max_group_rows = 32;
 constexpr int aligned_elements = 8;
 
@@ -19,39 +19,39 @@ Input input_of(const Linear& op, const Run& run) {
 }
 
 // The split that ends soonest, counting a chunk's time for each block's start and end. The rows have no say in it.
-void choose_splits(Product& product, int processors) {
-  const int chunks = product.input.chunks();
+void choose_splits(Matmul& matmul, int sm_count) {
+  const int chunks = matmul.input.chunks();
   int blocks = 0;
-  for (const ProductSegment& segment : product.segments) blocks += ceil_div(segment.matrix.rows, split_block_rows);
+  for (const MatmulSegment& segment : matmul.segments) blocks += ceil_div(segment.matrix.rows, split_block_rows);
   int best = std::numeric_limits<int>::max();
   for (int splits = 1; splits <= std::min(chunks, max_splits); ++splits) {
     const int each = ceil_div(chunks, splits);
-    const int time = std::max(ceil_div(blocks * splits, processors), split_blocks_per_processor) * (each + 1);
+    const int time = std::max(ceil_div(blocks * splits, sm_count), split_blocks_per_sm) * (each + 1);
     if (time >= best) continue;
     best = time;
-    product.split_chunks = each;
-    product.splits = ceil_div(chunks, each);
+    matmul.split_chunks = each;
+    matmul.splits = ceil_div(chunks, each);
   }
 }
 
-Product describe(const Linear& op, int first, const Run& run) {
-  Product product{.input = input_of(op, run),
-                  .count = std::min(static_cast<int>(op.segments.size()) - first, Product::max_segments),
-                  .glu = static_cast<bool>(op.glu),
-                  .residual = run.at(op.residual)};
-  for (int index = 0; index < product.count; ++index) {
+Matmul describe(const Linear& op, int first, const Run& run) {
+  Matmul matmul{.input = input_of(op, run),
+                .count = std::min(static_cast<int>(op.segments.size()) - first, Matmul::max_segments),
+                .glu = static_cast<bool>(op.glu),
+                .residual = run.at(op.residual)};
+  for (int index = 0; index < matmul.count; ++index) {
     const Linear::Segment& segment = op.segments[first + index];
-    product.segments[index] = {.matrix = matrix_of(segment.weight),
-                               .bias = floats_of(segment.bias),
-                               .out = run.at(op.glu ? op.glu : segment.out),
-                               .first_sum = product.sum_columns};
-    product.sum_columns += round_up(segment.weight->rows, chunk_columns);
+    matmul.segments[index] = {.matrix = matrix_of(segment.weight),
+                              .bias = floats_of(segment.bias),
+                              .out = run.at(op.glu ? op.glu : segment.out),
+                              .first_sum = matmul.sum_columns};
+    matmul.sum_columns += round_up(segment.weight->rows, chunk_columns);
   }
-  return product;
+  return matmul;
 }
 
 // The next op, if it is a product of this one's only out.
-const Linear* follower(const Linear& op, const Run& run) {
+const Linear* next_consumer(const Linear& op, const Run& run) {
   const auto* next = run.later.empty() ? nullptr : std::get_if<Linear>(&run.later.front());
   if (next == nullptr || (!op.glu && op.segments.size() > 1)) return nullptr;
   return next->x == (op.glu ? op.glu : op.segments[0].out) ? next : nullptr;
@@ -65,36 +65,36 @@ Operand take_operand(const Input& input, Scratch& memory) {
 }
 
 // Two areas take turns, since a kernel may read one operand's squares while it writes the next operand.
-Scratch& handed_on(Run& run) {
-  Scratch& memory = run.operands[run.handovers % 2];
+Scratch& handoff_buffer(Run& run) {
+  Scratch& memory = run.operands[run.handoffs % 2];
   memory.reset();
   return memory;
 }
 
-void enqueue_split(const Linear& op, int first, Run& run) {
-  Product product = describe_product(op, first, run);
+void enqueue_fused_dequant(const Linear& op, int first, Run& run) {
+  Matmul matmul = describe_matmul(op, first, run);
   const bool staged = run.staged == &op;
-  const Operand operand = take_operand(product.input, staged ? handed_on(run) : run.scratch);
-  if (!staged) stage_operand(product.input, operand, run);
-  product.sums = run.scratch.take<float>(int64_t{product.splits} * product.input.rows * product.sum_columns);
-  sum_splits(product, operand, run);
-  Finish finish{.squares = operand.squares};
-  if (const Linear* next = follower(op, run)) {
+  const Operand operand = take_operand(matmul.input, staged ? handoff_buffer(run) : run.scratch);
+  if (!staged) stage_operand(matmul.input, operand, run);
+  matmul.sums = run.scratch.take<float>(int64_t{matmul.splits} * matmul.input.rows * matmul.sum_columns);
+  enqueue_split_k(matmul, operand, run);
+  Epilogue epilogue{.squares = operand.squares};
+  if (const Linear* next = next_consumer(op, run)) {
     const Input input = input_of(*next, run);
-    ++run.handovers;
-    finish.next = take_operand(input, handed_on(run));
-    finish.next_norm_scale = input.norm_scale;
+    ++run.handoffs;
+    epilogue.next = take_operand(input, handoff_buffer(run));
+    epilogue.next_norm_scale = input.norm_scale;
     run.staged = next;
   }
-  finish_product(product, finish, run);
+  enqueue_epilogue(matmul, epilogue, run);
 }
 
 // Calls multiply(first row, rows, their F16 weights) for each part of a matrix that is unpacked at once.
 template <class Multiply>
 void for_unpacked_parts(const Matrix& matrix, uint16_t* halves, Run& run, Multiply multiply) {
-  const int most = static_cast<int>(max_unpacked_elements / (tile_rows * chunk_columns)) / matrix.chunks;
-  for (int tile = 0; tile < matrix.tiles() && !run.rehearsal; tile += most) {
-    const int tiles = std::min(most, matrix.tiles() - tile);
+  const int max_tiles = static_cast<int>(max_unpacked_elements / (tile_rows * chunk_columns)) / matrix.chunks;
+  for (int tile = 0; tile < matrix.tiles() && !run.dry_run; tile += max_tiles) {
+    const int tiles = std::min(max_tiles, matrix.tiles() - tile);
     unpack_tiles(matrix, tile, tiles, halves, run);
     multiply(tile * tile_rows, tiles * tile_rows);
   }
@@ -111,7 +111,7 @@ uint16_t* take_unpacked(const Segments& segments, Run& run) {
 }
 
 // A normalised row is bounded, so one power of two fits all rows into F16, and cuBLAS can write the outs itself.
-bool needs_no_finish(const Linear& op) {
+bool needs_no_epilogue(const Linear& op) {
   return op.norm && !op.glu && !op.residual && std::ranges::all_of(op.segments, [](const Linear::Segment& segment) {
            return segment.bias == nullptr && segment.weight->rows % aligned_elements == 0;
          });
@@ -123,50 +123,51 @@ float norm_gain(const Norm& norm, int columns) {
   return std::ldexp(1.0F, 15 - exponent);
 }
 
-void enqueue_unpacked(const Linear& op, Run& run) {
+void enqueue_cublas(const Linear& op, Run& run) {
   const Input input = input_of(op, run);
   const int depth = input.chunks() * chunk_columns;
-  const bool direct = needs_no_finish(op);
+  const bool direct = needs_no_epilogue(op);
   const Conversion conversion{.halves = run.scratch.take<uint16_t>(int64_t{input.rows} * depth),
                               .row_factors = direct ? nullptr : run.scratch.take<float>(input.rows),
                               .gain = direct ? norm_gain(*op.norm, input.columns) : 1};
   convert_rows(input, conversion, run);
   uint16_t* unpacked = take_unpacked(op.segments, run);
-  for (int first = 0; first < std::ssize(op.segments); first += Product::max_segments) {
-    Product product = describe(op, first, run);
-    product.splits = 1;
-    if (!direct) product.sums = run.scratch.take<float>(int64_t{input.rows} * product.sum_columns);
-    for (const ProductSegment& segment : std::span(product.segments, product.count)) {
+  for (int first = 0; first < std::ssize(op.segments); first += Matmul::max_segments) {
+    Matmul matmul = describe(op, first, run);
+    matmul.splits = 1;
+    if (!direct) matmul.sums = run.scratch.take<float>(int64_t{input.rows} * matmul.sum_columns);
+    for (const MatmulSegment& segment : std::span(matmul.segments, matmul.count)) {
       const Matrix& matrix = segment.matrix;
       for_unpacked_parts(matrix, unpacked, run, [&](int first_row, int rows) {
         run.blas.multiply({.x = conversion.halves,
                            .w = unpacked,
-                           .out = (direct ? segment.out : product.sums + segment.first_sum) + first_row,
+                           .out = (direct ? segment.out : matmul.sums + segment.first_sum) + first_row,
                            .rows = input.rows,
                            .columns = direct ? std::min(rows, matrix.rows - first_row) : rows,
                            .depth = depth,
                            .x_stride = depth,
-                           .out_stride = direct ? matrix.rows : product.sum_columns,
+                           .out_stride = direct ? matrix.rows : matmul.sum_columns,
                            .w_by_columns = true,
                            .factor = direct ? matrix.scale / conversion.gain : 1});
       });
     }
-    if (!direct) finish_product(product, {.row_factors = conversion.row_factors}, run);
+    if (!direct) enqueue_epilogue(matmul, {.row_factors = conversion.row_factors}, run);
   }
 }
 
 }  // namespace
 
-Product describe_product(const Linear& op, int first, const Run& run) {
-  Product product = describe(op, first, run);
-  choose_splits(product, run.device.processors());
-  return product;
+Matmul describe_matmul(const Linear& op, int first, const Run& run) {
+  Matmul matmul = describe(op, first, run);
+  choose_splits(matmul, run.device.sm_count());
+  return matmul;
 }
 
 void enqueue(const Linear& op, Run& run) {
   if (run.rows(op.x) == 0) return;
-  if (run.batch.role == Role::prefill && run.rows(op.x) > max_streamed_rows) return enqueue_unpacked(op, run);
-  for (int first = 0; first < std::ssize(op.segments); first += Product::max_segments) enqueue_split(op, first, run);
+  if (run.batch.role == Role::prefill && run.rows(op.x) > max_fused_dequant_rows) return enqueue_cublas(op, run);
+  for (int first = 0; first < std::ssize(op.segments); first += Matmul::max_segments)
+    enqueue_fused_dequant(op, first, run);
 }
 
 void enqueue(const LinearBackward& op, Run& run) {

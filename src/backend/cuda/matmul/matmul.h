@@ -1,8 +1,8 @@
 // The kernels of Linear, which linear.cpp chooses among.
 //
-// Up to max_streamed_rows, the tensor cores multiply the packed weights directly, in one order of summation: a chunk
-// is summed from zero, the chunks of a split in turn, and then the splits in pairs. For a few rows, one kernel does a
-// chain of products; for more, each split goes to its own block. Beyond, weights are unpacked for cuBLAS.
+// Up to max_fused_dequant_rows, the tensor cores multiply the packed weights directly, in one order of summation: a
+// chunk is summed from zero, the chunks of a split in turn, and then the splits in pairs. For a few rows, one kernel
+// does a chain of products; for more, each split goes to its own block. Beyond, weights are unpacked for cuBLAS.
 #pragma once
 
 #include "backend/cuda/runtime/run.h"
@@ -28,20 +28,20 @@ struct Operand {
   int group_rows = 0;
 };
 
-struct ProductSegment {
+struct MatmulSegment {
   Matrix matrix;
   const float* bias = nullptr;
   float* out = nullptr;
   int first_block = 0;
   int blocks = 0;
-  int first_sum = 0;  // its first column in Product::sums
+  int first_sum = 0;  // its first column in Matmul::sums
 };
 
-struct Product {
+struct Matmul {
   static constexpr int max_segments = 4;
 
   Input input;
-  ProductSegment segments[max_segments];
+  MatmulSegment segments[max_segments];
   int count = 0;
   bool glu = false;  // of the two segments, into the out of the first
   const float* residual = nullptr;
@@ -55,20 +55,20 @@ inline constexpr int max_splits = 8;
 inline constexpr int split_block_rows = 128;  // of the weights
 
 // The op's segments from `first` on, as many as a product holds, and their splits.
-Product describe_product(const Linear& op, int first, const Run& run);
+Matmul describe_matmul(const Linear& op, int first, const Run& run);
 
 void stage_operand(const Input& input, const Operand& operand, Run& run);
-void sum_splits(Product product, const Operand& operand, Run& run);
+void enqueue_split_k(Matmul matmul, const Operand& operand, Run& run);
 
 // What turns a product's sums into its outs, besides the matrices' scales.
-struct Finish {
+struct Epilogue {
   const float* squares = nullptr;      // an Operand's, for the norm
   const float* row_factors = nullptr;  // from convert_rows()
   Operand next;                        // if it has memory, the one out is staged there as well
   const float* next_norm_scale = nullptr;
 };
 
-void finish_product(Product product, const Finish& finish, Run& run);
+void enqueue_epilogue(Matmul matmul, const Epilogue& epilogue, Run& run);
 
 // For cuBLAS. Within each chunk, unpacked rows have their columns in the order in which a warp decodes them.
 void unpack_tiles(const Matrix& matrix, int first_tile, int tiles, uint16_t* halves, Run& run);

@@ -10,17 +10,17 @@ namespace silt::cuda {
 inline constexpr int chunk_loads = chunk_columns / 8;  // of 16 bytes of F16
 
 // The bits of the largest magnitude.
-__device__ inline uint32_t largest_bits(const Eight& x) {
+__device__ inline uint32_t abs_max_bits(const Float8& x) {
   const auto of = [](float4 v) { return fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w))); };
   return __float_as_uint(fmaxf(of(x.low), of(x.high)));
 }
 
 // The power of two that brings a magnitude between 2^14 and 2^15, and its inverse.
-struct Gain {
+struct Prescale {
   float up;
   float down;
 
-  __device__ explicit Gain(uint32_t largest) {
+  __device__ explicit Prescale(uint32_t largest) {
     const uint32_t exponent = max(largest >> 23, 32U) - 14;
     up = __uint_as_float((254 - exponent) << 23);
     down = __uint_as_float(exponent << 23);
@@ -31,15 +31,15 @@ struct Gain {
 __device__ inline int decoded_place(int lane) { return lane % 8 * 4 + lane / 8; }
 
 // `index` counts the chunks of all rows. `scale` counts only under a norm.
-__device__ inline void stage_chunk(const Operand& operand, uint4* place, int index, Eight x, bool norm,
-                                   const Eight& scale) {
+__device__ inline void stage_chunk(const Operand& operand, uint4* place, int index, Float8 x, bool norm,
+                                   const Float8& scale) {
   float squares = 0;
   if (norm) {
     squares = warp_sum(dot(x, x));
     x = x * scale;
   }
-  const Gain gain(__reduce_max_sync(all_lanes, largest_bits(x)));
-  *place = narrow_eight(x, gain.up);
+  const Prescale gain(__reduce_max_sync(all_lanes, abs_max_bits(x)));
+  *place = to_half8(x, gain.up);
   if (lane_index() == 0) {
     operand.factors[index] = gain.down;
     operand.squares[index] = squares;
@@ -47,8 +47,8 @@ __device__ inline void stage_chunk(const Operand& operand, uint4* place, int ind
 }
 
 // Into an operand that is read in groups of rows.
-__device__ inline void stage_grouped(const Operand& operand, int row, int chunk, int chunks, const Eight& x,
-                                     bool norm = false, const Eight& scale = {}) {
+__device__ inline void stage_grouped(const Operand& operand, int row, int chunk, int chunks, const Float8& x,
+                                     bool norm = false, const Float8& scale = {}) {
   const int load = (row / operand.group_rows * chunks + chunk) * 8 + lane_index() % 8;
   uint4* place = operand.halves + (load * operand.group_rows + row % operand.group_rows) * 4 + lane_index() / 8;
   stage_chunk(operand, place, row * chunks + chunk, x, norm, scale);
@@ -67,11 +67,11 @@ __device__ inline float scale_sum(float sum, float matrix_scale, float row_facto
   return __fmul_rn(__fmul_rn(sum, matrix_scale), row_factor);
 }
 
-__device__ inline float bias_of(const ProductSegment& segment, int column) {
+__device__ inline float bias_of(const MatmulSegment& segment, int column) {
   return segment.bias == nullptr ? 0 : segment.bias[column];
 }
 
-__device__ inline float gate_product(float gate, float up) { return __fmul_rn(silu(gate), up); }
+__device__ inline float swiglu(float gate, float up) { return __fmul_rn(silu(gate), up); }
 
 __device__ inline float gate_stream(float sum, float matrix_scale, float x) {
   return __fmul_rn(sigmoid(__fmul_rn(sum, matrix_scale)), x);
@@ -79,17 +79,17 @@ __device__ inline float gate_stream(float sum, float matrix_scale, float x) {
 
 // Of part(0) to part(7): a product's splits, or the streams of a read.
 template <class Part>
-__device__ __forceinline__ auto add_in_pairs(Part part) {
+__device__ __forceinline__ auto pairwise_sum(Part part) {
   return ((part(0) + part(4)) + (part(2) + part(6))) + ((part(1) + part(5)) + (part(3) + part(7)));
 }
 
 // The segment that a block works on.
 template <class Segmented>
-__device__ int segment_of_block(const Segmented& product, int block) {
+__device__ int segment_of_block(const Segmented& matmul, int block) {
   int index = 0;
 #pragma unroll
-  for (int next = 1; next < Product::max_segments; ++next) {
-    if (product.segments[next].blocks > 0 && block >= product.segments[next].first_block) index = next;
+  for (int next = 1; next < Matmul::max_segments; ++next) {
+    if (matmul.segments[next].blocks > 0 && block >= matmul.segments[next].first_block) index = next;
   }
   return index;
 }

@@ -10,27 +10,28 @@ constexpr int warps = threads / 32;
 
 // Calls store(side, load, eight weights) for the lane's rows (side 0 and 1) and its eight runs of eight columns.
 template <class Store>
-__device__ __forceinline__ void decode_unit(const Matrix& matrix, int tile, int chunk, Store store) {
+__device__ __forceinline__ void dequantize_block(const Matrix& matrix, int tile, int chunk, Store store) {
   with_codes(matrix.codes, [&](auto codes) {
-    UnitReader<codes.value> reader;
-    const std::byte* unit = matrix.unit(tile, chunk);
-    reader.load_scales(matrix, unit + reader.bits * plane_bytes);
+    Dequantizer<codes.value> reader;
+    const std::byte* packed_block = matrix.packed_block(tile, chunk);
+    reader.load_scales(matrix, packed_block + reader.bits * plane_bytes);
 #pragma unroll
-    for (int group = 0; group < unit_groups; ++group) {
-      Pair weights[group_pairs];
-      if (group % piece_groups(codes.value) == 0) reader.load_piece(unit + group * reader.bits / 4 * plane_bytes);
+    for (int group = 0; group < packed_block_groups; ++group) {
+      Half2 weights[group_pairs];
+      if (group % piece_groups(codes.value) == 0)
+        reader.load_piece(packed_block + group * reader.bits / 4 * plane_bytes);
       if (group == 0) await_inputs();
       reader.decode(matrix, group, weights);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const Pair* pairs = weights + 8 * (i % 2) + i / 2;
+        const Half2* pairs = weights + 8 * (i % 2) + i / 2;
         store(i / 2, 2 * group + i % 2, uint4{pairs[0], pairs[2], pairs[4], pairs[6]});
       }
     }
   });
 }
 
-__global__ void __launch_bounds__(threads) unpack_units(Matrix matrix, int first_tile, int tiles, uint4* halves) {
+__global__ void __launch_bounds__(threads) dequantize_to_f16(Matrix matrix, int first_tile, int tiles, uint4* halves) {
   release_next_kernel();
   const int index = blockIdx.x * warps + warp_index();
   const int tile = index / matrix.chunks;
@@ -38,8 +39,8 @@ __global__ void __launch_bounds__(threads) unpack_units(Matrix matrix, int first
   if (tile >= tiles) return;
   const int64_t stride = matrix.chunks * chunk_loads;
   uint4* out = halves + (tile * tile_rows + lane_index() / 4) * stride + chunk * chunk_loads + lane_index() % 4;
-  decode_unit(matrix, first_tile + tile, chunk,
-              [&](int side, int load, uint4 weights) { out[8 * side * stride + 4 * load] = weights; });
+  dequantize_block(matrix, first_tile + tile, chunk,
+                   [&](int side, int load, uint4 weights) { out[8 * side * stride + 4 * load] = weights; });
 }
 
 // Blocks are [row, chunks].
@@ -48,10 +49,10 @@ __global__ void __launch_bounds__(threads) gather_rows(Matrix table, const RowDa
   const int chunk = blockIdx.y * warps + warp_index();
   if (chunk >= table.chunks) return;
   const int token = rows[blockIdx.x].token;
-  decode_unit(table, token / tile_rows, chunk, [&](int side, int load, uint4 weights) {
+  dequantize_block(table, token / tile_rows, chunk, [&](int side, int load, uint4 weights) {
     const int column = chunk * chunk_columns + 64 * (lane_index() % 4) + 8 * load;
     if (lane_index() / 4 + 8 * side != token % tile_rows) return;
-    store_whole_eight(out + int64_t{blockIdx.x} * width, column, width, widen_eight(weights) * table.scale);
+    store_aligned_float8(out + int64_t{blockIdx.x} * width, column, width, from_half8(weights) * table.scale);
   });
 }
 
@@ -60,21 +61,21 @@ __global__ void __launch_bounds__(threads) convert(Input input, Conversion conve
   begin_kernel();
   const float* x = input.x + int64_t{blockIdx.x} * input.columns;
   const bool norm = input.norm_scale != nullptr;
-  const auto scaled = [&](const Eight& values, int column) {
-    return norm ? values * load_whole_eight(input.norm_scale, column, input.columns) : values;
+  const auto scaled = [&](const Float8& values, int column) {
+    return norm ? values * load_aligned_float8(input.norm_scale, column, input.columns) : values;
   };
   float squares = 0;
   uint32_t largest = 0;
 #pragma unroll 2
   for (int column = 8 * threadIdx.x; column < input.columns; column += 8 * threads) {
-    const Eight values = load_eight(x, column, input.columns);
+    const Float8 values = load_float8(x, column, input.columns);
     squares += dot(values, values);
-    largest = max(largest, largest_bits(scaled(values, column)));
+    largest = max(largest, abs_max_bits(scaled(values, column)));
   }
   const float factor = norm ? inverse_rms(block_reduce(squares, Sum{}), input.columns, input.epsilon) : 1;
   float gain = conversion.gain * factor;
   if (conversion.row_factors != nullptr) {
-    const Gain own(block_reduce(largest, Largest{}));
+    const Prescale own(block_reduce(largest, Max{}));
     gain = own.up;
     if (threadIdx.x == 0) conversion.row_factors[blockIdx.x] = own.down * factor;
   }
@@ -83,7 +84,7 @@ __global__ void __launch_bounds__(threads) convert(Input input, Conversion conve
 #pragma unroll 2
   for (int chunk = warp_index(); chunk < input.chunks(); chunk += warps) {
     const int column = chunk * chunk_columns + 8 * lane_index();
-    out[chunk * chunk_loads] = narrow_eight(scaled(load_eight(x, column, input.columns), column), gain);
+    out[chunk * chunk_loads] = to_half8(scaled(load_float8(x, column, input.columns), column), gain);
   }
 }
 
@@ -105,7 +106,7 @@ __global__ void __launch_bounds__(threads)
 }  // namespace
 
 void unpack_tiles(const Matrix& matrix, int first_tile, int tiles, uint16_t* halves, Run& run) {
-  run.launch(unpack_units, {dim3(ceil_div(tiles * matrix.chunks, warps)), threads}, matrix, first_tile, tiles,
+  run.launch(dequantize_to_f16, {dim3(ceil_div(tiles * matrix.chunks, warps)), threads}, matrix, first_tile, tiles,
              reinterpret_cast<uint4*>(halves));
 }
 

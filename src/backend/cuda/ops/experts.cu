@@ -6,18 +6,18 @@ namespace silt::cuda {
 namespace {
 
 constexpr int max_ungrouped_rows = 16;
-constexpr int few_threads = 512;
-constexpr int few_warps = few_threads / 32;
+constexpr int gemv_threads = 512;
+constexpr int gemv_warps = gemv_threads / 32;
 constexpr int threads = 128;
 constexpr int warps = threads / 32;
 constexpr int warp_tiles = 2;
 constexpr int block_features = warps * warp_tiles * tile_rows;
-constexpr int octets = VisitTile::max_visits / 8;
-constexpr int stage_loads = VisitTile::max_visits * chunk_loads;
+constexpr int octets = AssignmentTile::max_assignments / 8;
+constexpr int stage_loads = AssignmentTile::max_assignments * chunk_loads;
 
 // By a warp. Lane s gets the expert of slot s, for the first `slots`.
 template <int each>
-__device__ __forceinline__ int choose_among(const float* logits, int count, int slots) {
+__device__ __forceinline__ int warp_top_k(const float* logits, int count, int slots) {
   uint32_t keys[each];  // ordered as the logits are; 0 once taken
 #pragma unroll
   for (int i = 0; i < each; ++i) {
@@ -42,12 +42,12 @@ __device__ __forceinline__ int choose_among(const float* logits, int count, int 
   return choice;
 }
 
-__device__ __forceinline__ int choose(const Mixing& op, int row, int slots) {
-  if (op.count <= 256) return choose_among<8>(op.logits_of(row), op.count, slots);
-  return choose_among<Experts::max_experts / 32>(op.logits_of(row), op.count, slots);
+__device__ __forceinline__ int choose(const MoeParams& op, int row, int slots) {
+  if (op.count <= 256) return warp_top_k<8>(op.logits_of(row), op.count, slots);
+  return warp_top_k<Experts::max_experts / 32>(op.logits_of(row), op.count, slots);
 }
 
-__device__ void record(const Mixing& op, int row, int choice) {
+__device__ void record(const MoeParams& op, int row, int choice) {
   const float weight = op.probability(row, choice, op.softmax(row, choice));
   if (lane_index() >= op.used) return;
   op.choices[row * op.used + lane_index()] = static_cast<float>(choice);
@@ -59,17 +59,18 @@ __device__ void stage_input(const Input& input, int row, int chunk, const Operan
   const int column = chunk * chunk_columns + 8 * lane_index();
   const bool norm = input.norm_scale != nullptr;
   stage_grouped(operand, operand_row, chunk, input.chunks(),
-                load_whole_eight(input.x + int64_t{row} * input.columns, column, input.columns), norm,
-                norm ? load_whole_eight(input.norm_scale, column, input.columns) : Eight{});
+                load_aligned_float8(input.x + int64_t{row} * input.columns, column, input.columns), norm,
+                norm ? load_aligned_float8(input.norm_scale, column, input.columns) : Float8{});
 }
 
 __device__ float activate(float gate, float up, float factor) {
-  return gate_product(__fmul_rn(gate, factor), __fmul_rn(up, factor));
+  return swiglu(__fmul_rn(gate, factor), __fmul_rn(up, factor));
 }
 
 // Blocks are [tile of the hidden features, slot, row]. Each routes its row, and fetches its share of the down matrix.
 // One more block of each slot does no product, and that of the first records the route.
-__global__ void __launch_bounds__(few_threads, 2) fire_visits(const __grid_constant__ Mixing op, float* hidden) {
+__global__ void __launch_bounds__(gemv_threads, 2)
+    moe_gate_up_gemv(const __grid_constant__ MoeParams op, float* hidden) {
   __shared__ int chosen;
   begin_kernel();
   const int row = blockIdx.z;
@@ -85,18 +86,19 @@ __global__ void __launch_bounds__(few_threads, 2) fire_visits(const __grid_const
     if (records) return record(op, row, choice);
     if (lane_index() == slot) chosen = choice;
   } else {
-    for (int chunk = warp_index() - 1; chunk < chunks; chunk += few_warps - 1)
+    for (int chunk = warp_index() - 1; chunk < chunks; chunk += gemv_warps - 1)
       stage_input(op.input, row, chunk, operand, 0);
   }
   __syncthreads();
-  const int down_units = op.down.rows / tile_rows * op.down.all.chunks;
-  for (int unit = tile + warp_index() * tiles; unit < down_units; unit += few_warps * tiles) {
-    prefetch_units(op.down.all, op.down.tile(chosen, 0), unit, 1);
+  const int down_packed_blocks = op.down.rows / tile_rows * op.down.all.chunks;
+  for (int packed_block = tile + warp_index() * tiles; packed_block < down_packed_blocks;
+       packed_block += gemv_warps * tiles) {
+    prefetch_packed_blocks(op.down.all, op.down.tile(chosen, 0), packed_block, 1);
   }
-  for (int unit = warp_index(); unit < 2 * chunks; unit += few_warps) {
-    const ExpertMatrix& matrix = op.gate_and_up[unit / chunks];
-    multiply_unit(matrix.all, matrix.tile(chosen, tile), unit % chunks, operand.chunk(unit % chunks), 1,
-                  operand.sums + unit * tile_rows);
+  for (int packed_block = warp_index(); packed_block < 2 * chunks; packed_block += gemv_warps) {
+    const ExpertMatrix& matrix = op.gate_and_up[packed_block / chunks];
+    multiply_packed_block(matrix.all, matrix.tile(chosen, tile), packed_block % chunks,
+                          operand.chunk(packed_block % chunks), 1, operand.sums + packed_block * tile_rows);
   }
   __syncthreads();
   if (warp_index() > 0) return;
@@ -109,24 +111,24 @@ __global__ void __launch_bounds__(few_threads, 2) fire_visits(const __grid_const
 }
 
 // Blocks are [tile of the out's columns, row].
-__global__ void __launch_bounds__(few_threads, 2)
-    mix_visits(const __grid_constant__ Mixing op, const float* hidden, const float* residual, float* out) {
+__global__ void __launch_bounds__(gemv_threads, 2)
+    moe_down_gemv(const __grid_constant__ MoeParams op, const float* hidden, const float* residual, float* out) {
   begin_kernel();
-  const int first_visit = blockIdx.y * op.used;
+  const int first_assignment = blockIdx.y * op.used;
   const int chunks = op.down.all.chunks;
   const int at = blockIdx.y * op.down.rows + blockIdx.x * tile_rows + threadIdx.x % tile_rows;
   float total = residual != nullptr ? residual[at] : 0;
-  const float weight = op.weights[first_visit + min(lane_index(), op.used - 1)];
+  const float weight = op.weights[first_assignment + min(lane_index(), op.used - 1)];
   const SharedOperand operand(1, op.used * chunks);
-  for (int unit = warp_index(); unit < op.used * chunks; unit += few_warps) {
-    const int visit = first_visit + unit / chunks;
-    const auto expert = static_cast<int>(op.choices[visit]);
-    const Eight x =
-        load_whole_eight(hidden + visit * op.hidden(), unit % chunks * chunk_columns + 8 * lane_index(), op.hidden());
-    stage_grouped(operand, 0, unit, op.used * chunks, x);
+  for (int packed_block = warp_index(); packed_block < op.used * chunks; packed_block += gemv_warps) {
+    const int assignment = first_assignment + packed_block / chunks;
+    const auto expert = static_cast<int>(op.choices[assignment]);
+    const Float8 x = load_aligned_float8(hidden + assignment * op.hidden(),
+                                         packed_block % chunks * chunk_columns + 8 * lane_index(), op.hidden());
+    stage_grouped(operand, 0, packed_block, op.used * chunks, x);
     __syncwarp();
-    multiply_unit(op.down.all, op.down.tile(expert, blockIdx.x), unit % chunks, operand.chunk(unit), 1,
-                  operand.sums + unit * tile_rows);
+    multiply_packed_block(op.down.all, op.down.tile(expert, blockIdx.x), packed_block % chunks,
+                          operand.chunk(packed_block), 1, operand.sums + packed_block * tile_rows);
   }
   __syncthreads();
   if (warp_index() > 0) return;
@@ -140,7 +142,7 @@ __global__ void __launch_bounds__(few_threads, 2)
 
 // A block takes a row.
 __global__ void __launch_bounds__(threads)
-    route_and_stage(const __grid_constant__ Mixing op, bool chooses, Operand operand) {
+    route_and_stage(const __grid_constant__ MoeParams op, bool chooses, Operand operand) {
   begin_kernel();
   const int row = blockIdx.x;
   if (warp_index() == 0) {
@@ -154,7 +156,7 @@ __global__ void __launch_bounds__(threads)
 
 // One block, with a thread for each expert. The order of an expert's visits is arbitrary, and has no effect.
 __global__ void __launch_bounds__(Experts::max_experts)
-    group_visits(const float* choices, int visits, Grouping grouping) {
+    sort_by_expert(const float* choices, int assignments, Grouping grouping) {
   __shared__ int places[Experts::max_experts];
   __shared__ int2 of_warp[32];
   begin_kernel();
@@ -162,11 +164,11 @@ __global__ void __launch_bounds__(Experts::max_experts)
   for (int tile = threadIdx.x; tile < grouping.tile_count; tile += blockDim.x) grouping.tiles[tile] = {};
   __syncthreads();
 #pragma unroll 8
-  for (int visit = threadIdx.x; visit < visits; visit += blockDim.x)
-    atomicAdd(places + static_cast<int>(choices[visit]), 1);
+  for (int assignment = threadIdx.x; assignment < assignments; assignment += blockDim.x)
+    atomicAdd(places + static_cast<int>(choices[assignment]), 1);
   __syncthreads();
   const int own = places[threadIdx.x];
-  const int own_tiles = ceil_div(own, VisitTile::max_visits);
+  const int own_tiles = ceil_div(own, AssignmentTile::max_assignments);
   int2 end{own, own_tiles};
   for (int distance = 1; distance < 32; distance *= 2) {
     const int2 before{__shfl_up_sync(all_lanes, end.x, distance), __shfl_up_sync(all_lanes, end.y, distance)};
@@ -176,69 +178,73 @@ __global__ void __launch_bounds__(Experts::max_experts)
   __syncthreads();
   for (int warp = 0; warp < warp_index(); ++warp) end = {end.x + of_warp[warp].x, end.y + of_warp[warp].y};
   places[threadIdx.x] = end.x - own;
-  for (int done = 0, tile = end.y - own_tiles; done < own; done += VisitTile::max_visits, ++tile) {
-    grouping.tiles[tile] = {static_cast<int>(threadIdx.x), end.x - own + done, min(VisitTile::max_visits, own - done)};
+  for (int done = 0, tile = end.y - own_tiles; done < own; done += AssignmentTile::max_assignments, ++tile) {
+    grouping.tiles[tile] = {static_cast<int>(threadIdx.x), end.x - own + done,
+                            min(AssignmentTile::max_assignments, own - done)};
   }
   __syncthreads();
 #pragma unroll 8
-  for (int visit = threadIdx.x; visit < visits; visit += blockDim.x) {
-    grouping.visits[atomicAdd(places + static_cast<int>(choices[visit]), 1)] = visit;
+  for (int assignment = threadIdx.x; assignment < assignments; assignment += blockDim.x) {
+    grouping.assignments[atomicAdd(places + static_cast<int>(choices[assignment]), 1)] = assignment;
   }
 }
 
-struct GroupedProduct {
+struct GroupedGemm {
   ExpertMatrix matrices[2];
   int count;
   Grouping grouping;
-  Operand operand;  // in groups of one row
-  int row_visits;   // how many visits share a row of it
-  float* sums;      // [visit, matrix, its rows]
+  Operand operand;          // in groups of one row
+  int assignments_per_row;  // how many visits share a row of it
+  float* sums;              // [visit, matrix, its rows]
 };
 
 // The tile's rows of the operand are gathered a chunk ahead. Places past its last visit repeat that one.
 template <Codes codes>
-__device__ __forceinline__ void multiply_tile(const GroupedProduct& product, const ExpertMatrix& matrix, VisitTile tile,
+__device__ __forceinline__ void multiply_tile(const GroupedGemm& gemm, const ExpertMatrix& matrix, AssignmentTile tile,
                                               int first_feature, float* sums_out) {
   const int lane = lane_index();
   const int chunks = matrix.all.chunks;
-  const auto visit_at = [&](int place) { return product.grouping.visits[tile.first + min(place, tile.visits - 1)]; };
+  const auto assignment_at = [&](int place) {
+    return gemm.grouping.assignments[tile.first + min(place, tile.assignments - 1)];
+  };
   const auto stage = [&](int chunk) { return dynamic_shared<uint4>() + chunk % 2 * stage_loads; };
-  const uint4* gathered = product.operand.halves +
-                          int64_t{visit_at(threadIdx.x / 4) / product.row_visits} * chunks * chunk_loads +
+  const uint4* gathered = gemm.operand.halves +
+                          int64_t{assignment_at(threadIdx.x / 4) / gemm.assignments_per_row} * chunks * chunk_loads +
                           threadIdx.x % 4;
   const auto gather = [&](int chunk) {
 #pragma unroll
     for (int load = 0; load < 8; ++load)
-      start_copy(stage(chunk) + load * threads + threadIdx.x, gathered + chunk * chunk_loads + 4 * load);
+      cp_async(stage(chunk) + load * threads + threadIdx.x, gathered + chunk * chunk_loads + 4 * load);
   };
-  const int visit = visit_at(lane);
-  const float* factors = product.operand.factors + int64_t{visit / product.row_visits} * chunks;
+  const int assignment = assignment_at(lane);
+  const float* factors = gemm.operand.factors + int64_t{assignment / gemm.assignments_per_row} * chunks;
   const int first_tile = matrix.tile(tile.expert, min(first_feature, matrix.rows - warp_tiles * tile_rows) / tile_rows);
   gather(0);
-  prefetch_units(matrix.all, first_tile, 0, warp_tiles * chunks);
+  prefetch_packed_blocks(matrix.all, first_tile, 0, warp_tiles * chunks);
 
   float totals[warp_tiles][octets][4] = {};
   for (int chunk = 0; chunk < chunks; ++chunk) {
-    DirectUnit<codes> units[warp_tiles];
+    DirectDequantizer<codes> packed_blocks[warp_tiles];
 #pragma unroll
-    for (int t = 0; t < warp_tiles; ++t) units[t].open(matrix.all, matrix.all.unit(first_tile + t, chunk));
+    for (int t = 0; t < warp_tiles; ++t)
+      packed_blocks[t].open(matrix.all, matrix.all.packed_block(first_tile + t, chunk));
     const float factor = factors[chunk];
-    await_copies();
+    cp_async_wait_all();
     __syncthreads();
     if (chunk + 1 < chunks) gather(chunk + 1);
     float sums[warp_tiles][octets][4] = {};
 #pragma unroll
-    for (int group = 0; group < unit_groups; ++group) {
-      Pair weights[warp_tiles][group_pairs];
+    for (int group = 0; group < packed_block_groups; ++group) {
+      Half2 weights[warp_tiles][group_pairs];
 #pragma unroll
-      for (int t = 0; t < warp_tiles; ++t) units[t].decode(matrix.all, group, weights[t]);
+      for (int t = 0; t < warp_tiles; ++t) packed_blocks[t].decode(matrix.all, group, weights[t]);
 #pragma unroll
       for (int i = 0; i < 2 * octets; ++i) {
         const uint4 x = stage(chunk)[(2 * group * octets + i) * 32 + lane];
 #pragma unroll
         for (int t = 0; t < warp_tiles; ++t) {
-          multiply_add(sums[t][i % octets], weights[t] + i / octets * 8, x.x, x.y);
-          multiply_add(sums[t][i % octets], weights[t] + i / octets * 8 + 4, x.z, x.w);
+          mma(sums[t][i % octets], weights[t] + i / octets * 8, x.x, x.y);
+          mma(sums[t][i % octets], weights[t] + i / octets * 8 + 4, x.z, x.w);
         }
       }
     }
@@ -256,9 +262,9 @@ __device__ __forceinline__ void multiply_tile(const GroupedProduct& product, con
 #pragma unroll
   for (int i = 0; i < 2 * octets; ++i) {
     const int place = i / 2 * 8 + 2 * (lane % 4) + i % 2;
-    float* out = sums_out + int64_t{__shfl_sync(all_lanes, visit, place)} * product.count * matrix.rows +
+    float* out = sums_out + int64_t{__shfl_sync(all_lanes, assignment, place)} * gemm.count * matrix.rows +
                  first_feature + lane / 4;
-    if (place >= tile.visits || first_feature >= matrix.rows) continue;
+    if (place >= tile.assignments || first_feature >= matrix.rows) continue;
 #pragma unroll
     for (int j = 0; j < 2 * warp_tiles; ++j)
       out[8 * j] = __fmul_rn(totals[j / 2][i / 2][j % 2 * 2 + i % 2], matrix.all.scale);
@@ -266,46 +272,46 @@ __device__ __forceinline__ void multiply_tile(const GroupedProduct& product, con
 }
 
 // Blocks run through the features of each matrix, and then through the tiles of visits.
-__global__ void __launch_bounds__(threads, 3) multiply_grouped(const __grid_constant__ GroupedProduct product) {
+__global__ void __launch_bounds__(threads, 3) grouped_gemm(const __grid_constant__ GroupedGemm gemm) {
   begin_kernel();
-  const int parts = ceil_div(product.matrices[0].rows, block_features);
-  const VisitTile tile = product.grouping.tiles[blockIdx.x / (parts * product.count)];
-  if (tile.visits == 0) return;
-  const int index = blockIdx.x / parts % product.count;
-  const ExpertMatrix& matrix = product.matrices[index];
+  const int parts = ceil_div(gemm.matrices[0].rows, block_features);
+  const AssignmentTile tile = gemm.grouping.tiles[blockIdx.x / (parts * gemm.count)];
+  if (tile.assignments == 0) return;
+  const int index = blockIdx.x / parts % gemm.count;
+  const ExpertMatrix& matrix = gemm.matrices[index];
   const int first_feature = blockIdx.x % parts * block_features + warp_index() * warp_tiles * tile_rows;
   with_codes(matrix.all.codes, [&](auto codes) {
-    multiply_tile<codes.value>(product, matrix, tile, first_feature, product.sums + index * matrix.rows);
+    multiply_tile<codes.value>(gemm, matrix, tile, first_feature, gemm.sums + index * matrix.rows);
   });
 }
 
 // A warp takes a visit.
 __global__ void __launch_bounds__(threads)
-    activate_and_stage(const __grid_constant__ Mixing op, Fired fired, Operand operand) {
+    activate_and_stage(const __grid_constant__ MoeParams op, GateUp gate_up, Operand operand) {
   begin_kernel();
-  const int visit = blockIdx.x * warps + warp_index();
-  if (visit >= op.visits()) return;
-  const float factor = norm_factor(op.input, fired.squares, visit / op.used);
-  const float* gates = fired.sums + int64_t{visit} * 2 * op.hidden();
+  const int assignment = blockIdx.x * warps + warp_index();
+  if (assignment >= op.assignments()) return;
+  const float factor = norm_factor(op.input, gate_up.squares, assignment / op.used);
+  const float* gates = gate_up.sums + int64_t{assignment} * 2 * op.hidden();
   for (int chunk = 0; chunk < op.down.all.chunks; ++chunk) {
-    Eight x = load_whole_eight(gates, chunk * chunk_columns + 8 * lane_index(), op.hidden());
-    Eight up = load_whole_eight(gates + op.hidden(), chunk * chunk_columns + 8 * lane_index(), op.hidden());
+    Float8 x = load_aligned_float8(gates, chunk * chunk_columns + 8 * lane_index(), op.hidden());
+    Float8 up = load_aligned_float8(gates + op.hidden(), chunk * chunk_columns + 8 * lane_index(), op.hidden());
 #pragma unroll
     for (int i = 0; i < 8; ++i) x[i] = activate(x[i], up[i], factor);
-    stage_grouped(operand, visit, chunk, op.down.all.chunks, x);
+    stage_grouped(operand, assignment, chunk, op.down.all.chunks, x);
   }
 }
 
 // Blocks are [row, columns].
-__global__ void __launch_bounds__(threads) add_weighted(const float* by_visit, const float* weights, int used,
+__global__ void __launch_bounds__(threads) add_weighted(const float* by_assignment, const float* weights, int used,
                                                         int64_t width, const float* residual, float* out) {
   begin_kernel();
   const int column = 4 * (blockIdx.y * threads + threadIdx.x);
   if (column >= width) return;
   float4 total = residual != nullptr ? vector_at(residual + blockIdx.x * width + column) : float4{};
 #pragma unroll 8
-  for (int visit = blockIdx.x * used; visit < static_cast<int>(blockIdx.x + 1) * used; ++visit) {
-    total = add_scaled(total, vector_at(by_visit + visit * width + column), weights[visit]);
+  for (int assignment = blockIdx.x * used; assignment < static_cast<int>(blockIdx.x + 1) * used; ++assignment) {
+    total = add_scaled(total, vector_at(by_assignment + assignment * width + column), weights[assignment]);
   }
   vector_at(out + blockIdx.x * width + column) = total;
 }
@@ -315,15 +321,14 @@ Operand take_rows(int64_t rows, int chunks, Run& run) {
           run.scratch.take<float>(rows * chunks), 1};
 }
 
-void enqueue_product(const GroupedProduct& product, Run& run) {
-  const int parts = product.count * ceil_div(product.matrices[0].rows, block_features);
-  run.launch(multiply_grouped, {dim3(parts * product.grouping.tile_count), threads, 2 * stage_loads * sizeof(uint4)},
-             product);
+void enqueue_grouped_gemm(const GroupedGemm& gemm, Run& run) {
+  const int parts = gemm.count * ceil_div(gemm.matrices[0].rows, block_features);
+  run.launch(grouped_gemm, {dim3(parts * gemm.grouping.tile_count), threads, 2 * stage_loads * sizeof(uint4)}, gemm);
 }
 
 }  // namespace
 
-Mixing describe_mixing(const Experts& op, Run& run) {
+MoeParams describe_moe(const Experts& op, Run& run) {
   const Norm norm = op.norm.value_or(Norm{});
   const int width = run.width(op.x);
   const int step = op.gate_row(1) / tile_rows;
@@ -339,42 +344,44 @@ Mixing describe_mixing(const Experts& op, Run& run) {
           .normalized = op.normalized};
 }
 
-Fired fire_grouped(const Mixing& op, bool choose, Run& run) {
-  const int tiles = std::min(op.visits(), op.visits() / VisitTile::max_visits + op.count);
+GateUp grouped_gate_up(const MoeParams& op, bool choose, Run& run) {
+  const int tiles = std::min(op.assignments(), op.assignments() / AssignmentTile::max_assignments + op.count);
   const Operand operand = take_rows(op.input.rows, op.input.chunks(), run);
-  const Fired fired{{run.scratch.take<int>(op.visits()), run.scratch.take<VisitTile>(tiles), tiles},
-                    run.scratch.take<float>(int64_t{op.visits()} * 2 * op.hidden()),
-                    operand.squares};
+  const GateUp gate_up{{run.scratch.take<int>(op.assignments()), run.scratch.take<AssignmentTile>(tiles), tiles},
+                       run.scratch.take<float>(int64_t{op.assignments()} * 2 * op.hidden()),
+                       operand.squares};
   run.launch(route_and_stage, {dim3(op.input.rows), threads}, op, choose, operand);
-  run.launch(group_visits, {dim3(1), Experts::max_experts}, op.choices, op.visits(), fired.grouping);
-  enqueue_product({{op.gate_and_up[0], op.gate_and_up[1]}, 2, fired.grouping, operand, op.used, fired.sums}, run);
-  return fired;
+  run.launch(sort_by_expert, {dim3(1), Experts::max_experts}, op.choices, op.assignments(), gate_up.grouping);
+  enqueue_grouped_gemm({{op.gate_and_up[0], op.gate_and_up[1]}, 2, gate_up.grouping, operand, op.used, gate_up.sums},
+                       run);
+  return gate_up;
 }
 
-void add_visits(const Mixing& op, const float* by_visit, const float* residual, float* out, Run& run) {
-  run.launch(add_weighted, {dim3(op.input.rows, ceil_div(op.input.columns, 4 * threads)), threads}, by_visit,
+void combine_assignments(const MoeParams& op, const float* by_assignment, const float* residual, float* out, Run& run) {
+  run.launch(add_weighted, {dim3(op.input.rows, ceil_div(op.input.columns, 4 * threads)), threads}, by_assignment,
              op.weights, op.used, op.input.columns, residual, out);
 }
 
 void enqueue(const Experts& experts, Run& run) {
-  const Mixing op = describe_mixing(experts, run);
+  const MoeParams op = describe_moe(experts, run);
   const int rows = op.input.rows;
   const int down_chunks = op.down.all.chunks;
-  const size_t fire_bytes = SharedOperand::bytes(1, op.input.chunks(), 2 * op.input.chunks());
-  const size_t mix_bytes = SharedOperand::bytes(1, op.used * down_chunks, op.used * down_chunks);
-  if (rows <= max_ungrouped_rows && std::max(fire_bytes, mix_bytes) <= portable_shared_bytes / 2) {
-    auto* hidden = run.scratch.take<float>(int64_t{op.visits()} * op.hidden());
-    run.launch(fire_visits, {dim3(op.hidden() / tile_rows + 1, op.used, rows), few_threads, fire_bytes}, op, hidden);
-    run.launch(mix_visits, {dim3(op.down.rows / tile_rows, rows), few_threads, mix_bytes}, op, hidden,
+  const size_t gate_up_bytes = SharedOperand::bytes(1, op.input.chunks(), 2 * op.input.chunks());
+  const size_t down_bytes = SharedOperand::bytes(1, op.used * down_chunks, op.used * down_chunks);
+  if (rows <= max_ungrouped_rows && std::max(gate_up_bytes, down_bytes) <= portable_shared_bytes / 2) {
+    auto* hidden = run.scratch.take<float>(int64_t{op.assignments()} * op.hidden());
+    run.launch(moe_gate_up_gemv, {dim3(op.hidden() / tile_rows + 1, op.used, rows), gemv_threads, gate_up_bytes}, op,
+               hidden);
+    run.launch(moe_down_gemv, {dim3(op.down.rows / tile_rows, rows), gemv_threads, down_bytes}, op, hidden,
                run.at(experts.residual), run.at(experts.out));
     return;
   }
-  const Fired fired = fire_grouped(op, true, run);
-  const Operand hidden = take_rows(op.visits(), down_chunks, run);
-  auto* by_visit = run.scratch.take<float>(int64_t{op.visits()} * op.down.rows);
-  run.launch(activate_and_stage, {dim3(ceil_div(op.visits(), warps)), threads}, op, fired, hidden);
-  enqueue_product({{op.down}, 1, fired.grouping, hidden, 1, by_visit}, run);
-  add_visits(op, by_visit, run.at(experts.residual), run.at(experts.out), run);
+  const GateUp gate_up = grouped_gate_up(op, true, run);
+  const Operand hidden = take_rows(op.assignments(), down_chunks, run);
+  auto* by_assignment = run.scratch.take<float>(int64_t{op.assignments()} * op.down.rows);
+  run.launch(activate_and_stage, {dim3(ceil_div(op.assignments(), warps)), threads}, op, gate_up, hidden);
+  enqueue_grouped_gemm({{op.down}, 1, gate_up.grouping, hidden, 1, by_assignment}, run);
+  combine_assignments(op, by_assignment, run.at(experts.residual), run.at(experts.out), run);
 }
 
 }  // namespace silt::cuda

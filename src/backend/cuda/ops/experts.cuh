@@ -18,7 +18,7 @@ struct ExpertMatrix {
   __device__ int tile(int expert, int index) const { return first_tile + expert * tile_step + index; }
 };
 
-struct Mixing {
+struct MoeParams {
   Input input;
   const float* logits;
   float* choices;  // by visit
@@ -29,7 +29,7 @@ struct Mixing {
   int used;
   bool normalized;
 
-  __host__ __device__ int visits() const { return input.rows * used; }
+  __host__ __device__ int assignments() const { return input.rows * used; }
   __host__ __device__ int hidden() const { return gate_and_up[0].rows; }
   __device__ const float* logits_of(int row) const { return logits + int64_t{row} * count; }
 
@@ -48,34 +48,34 @@ struct Mixing {
   }
 };
 
-Mixing describe_mixing(const Experts& op, Run& run);
+MoeParams describe_moe(const Experts& op, Run& run);
 
 // Visits to one expert.
-struct VisitTile {
-  static constexpr int max_visits = 32;
+struct AssignmentTile {
+  static constexpr int max_assignments = 32;
 
   int expert;
-  int first;   // in Grouping::visits
-  int visits;  // 0 in the tiles after the last
+  int first;        // in Grouping::assignments
+  int assignments;  // 0 in the tiles after the last
 };
 
 struct Grouping {
-  int* visits;
-  VisitTile* tiles;
+  int* assignments;
+  AssignmentTile* tiles;
   int tile_count;  // at the most
 };
 
 // The gates and ups of many rows, before the norm's factor.
-struct Fired {
+struct GateUp {
   Grouping grouping;
   float* sums;  // [visit, gate or up, hidden]
   const float* squares;
 };
 
 // Fills in the weights, and with `choose` the choices as well.
-Fired fire_grouped(const Mixing& op, bool choose, Run& run);
+GateUp grouped_gate_up(const MoeParams& op, bool choose, Run& run);
 
 // out = residual + the weighted sum of each row's visits
-void add_visits(const Mixing& op, const float* by_visit, const float* residual, float* out, Run& run);
+void combine_assignments(const MoeParams& op, const float* by_assignment, const float* residual, float* out, Run& run);
 
 }  // namespace silt::cuda

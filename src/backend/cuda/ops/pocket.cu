@@ -188,8 +188,8 @@ void enqueue(const Pocket& op, Run& run) {
   const bool alone = batch.row_count == 1;
   const bool spread = alone || batch.role == Role::decode;
   const int tiles = batch.pocket_tile_count;
-  const int processors = run.device.processors();
-  const int per_tile = spread ? 2 * processors : ceil_div(16 * processors, std::max(tiles, 1));
+  const int sm_count = run.device.sm_count();
+  const int per_tile = spread ? 2 * sm_count : ceil_div(16 * sm_count, std::max(tiles, 1));
   const auto firing = alone ? fire_neurons<1, 1> : spread ? fire_neurons<most, 1> : fire_neurons<most, 4>;
   run.launch(firing, {dim3(tiles, std::min(ceil_div(neurons, spread ? warps : 4 * warps), per_tile)), threads},
              batch.pocket_tiles, normed, width, neurons, activations);

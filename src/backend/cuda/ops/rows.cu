@@ -25,22 +25,22 @@ __global__ void __launch_bounds__(threads)
 }
 
 __global__ void __launch_bounds__(threads)
-    undo_norm(const float* x, const float* scale, float epsilon, int width, const float* d_out, float* d_x) {
+    rms_norm_backward(const float* x, const float* scale, float epsilon, int width, const float* d_out, float* d_x) {
   begin_kernel();
   x += row_start(width);
   d_out += row_start(width);
   float squares = 0;
-  float along = 0;
+  float projection = 0;
 #pragma unroll 4
   for (int i = threadIdx.x; i < width; i += threads) {
     squares = fmaf(x[i], x[i], squares);
-    along = fmaf(d_out[i] * scale[i], x[i], along);
+    projection = fmaf(d_out[i] * scale[i], x[i], projection);
   }
   const float factor = inverse_rms(block_reduce(squares, Sum{}), width, epsilon);
-  along = block_reduce(along, Sum{}) * factor * factor / static_cast<float>(width);
+  projection = block_reduce(projection, Sum{}) * factor * factor / static_cast<float>(width);
 #pragma unroll 4
   for (int i = threadIdx.x; i < width; i += threads) {
-    d_x[row_start(width) + i] = (d_out[i] * scale[i] - along * x[i]) * factor;
+    d_x[row_start(width) + i] = (d_out[i] * scale[i] - projection * x[i]) * factor;
   }
 }
 
@@ -66,7 +66,7 @@ struct AddElements {
   __device__ void operator()(int64_t at) const { vector_at(out + at) = vector_at(a + at) + vector_at(b + at); }
 };
 
-struct GateElements {
+struct GluElements {
   const float* gate;
   const float* up;
   float* out;
@@ -76,7 +76,7 @@ struct GateElements {
   }
 };
 
-struct UndoGateElements {
+struct GluBackwardElements {
   const float* gate;
   const float* up;
   const float* d_out;
@@ -86,7 +86,7 @@ struct UndoGateElements {
   __device__ void operator()(int64_t at) const {
     const float4 g = vector_at(gate + at);
     const float4 d = vector_at(d_out + at);
-    vector_at(d_gate + at) = d * vector_at(up + at) * each(g, silu_slope);
+    vector_at(d_gate + at) = d * vector_at(up + at) * each(g, silu_derivative);
     vector_at(d_up + at) = d * each(g, silu);
   }
 };
@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(threads) select_rows(const float* x, const int
 }
 
 __global__ void __launch_bounds__(threads)
-    undo_selection(const float* d_out, const RowData* rows, int width, float* d_x) {
+    select_backward(const float* d_out, const RowData* rows, int width, float* d_x) {
   const int64_t output = rows[blockIdx.x].output;
   const int column = blockIdx.y * threads + threadIdx.x;
   begin_kernel();
@@ -108,9 +108,8 @@ __global__ void __launch_bounds__(threads)
 }
 
 // The tokens that the target does not list are summed by themselves, since their share may be far below rounding.
-__global__ void __launch_bounds__(loss_threads)
-    compare_with_targets(const float* logits, const TargetData* targets, int width, int vocabulary, float* losses,
-                         float* gradient) {
+__global__ void __launch_bounds__(loss_threads) cross_entropy(const float* logits, const TargetData* targets, int width,
+                                                              int vocabulary, float* losses, float* gradient) {
   const TargetData target = targets[blockIdx.x];
   uint32_t own_entries = 0;  // those whose tokens this thread meets
   for (int i = 0; i < target.count; ++i) own_entries |= (target.entries[i].token % loss_threads == threadIdx.x) << i;
@@ -129,7 +128,7 @@ __global__ void __launch_bounds__(loss_threads)
   float largest = lowest;
 #pragma unroll 4
   for (int token = threadIdx.x; token < vocabulary; token += loss_threads) largest = fmaxf(largest, other_logit(token));
-  largest = block_reduce(largest, Largest{}, lowest);
+  largest = block_reduce(largest, Max{}, lowest);
   float others = 0;
 #pragma unroll 4
   for (int token = threadIdx.x; token < vocabulary; token += loss_threads)
@@ -139,7 +138,7 @@ __global__ void __launch_bounds__(loss_threads)
   const bool listed = lane_index() < target.count;  // each warp works out all the entries
   const Target::Entry entry = listed ? target.entries[lane_index()] : Target::Entry{};
   const float logit = listed ? logits[entry.token] : -INFINITY;
-  const float top = fmaxf(largest, warp_reduce(logit, Largest{}));
+  const float top = fmaxf(largest, warp_reduce(logit, Max{}));
   const float log_total = logf(warp_sum(expf(logit - top)) + others * expf(largest - top));
   const float log_q = logit - top - log_total;
   const float log_others = largest - top + logf(others) - log_total;
@@ -166,8 +165,8 @@ void enqueue_norm(Value x, const Norm& norm, float* out, Run& run) {
 void enqueue(const RmsNorm& op, Run& run) { enqueue_norm(op.x, op.norm, run.at(op.out), run); }
 
 void enqueue(const RmsNormBackward& op, Run& run) {
-  run.launch(undo_norm, {dim3(run.rows(op.x)), threads}, run.at(op.x), floats_of(op.norm.scale), op.norm.epsilon,
-             run.width(op.x), run.at(op.d_out), run.at(op.d_x));
+  run.launch(rms_norm_backward, {dim3(run.rows(op.x)), threads}, run.at(op.x), floats_of(op.norm.scale),
+             op.norm.epsilon, run.width(op.x), run.at(op.d_out), run.at(op.d_x));
 }
 
 void enqueue(const Add& op, Run& run) {
@@ -175,12 +174,12 @@ void enqueue(const Add& op, Run& run) {
 }
 
 void enqueue(const Glu& op, Run& run) {
-  enqueue_map(op.out, GateElements{run.at(op.gate), run.at(op.up), run.at(op.out)}, run);
+  enqueue_map(op.out, GluElements{run.at(op.gate), run.at(op.up), run.at(op.out)}, run);
 }
 
 void enqueue(const GluBackward& op, Run& run) {
   enqueue_map(op.d_out,
-              UndoGateElements{run.at(op.gate), run.at(op.up), run.at(op.d_out), run.at(op.d_gate), run.at(op.d_up)},
+              GluBackwardElements{run.at(op.gate), run.at(op.up), run.at(op.d_out), run.at(op.d_gate), run.at(op.d_up)},
               run);
 }
 
@@ -192,12 +191,12 @@ void enqueue(const Select& op, Run& run) {
 
 void enqueue(const SelectBackward& op, Run& run) {
   const int width = run.width(op.d_x);
-  run.launch(undo_selection, {dim3(run.rows(op.d_x), ceil_div(width, threads)), threads}, run.at(op.d_out),
+  run.launch(select_backward, {dim3(run.rows(op.d_x), ceil_div(width, threads)), threads}, run.at(op.d_out),
              run.batch.rows, width, run.at(op.d_x));
 }
 
 void enqueue(const CrossEntropy& op, Run& run) {
-  run.launch(compare_with_targets, {dim3(run.rows(op.logits)), loss_threads}, run.at(op.logits), run.batch.targets,
+  run.launch(cross_entropy, {dim3(run.rows(op.logits)), loss_threads}, run.at(op.logits), run.batch.targets,
              run.width(op.logits), op.vocabulary, run.at(op.loss), run.at(op.gradient));
 }
 

@@ -9,11 +9,11 @@ namespace silt::cuda {
 namespace {
 
 constexpr int group_tokens = 256;
-constexpr int survey_threads = 256;
-constexpr int survey_tokens = survey_threads / 32 * group_tokens;
+constexpr int process_threads = 256;
+constexpr int process_tokens = process_threads / 32 * group_tokens;
 constexpr int threads = 512;
-constexpr float out_of_reach = 20;  // as on the host
-constexpr float dropped = -INFINITY;
+constexpr float max_logit_gap = 20;  // as on the host
+constexpr float masked = -INFINITY;
 
 struct Group {
   float largest;           // +infinity if any logit is that or NaN
@@ -34,22 +34,22 @@ struct Logits {
 __device__ bool adjusts(const SamplingData& sampling) { return sampling.seen_count > 0 || sampling.allowed != nullptr; }
 
 // Blocks are [row, tokens]; a warp takes a group.
-__global__ void __launch_bounds__(survey_threads) survey(Logits logits, const SamplingData* all) {
-  __shared__ float slice[survey_tokens];
+__global__ void __launch_bounds__(process_threads) process_logits(Logits logits, const SamplingData* all) {
+  __shared__ float slice[process_tokens];
   const SamplingData sampling = all[blockIdx.x];
   begin_kernel();
   const int64_t row = blockIdx.x;
-  const int block_first = blockIdx.y * survey_tokens;
+  const int block_first = blockIdx.y * process_tokens;
   const int first = block_first + warp_index() * group_tokens + lane_index();
   float own[group_tokens / 32];
-  Group group{dropped, 0, dropped};
+  Group group{masked, 0, masked};
 #pragma unroll
   for (int i = 0; i < group_tokens / 32; ++i) {
-    own[i] = first + 32 * i < logits.vocabulary ? logits.raw[row * logits.width + first + 32 * i] : dropped;
+    own[i] = first + 32 * i < logits.vocabulary ? logits.raw[row * logits.width + first + 32 * i] : masked;
     group.largest = fmaxf(group.largest, isnan(own[i]) ? INFINITY : own[i]);
   }
-  group.largest_adjusted = group.largest = warp_reduce(group.largest, Largest{});
-  if (sampling.alternatives > 0 && group.largest > dropped) {
+  group.largest_adjusted = group.largest = warp_reduce(group.largest, Max{});
+  if (sampling.alternatives > 0 && group.largest > masked) {
     for (const float logit : own) group.total += expf(logit - group.largest);
     group.total = warp_sum(group.total);
   }
@@ -57,9 +57,9 @@ __global__ void __launch_bounds__(survey_threads) survey(Logits logits, const Sa
 #pragma unroll
     for (int i = 0; i < group_tokens / 32; ++i) slice[first - block_first + 32 * i] = own[i];
     __syncthreads();
-    for (int index = threadIdx.x; index < sampling.seen_count; index += survey_threads) {
+    for (int index = threadIdx.x; index < sampling.seen_count; index += process_threads) {
       const TokenCount seen = sampling.seen[index];
-      if (seen.token < block_first || seen.token >= block_first + survey_tokens) continue;
+      if (seen.token < block_first || seen.token >= block_first + process_tokens) continue;
       float& logit = slice[seen.token - block_first];
       if (seen.count > 0) {
         logit = logit > 0 ? logit / sampling.repeat_penalty : __fmul_rn(logit, sampling.repeat_penalty);
@@ -68,21 +68,21 @@ __global__ void __launch_bounds__(survey_threads) survey(Logits logits, const Sa
       logit += seen.bias;
     }
     __syncthreads();
-    float largest = dropped;
+    float largest = masked;
     for (int token = first; token < min(first + group_tokens, logits.vocabulary); token += 32) {
       const bool allowed = sampling.allowed == nullptr || (sampling.allowed[token / 32] >> token % 32 & 1) != 0;
-      const float logit = allowed ? slice[token - block_first] : dropped;
+      const float logit = allowed ? slice[token - block_first] : masked;
       logits.adjusted[row * logits.width + token] = logit;
       largest = fmaxf(largest, logit);
     }
-    group.largest_adjusted = warp_reduce(largest, Largest{});
+    group.largest_adjusted = warp_reduce(largest, Max{});
   }
   if (lane_index() == 0 && first < logits.vocabulary)
     logits.groups[row * logits.group_count() + first / group_tokens] = group;
 }
 
 // Unsigned numbers in the order of the floats.
-__device__ uint32_t rank_of(float x) {
+__device__ uint32_t ordered_key(float x) {
   const uint32_t bits = __float_as_uint(x + 0.0F);  // -0 becomes 0
   return bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
 }
@@ -90,16 +90,16 @@ __device__ uint32_t rank_of(float x) {
 __device__ float float_of(uint32_t rank) { return __uint_as_float(rank >> 31 != 0 ? rank & 0x7fffffffU : ~rank); }
 
 // A score with its token: the larger is the likelier, or the lower id among equals. 0 is none.
-using Choice = unsigned long long;
+using ScoredToken = unsigned long long;
 
-__device__ Choice make_choice(float score, int token) {
-  return Choice{rank_of(score)} << 32 | ~static_cast<uint32_t>(token);
+__device__ ScoredToken scored_token(float score, int token) {
+  return ScoredToken{ordered_key(score)} << 32 | ~static_cast<uint32_t>(token);
 }
-__device__ int token_of(Choice choice) { return static_cast<int>(~static_cast<uint32_t>(choice)); }
+__device__ int token_of(ScoredToken choice) { return static_cast<int>(~static_cast<uint32_t>(choice)); }
 
 // The largest finite floor for which enough(floor) holds, to so many leading bits.
 template <class Enough>
-__device__ float highest_floor(int bits, Enough enough) {
+__device__ float highest_cutoff(int bits, Enough enough) {
   constexpr uint32_t lowest = 0x00800000U;  // the rank of the lowest finite float
   uint32_t rank = 0;
   for (int bit = 31; bit >= 32 - bits; --bit) {
@@ -122,40 +122,40 @@ class Candidates {
     }
   }
 
-  __device__ float best() const { return block_reduce(own_largest_, Largest{}, dropped); }
+  __device__ float best() const { return block_reduce(own_largest_, Max{}, masked); }
   __device__ float logit(int token) const { return logits_[token]; }
 
   // No more than the logit of that rank, counting from 1.
   __device__ float bound(int rank) const {
-    return highest_floor(18, [&](float floor) { return __syncthreads_count(own_largest_ >= floor) >= rank; });
+    return highest_cutoff(18, [&](float cutoff) { return __syncthreads_count(own_largest_ >= cutoff) >= rank; });
   }
 
-  __device__ void gather(float floor) {
+  __device__ void gather(float cutoff) {
     __shared__ int count;
     __shared__ TokenScore list[threads];
     if (threadIdx.x == 0) count = 0;
     __syncthreads();
-    scan(floor, [&](int token, float logit) {
+    scan(cutoff, [&](int token, float logit) {
       if (const int place = atomicAdd(&count, 1); place < threads) list[place] = {token, logit};
     });
     __syncthreads();
     few_ = count <= threads;
-    own_ = few_ && static_cast<int>(threadIdx.x) < count ? list[threadIdx.x] : TokenScore{0, dropped};
+    own_ = few_ && static_cast<int>(threadIdx.x) < count ? list[threadIdx.x] : TokenScore{0, masked};
     __syncthreads();
   }
 
   // These take a floor that is no lower than that of gather().
-  __device__ int count(float floor) const {
-    if (few_) return __syncthreads_count(own_.log_probability >= floor);
-    return static_cast<int>(reduce(floor, Sum{}, [](int, float) { return Choice{1}; }));
+  __device__ int count(float cutoff) const {
+    if (few_) return __syncthreads_count(own_.log_probability >= cutoff);
+    return static_cast<int>(reduce(cutoff, Sum{}, [](int, float) { return ScoredToken{1}; }));
   }
 
   template <class Combine, class Function>
-  __device__ Choice reduce(float floor, Combine combine, Function function) const {
-    Choice result = 0;
+  __device__ ScoredToken reduce(float cutoff, Combine combine, Function function) const {
+    ScoredToken result = 0;
     if (!few_) {
-      scan(floor, [&](int token, float logit) { result = combine(result, function(token, logit)); });
-    } else if (own_.log_probability >= floor) {
+      scan(cutoff, [&](int token, float logit) { result = combine(result, function(token, logit)); });
+    } else if (own_.log_probability >= cutoff) {
       result = function(own_.token, own_.log_probability);
     }
     return block_reduce(result, combine);
@@ -168,21 +168,21 @@ class Candidates {
 
   // Groups are dealt to the warps in turn, and a lane looks at one group's largest.
   template <class Visit>
-  __device__ void scan(float floor, Visit visit) const {
+  __device__ void scan(float cutoff, Visit visit) const {
     constexpr int warps = threads / 32;
     for (int first = warp_index(); first * group_tokens < vocabulary_; first += threads) {
       const int own_group = first + lane_index() * warps;
       uint32_t wanted =
-          __ballot_sync(all_lanes, own_group * group_tokens < vocabulary_ && largest_in(own_group) >= floor);
+          __ballot_sync(all_lanes, own_group * group_tokens < vocabulary_ && largest_in(own_group) >= cutoff);
       for (; wanted != 0; wanted &= wanted - 1) {
         const int start = (first + (__ffs(wanted) - 1) * warps) * group_tokens + lane_index();
         float own[group_tokens / 32];
 #pragma unroll
         for (int i = 0; i < group_tokens / 32; ++i)
-          own[i] = start + 32 * i < vocabulary_ ? logits_[start + 32 * i] : dropped;
+          own[i] = start + 32 * i < vocabulary_ ? logits_[start + 32 * i] : masked;
 #pragma unroll
         for (int i = 0; i < group_tokens / 32; ++i) {
-          if (own[i] >= floor) visit(start + 32 * i, own[i]);
+          if (own[i] >= cutoff) visit(start + 32 * i, own[i]);
         }
       }
     }
@@ -192,52 +192,53 @@ class Candidates {
   const Group* groups_;
   int vocabulary_;
   bool adjusted_;
-  float own_largest_ = dropped;
+  float own_largest_ = masked;
   bool few_ = false;
   TokenScore own_{};  // with its logit for a score
 };
 
 // Top-p needs no threshold: a draw outside the nucleus is repeated among the larger logits, with the same noise.
-__device__ int pick_token(Candidates candidates, const SamplingData& sampling) {
+__device__ int sample_row(Candidates candidates, const SamplingData& sampling) {
   const float best = candidates.best();
   const float temperature = sampling.temperature;
-  if (best == dropped) return -1;
-  float floor = fmaxf(best - __fmul_rn(out_of_reach, temperature), -0x1.fffffep127F);
+  if (best == masked) return -1;
+  float cutoff = fmaxf(best - __fmul_rn(max_logit_gap, temperature), -0x1.fffffep127F);
   const bool limited = temperature > 0 && sampling.top_k > 0;
-  if (limited) floor = fmaxf(floor, candidates.bound(sampling.top_k));
-  candidates.gather(floor);
+  if (limited) cutoff = fmaxf(cutoff, candidates.bound(sampling.top_k));
+  candidates.gather(cutoff);
   if (temperature == 0) {
     return token_of(
-        candidates.reduce(floor, Largest{}, [](int token, float logit) { return make_choice(logit, token); }));
+        candidates.reduce(cutoff, Max{}, [](int token, float logit) { return scored_token(logit, token); }));
   }
-  if (limited && candidates.count(floor) > sampling.top_k) {
-    floor = highest_floor(32, [&](float tried) { return tried <= floor || candidates.count(tried) >= sampling.top_k; });
+  if (limited && candidates.count(cutoff) > sampling.top_k) {
+    cutoff =
+        highest_cutoff(32, [&](float tried) { return tried <= cutoff || candidates.count(tried) >= sampling.top_k; });
   }
   const auto weight_from = [&](float lowest) {
     return candidates.reduce(lowest, Sum{}, [&](int, float logit) {
-      return static_cast<Choice>(expf((logit - best) / temperature) * 0x1p40F);
+      return static_cast<ScoredToken>(expf((logit - best) / temperature) * 0x1p40F);
     });
   };
-  const double nucleus = sampling.top_p < 1 ? sampling.top_p * static_cast<double>(weight_from(floor)) : 0;
-  if (sampling.min_p > 0) floor = fmaxf(floor, fminf(best, best + __fmul_rn(temperature, logf(sampling.min_p))));
+  const double nucleus = sampling.top_p < 1 ? sampling.top_p * static_cast<double>(weight_from(cutoff)) : 0;
+  if (sampling.min_p > 0) cutoff = fmaxf(cutoff, fminf(best, best + __fmul_rn(temperature, logf(sampling.min_p))));
   while (true) {
-    const int token = token_of(candidates.reduce(floor, Largest{}, [&](int token, float logit) {
-      return make_choice((logit - best) / temperature - logf(-logf(token_uniform(sampling.seed, token))), token);
+    const int token = token_of(candidates.reduce(cutoff, Max{}, [&](int token, float logit) {
+      return scored_token((logit - best) / temperature - logf(-logf(token_uniform(sampling.seed, token))), token);
     }));
     if (token < 0 || sampling.top_p >= 1 || candidates.logit(token) == best) return token;
-    floor = float_of(rank_of(candidates.logit(token)) + 1);
-    if (static_cast<double>(weight_from(floor)) < nucleus) return token;
+    cutoff = float_of(ordered_key(candidates.logit(token)) + 1);
+    if (static_cast<double>(weight_from(cutoff)) < nucleus) return token;
   }
 }
 
 // A block takes a row.
-__global__ void __launch_bounds__(threads) pick_tokens(Logits logits, const SamplingData* all, Pick* picks) {
+__global__ void __launch_bounds__(threads) sample_rows(Logits logits, const SamplingData* all, SampleResult* samples) {
   const SamplingData sampling = all[blockIdx.x];
   begin_kernel();
   Candidates raw(logits, false);
   const float best = raw.best();
-  const int token = best == INFINITY ? -1 : pick_token(adjusts(sampling) ? Candidates(logits, true) : raw, sampling);
-  Pick& pick = picks[blockIdx.x];
+  const int token = best == INFINITY ? -1 : sample_row(adjusts(sampling) ? Candidates(logits, true) : raw, sampling);
+  SampleResult& sample = samples[blockIdx.x];
   float log_probability = 0;
   int count = 0;
   if (token >= 0 && sampling.alternatives > 0) {
@@ -247,23 +248,23 @@ __global__ void __launch_bounds__(threads) pick_tokens(Logits logits, const Samp
       total += group.total * expf(group.largest - best);
     }
     const float log_total = best + logf(block_reduce(total, Sum{}));
-    const float floor = raw.bound(sampling.alternatives);
-    raw.gather(floor);
-    Choice own = 0;
-    for (Choice last = ~Choice{0}; count < sampling.alternatives; ++count) {
-      last = raw.reduce(floor, Largest{}, [&](int other, float logit) {
-        return make_choice(logit, other) < last ? make_choice(logit, other) : 0;
+    const float cutoff = raw.bound(sampling.alternatives);
+    raw.gather(cutoff);
+    ScoredToken own = 0;
+    for (ScoredToken last = ~ScoredToken{0}; count < sampling.alternatives; ++count) {
+      last = raw.reduce(cutoff, Max{}, [&](int other, float logit) {
+        return scored_token(logit, other) < last ? scored_token(logit, other) : 0;
       });
       if (last == 0) break;
       if (threadIdx.x == count) own = last;
     }
-    if (own != 0) pick.alternatives[threadIdx.x] = {token_of(own), float_of(own >> 32) - log_total};
+    if (own != 0) sample.alternatives[threadIdx.x] = {token_of(own), float_of(own >> 32) - log_total};
     log_probability = raw.logit(token) - log_total;
   }
   if (threadIdx.x != 0) return;
-  pick.token = token;
-  pick.log_probability = log_probability;
-  pick.count = count;
+  sample.token = token;
+  sample.log_probability = log_probability;
+  sample.count = count;
 }
 
 }  // namespace
@@ -274,8 +275,9 @@ void enqueue(const Sample& op, Run& run) {
   logits.adjusted = run.scratch.take<float>(int64_t{rows} * logits.width);
   logits.groups = run.scratch.take<Group>(int64_t{rows} * logits.group_count());
   if (run.batch.sampling == nullptr) return;
-  run.launch(survey, {dim3(rows, ceil_div(op.vocabulary, survey_tokens)), survey_threads}, logits, run.batch.sampling);
-  run.launch(pick_tokens, {dim3(rows), threads}, logits, run.batch.sampling, run.picks);
+  run.launch(process_logits, {dim3(rows, ceil_div(op.vocabulary, process_tokens)), process_threads}, logits,
+             run.batch.sampling);
+  run.launch(sample_rows, {dim3(rows), threads}, logits, run.batch.sampling, run.samples);
 }
 
 }  // namespace silt::cuda

@@ -31,40 +31,42 @@ __global__ void __maxnreg__(48) write_and_normalize(StreamWrite op) {
   const auto each_chunk = [&](auto use) {
     for (int chunk = warp_index(); chunk < op.stream().chunks(); chunk += stream_threads / 32) {
       const int column = chunk * chunk_columns + 8 * lane_index();
-      const Eight x = load_whole_eight(op.x + start, column, op.x != nullptr ? op.width : 0);
-      const Eight y = load_whole_eight(op.y + int64_t{blockIdx.x} * op.width, column, op.y != nullptr ? op.width : 0);
+      const Float8 x = load_aligned_float8(op.x + start, column, op.x != nullptr ? op.width : 0);
+      const Float8 y =
+          load_aligned_float8(op.y + int64_t{blockIdx.x} * op.width, column, op.y != nullptr ? op.width : 0);
       use(chunk, column, add_scaled(x, y, strength));
     }
   };
-  each_chunk([&](int chunk, int column, const Eight& x) {
-    if (op.out != nullptr) store_whole_eight(op.out + start, column, op.width, x);
+  each_chunk([&](int chunk, int column, const Float8& x) {
+    if (op.out != nullptr) store_aligned_float8(op.out + start, column, op.width, x);
     const float squares = warp_sum(dot(x, x));
     if (lane_index() == 0) dynamic_shared<float>()[chunk] = squares;
   });
   if (op.normed == nullptr) return;
   __syncthreads();
   const float factor = norm_factor(op.stream(), dynamic_shared<float>(), 0);
-  each_chunk([&](int /*chunk*/, int column, const Eight& x) {
-    store_whole_eight(op.normed + start, column, op.width, x * factor * load_whole_eight(scale, column, op.width));
+  each_chunk([&](int /*chunk*/, int column, const Float8& x) {
+    store_aligned_float8(op.normed + start, column, op.width,
+                         x * factor * load_aligned_float8(scale, column, op.width));
   });
 }
 
 __global__ void __launch_bounds__(stream_threads)
-    undo_stream_norm(const float* x, const float* scale, float epsilon, int width, const float* d_out, float* d_x) {
+    stream_norm_backward(const float* x, const float* scale, float epsilon, int width, const float* d_out, float* d_x) {
   begin_kernel();
   const auto d_scaled = [&](int64_t at, int column) {
     return vector_at(d_out + at) * vector_at(scale + blockIdx.y * width + column);
   };
   float squares = 0;
-  float along = 0;
+  float projection = 0;
   each_four(width, [&](int64_t at, int column) {
     squares = dot(vector_at(x + at), vector_at(x + at), squares);
-    along = dot(d_scaled(at, column), vector_at(x + at), along);
+    projection = dot(d_scaled(at, column), vector_at(x + at), projection);
   });
   const float factor = inverse_rms(block_reduce(squares, Sum{}), width, epsilon);
-  along = block_reduce(along, Sum{}) * factor * factor / static_cast<float>(width);
+  projection = block_reduce(projection, Sum{}) * factor * factor / static_cast<float>(width);
   each_four(width, [&](int64_t at, int column) {
-    vector_at(d_x + at) = add_scaled(d_scaled(at, column), vector_at(x + at), -along) * factor;
+    vector_at(d_x + at) = add_scaled(d_scaled(at, column), vector_at(x + at), -projection) * factor;
   });
 }
 
@@ -72,7 +74,7 @@ __global__ void __launch_bounds__(stream_threads)
 __global__ void __launch_bounds__(threads) apply_silu(const float* x, const float* d_out, float* out, int64_t count) {
   begin_kernel();
   const int64_t at = int64_t{blockIdx.x} * threads + threadIdx.x;
-  if (at < count) out[at] = d_out == nullptr ? silu(x[at]) : silu_slope(x[at]) * d_out[at];
+  if (at < count) out[at] = d_out == nullptr ? silu(x[at]) : silu_derivative(x[at]) * d_out[at];
 }
 
 // Blocks are [row, columns].
@@ -98,7 +100,7 @@ __global__ void __launch_bounds__(threads, 3)
   const int chunks = matrix.chunks;
   const int width = gridDim.x * tile_rows;
   const auto tile_of = [&](int stream) { return stream * gridDim.x + blockIdx.x; };
-  if (warp_index() < streams) prefetch_units(matrix, tile_of(warp_index()), 0, chunks);
+  if (warp_index() < streams) prefetch_packed_blocks(matrix, tile_of(warp_index()), 0, chunks);
   await_inputs();
 
   const int row = threadIdx.x / tile_rows;
@@ -110,18 +112,18 @@ __global__ void __launch_bounds__(threads, 3)
   }
   const SharedOperand operand(rows, chunks);
   for (int part = warps - 1 - warp_index(); part < rows * chunks; part += warps) {
-    const Eight raw = load_whole_eight(low.x + (first_row + part / chunks) * low.columns,
-                                       part % chunks * chunk_columns + 8 * lane_index(), low.columns);
+    const Float8 raw = load_aligned_float8(low.x + (first_row + part / chunks) * low.columns,
+                                           part % chunks * chunk_columns + 8 * lane_index(), low.columns);
     stage_grouped(operand, part / chunks, part % chunks, chunks, {each(raw.low, silu), each(raw.high, silu)});
   }
   __syncthreads();
-  for (int unit = warp_index(); unit < streams * chunks; unit += warps) {
-    multiply_unit(matrix, tile_of(unit / chunks), unit % chunks, operand.chunk(unit % chunks), rows,
-                  operand.sums + unit * rows * tile_rows);
+  for (int packed_block = warp_index(); packed_block < streams * chunks; packed_block += warps) {
+    multiply_packed_block(matrix, tile_of(packed_block / chunks), packed_block % chunks,
+                          operand.chunk(packed_block % chunks), rows, operand.sums + packed_block * rows * tile_rows);
   }
   __syncthreads();
   if (row >= rows) return;
-  out[(first_row + row) * width + column] = add_in_pairs([&](int stream) {
+  out[(first_row + row) * width + column] = pairwise_sum([&](int stream) {
     if (stream >= streams) return 0.0F;
     const float sum = operand.total(stream * chunks, row * chunks, chunks, row, threadIdx.x % tile_rows);
     return gate_stream(sum, matrix.scale, own[stream]);
@@ -129,7 +131,8 @@ __global__ void __launch_bounds__(threads, 3)
 }
 
 __global__ void __launch_bounds__(stream_threads)
-    undo_read(const float* x, const float* gates, const float* d_out, int width, float* d_x, float* d_gates) {
+    read_streams_backward(const float* x, const float* gates, const float* d_out, int width, float* d_x,
+                          float* d_gates) {
   begin_kernel();
   each_four(width, [&](int64_t at, int column) {
     const float4 gate = vector_at(gates + at);
@@ -141,21 +144,21 @@ __global__ void __launch_bounds__(stream_threads)
 
 // A block takes a row.
 __global__ void __launch_bounds__(threads)
-    undo_write(StreamWrite op, int streams, const float* d_out, float* d_gates, float* d_y) {
+    write_streams_backward(StreamWrite op, int streams, const float* d_out, float* d_gates, float* d_y) {
   begin_kernel();
   const int64_t start = int64_t{blockIdx.x} * op.width;
   for (int stream = 0; stream < streams; ++stream) {
     const float gate = op.gates[blockIdx.x * streams + stream];
     const float strength = op.gain * sigmoid(gate);
-    float along = 0;
+    float projection = 0;
     for (int column = 4 * threadIdx.x; column < op.width; column += 4 * threads) {
-      const float4 slope = vector_at(d_out + start * streams + stream * op.width + column);
+      const float4 d_stream = vector_at(d_out + start * streams + stream * op.width + column);
       float4& sum = vector_at(d_y + start + column);
-      along = dot(slope, vector_at(op.y + start + column), along);
-      sum = add_scaled(stream == 0 ? float4{} : sum, slope, strength);
+      projection = dot(d_stream, vector_at(op.y + start + column), projection);
+      sum = add_scaled(stream == 0 ? float4{} : sum, d_stream, strength);
     }
-    along = block_reduce(along, Sum{});
-    if (threadIdx.x == 0) d_gates[blockIdx.x * streams + stream] = strength * sigmoid(-gate) * along;
+    projection = block_reduce(projection, Sum{});
+    if (threadIdx.x == 0) d_gates[blockIdx.x * streams + stream] = strength * sigmoid(-gate) * projection;
   }
 }
 
@@ -228,7 +231,7 @@ void enqueue_write(const StreamWrite& write, int rows, Run& run) {
              write);
 }
 
-size_t reading_bytes(const StreamRead& read, int rows) {
+size_t read_shared_bytes(const StreamRead& read, int rows) {
   return SharedOperand::bytes(rows, read.matrix.chunks, read.streams * read.matrix.chunks);
 }
 
@@ -268,7 +271,7 @@ std::optional<StreamRead> describe_read(const ReadStreams& op, const Run& run) {
                         .out = run.at(op.out),
                         .streams = run.width(op.x) / run.width(op.out),
                         .width = run.width(op.out)};
-  return reading_bytes(read, gated_rows) <= portable_shared_bytes ? std::optional(read) : std::nullopt;
+  return read_shared_bytes(read, gated_rows) <= portable_shared_bytes ? std::optional(read) : std::nullopt;
 }
 
 void enqueue(const ReadStreams& op, Run& run) {
@@ -277,7 +280,7 @@ void enqueue(const ReadStreams& op, Run& run) {
   const int streams = run.width(op.x) / width;
   if (const auto read = describe_read(op, run); read && run.batch.role == Role::decode) {
     const dim3 blocks(width / tile_rows, ceil_div(rows, gated_rows));
-    return run.launch(gate_and_read, {blocks, threads, reading_bytes(*read, std::min(rows, gated_rows))}, read->low,
+    return run.launch(gate_and_read, {blocks, threads, read_shared_bytes(*read, std::min(rows, gated_rows))}, read->low,
                       read->matrix, read->x, streams, read->out);
   }
   if (op.silu) {
@@ -290,20 +293,20 @@ void enqueue(const ReadStreams& op, Run& run) {
 
 void enqueue(const StreamNormBackward& op, Run& run) {
   const StreamNorm& forward = op.forward;
-  run.launch(undo_stream_norm, by_stream(op.d_x, forward.streams, run), run.at(forward.x),
+  run.launch(stream_norm_backward, by_stream(op.d_x, forward.streams, run), run.at(forward.x),
              floats_of(forward.norm.scale), forward.norm.epsilon, run.width(op.d_x) / forward.streams, run.at(op.d_out),
              run.at(op.d_x));
 }
 
 void enqueue(const ReadStreamsBackward& op, Run& run) {
   const int width = run.width(op.d_out);
-  run.launch(undo_read, by_stream(op.x, run.width(op.x) / width, run), run.at(op.x), run.at(op.gates), run.at(op.d_out),
-             width, run.at(op.d_x), run.at(op.d_gates));
+  run.launch(read_streams_backward, by_stream(op.x, run.width(op.x) / width, run), run.at(op.x), run.at(op.gates),
+             run.at(op.d_out), width, run.at(op.d_x), run.at(op.d_gates));
 }
 
 void enqueue(const WriteStreamsBackward& op, Run& run) {
   const StreamWrite write{.gates = run.at(op.gates), .y = run.at(op.y), .gain = op.gain, .width = run.width(op.y)};
-  run.launch(undo_write, {dim3(run.rows(op.y)), threads}, write, run.width(op.gates), run.at(op.d_out),
+  run.launch(write_streams_backward, {dim3(run.rows(op.y)), threads}, write, run.width(op.gates), run.at(op.d_out),
              run.at(op.d_gates), run.at(op.d_y));
 }
 

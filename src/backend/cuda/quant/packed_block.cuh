@@ -8,7 +8,7 @@
 
 namespace silt::cuda {
 
-inline constexpr int unit_groups = 4;
+inline constexpr int packed_block_groups = 4;
 
 // Pair p of a group lies in the lane's row p % 2, at column 2 * (p / 2). Four pairs are one tensor-core operand.
 inline constexpr int group_pairs = 16;
@@ -17,7 +17,7 @@ inline constexpr int group_pairs = 16;
 inline constexpr float scale_gain = 0x1p24F;
 inline constexpr float offset_gain = 0x1p10F;
 
-__device__ constexpr Pair power_of_two(int exponent) { return (15 + exponent) * 0x04000400U; }
+__device__ constexpr Half2 power_of_two(int exponent) { return (15 + exponent) * 0x04000400U; }
 
 // Calls the function with the codes as a compile-time constant.
 template <class Function>
@@ -47,7 +47,7 @@ __device__ __forceinline__ void with_layout(Matrix matrix, Function function) {
     constexpr Scales usual = signs ? Scales::signed_bytes : Scales::byte_pairs;
     if (codes.value == Codes::bits6 || (code_bits(codes.value) < 8 && matrix.scales == usual)) {
       matrix.scales = usual;
-      matrix.unit_bytes = code_bits(codes.value) * plane_bytes + scale_bytes(usual);
+      matrix.packed_block_bytes = code_bits(codes.value) * plane_bytes + scale_bytes(usual);
       return function(codes, matrix);
     }
     function(codes, matrix);
@@ -61,17 +61,19 @@ __device__ __forceinline__ uint32_t inverted(uint32_t bits) { return bits * minu
 
 // Four IQ4 levels plus 128, a byte each, for the four low nibbles. A nibble meant for the other table picks a sign: 0.
 __device__ __forceinline__ uint32_t look_up_levels(uint32_t nibbles) {
-  return 0x80808080U + pick_bytes(0x35455971U, 0x010d1926U, inverted(nibbles)) -
-         pick_bytes(0x4153687fU, 0x0a162331U, nibbles);
+  return 0x80808080U + byte_permute(0x35455971U, 0x010d1926U, inverted(nibbles)) -
+         byte_permute(0x4153687fU, 0x0a162331U, nibbles);
 }
 
 // Wide codes are read in several pieces, to fit the registers.
-__host__ __device__ constexpr int unit_pieces(Codes codes) { return code_bits(codes) < 8 ? 1 : code_bits(codes) / 4; }
-__host__ __device__ constexpr int piece_groups(Codes codes) { return unit_groups / unit_pieces(codes); }
+__host__ __device__ constexpr int packed_block_pieces(Codes codes) {
+  return code_bits(codes) < 8 ? 1 : code_bits(codes) / 4;
+}
+__host__ __device__ constexpr int piece_groups(Codes codes) { return packed_block_groups / packed_block_pieces(codes); }
 __host__ __device__ constexpr int piece_planes(Codes codes) { return code_bits(codes) < 8 ? code_bits(codes) : 4; }
 
 template <Codes codes>
-class UnitReader {
+class Dequantizer {
  public:
   static constexpr int bits = code_bits(codes);
 
@@ -97,7 +99,7 @@ class UnitReader {
   }
 
   // Groups are taken in order, with constant indices, each after its piece was loaded.
-  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Pair (&weights)[group_pairs]) {
+  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Half2 (&weights)[group_pairs]) {
     if (group == 0) expand_scales(matrix);
     const uint32_t* words = words_ + group % piece_groups(codes) * bits;
 #pragma unroll
@@ -105,9 +107,10 @@ class UnitReader {
       if constexpr (codes == Codes::halves) {
         weights[p] = words[p];
       } else {
-        const Pair line = lines_[p % 2][group];
-        const Pair scale = shift(p) == 0 ? first_twice(line) : pair_product(first_twice(line), power_of_two(-shift(p)));
-        weights[p] = pair_fma(code_pair(words, p), scale, second_twice(line));
+        const Half2 affine = affines_[p % 2][group];
+        const Half2 scale =
+            shift(p) == 0 ? broadcast_low(affine) : half2_mul(broadcast_low(affine), power_of_two(-shift(p)));
+        weights[p] = half2_fma(code_pair(words, p), scale, broadcast_high(affine));
       }
     }
   }
@@ -118,7 +121,7 @@ class UnitReader {
     return codes == Codes::bits4 ? 4 * (p % 2) : codes == Codes::bits5 && p % 3 == 1 ? 5 : 0;
   }
 
-  static __device__ __forceinline__ Pair code_pair(const uint32_t* words, int p) {
+  static __device__ __forceinline__ Half2 code_pair(const uint32_t* words, int p) {
     if constexpr (codes == Codes::bits4) {
       return words[p / 4] >> 8 * (p / 2 % 2) & 0x000f000fU << shift(p);
     } else if constexpr (codes == Codes::levels4) {
@@ -126,7 +129,7 @@ class UnitReader {
       return byte_pair(look_up_levels(words[p / 4] >> half), p % 2);
     } else if constexpr (codes == Codes::bits5) {
       if (p < 15) return words[p / 3] >> (p % 3 == 2 ? 10 : 0) & 0x001f001fU << shift(p);
-      Pair spare = 0;
+      Half2 spare = 0;
 #pragma unroll
       for (int bit = 0; bit < 5; ++bit) spare |= words[bit] >> (15 - bit) & 0x00010001U << bit;
       return spare;
@@ -140,82 +143,82 @@ class UnitReader {
     }
   }
 
-  static __device__ __forceinline__ Pair byte_pair(uint32_t word, int odd) {
-    return pick_bytes(word, 0, odd == 0 ? 0x4240 : 0x4341);
+  static __device__ __forceinline__ Half2 byte_pair(uint32_t word, int odd) {
+    return byte_permute(word, 0, odd == 0 ? 0x4240 : 0x4341);
   }
 
   __device__ __forceinline__ void expand_scales(const Matrix& matrix) {
     if constexpr (codes != Codes::halves) {
       if (codes != Codes::levels4 && bits <= 5 && matrix.scales == Scales::byte_pairs) {
-        fill_lines([](uint32_t word, Pair factors, int group) {
-          return integer_line(pick_bytes(word, bias_bytes, group < 2 ? 0x4140 : 0x4342), plain_bias, factors);
+        fill_affines([](uint32_t word, Half2 factors, int group) {
+          return integer_affine(byte_permute(word, bias_bytes, group < 2 ? 0x4140 : 0x4342), plain_bias, factors);
         });
       } else if (bits != 8 && matrix.scales == Scales::signed_bytes) {
-        fill_lines([](uint32_t word, Pair factors, int group) {
+        fill_affines([](uint32_t word, Half2 factors, int group) {
           const int own = codes == Codes::levels4 ? group & 2 : group;  // theirs change every 32 columns
-          return integer_line(pick_bytes(word, bias_bytes, 0x4040 + 0x0101 * own), signed_bias, factors);
+          return integer_affine(byte_permute(word, bias_bytes, 0x4040 + 0x0101 * own), signed_bias, factors);
         });
       } else if (codes == Codes::bits4 && matrix.scales == Scales::nibble_pairs) {
-        fill_lines([](uint32_t word, Pair factors, int group) {
-          const uint32_t both = pick_bytes(word, word >> 4, 0x0400 + 0x0101 * group);
-          return integer_line((both & 0x000f000fU) | 0x64006400U, plain_bias, factors);
+        fill_affines([](uint32_t word, Half2 factors, int group) {
+          const uint32_t both = byte_permute(word, word >> 4, 0x0400 + 0x0101 * group);
+          return integer_affine((both & 0x000f000fU) | 0x64006400U, plain_bias, factors);
         });
       } else {
         // For Scales::halves both words are the scales, and the offset is the scale times -zero / 2^24.
-        const Pair gains = 0x3c00U | (matrix.scales == Scales::halves ? 0x8000U | matrix.zero : 0x1400U) << 16;
-        fill_lines([=](uint32_t word, uint32_t offsets, int group) {
-          return pair_product(pick_bytes(word, offsets, group < 2 ? 0x5410 : 0x7632), gains);
+        const Half2 gains = 0x3c00U | (matrix.scales == Scales::halves ? 0x8000U | matrix.zero : 0x1400U) << 16;
+        fill_affines([=](uint32_t word, uint32_t offsets, int group) {
+          return half2_mul(byte_permute(word, offsets, group < 2 ? 0x5410 : 0x7632), gains);
         });
       }
     }
   }
 
-  template <class Line>
-  __device__ __forceinline__ void fill_lines(Line line) {
+  template <class MakeAffine>
+  __device__ __forceinline__ void fill_affines(MakeAffine affine) {
 #pragma unroll
-    for (int group = 0; group < unit_groups; ++group) {
-      lines_[0][group] = line(first_.x, second_.x, group);
-      lines_[1][group] = line(first_.y, second_.y, group);
+    for (int group = 0; group < packed_block_groups; ++group) {
+      affines_[0][group] = affine(first_.x, second_.x, group);
+      affines_[1][group] = affine(first_.y, second_.y, group);
     }
   }
 
   // A byte under 0x64 is the F16 number 1024 + byte. This takes the bias away, and the gain from the second number.
   static constexpr uint32_t bias_bytes = 0x64646464U;
-  static constexpr Pair plain_bias = 0xbc00e400U;   // -1024, -1
-  static constexpr Pair signed_bias = 0xbc80e480U;  // -1152, -1.125
+  static constexpr Half2 plain_bias = 0xbc00e400U;   // -1024, -1
+  static constexpr Half2 signed_bias = 0xbc80e480U;  // -1152, -1.125
 
-  static __device__ __forceinline__ Pair integer_line(Pair biased, Pair bias, Pair factors) {
-    return pair_product(pair_fma(biased, 0x14003c00U, bias), factors);
+  static __device__ __forceinline__ Half2 integer_affine(Half2 biased, Half2 bias, Half2 factors) {
+    return half2_mul(half2_fma(biased, 0x14003c00U, bias), factors);
   }
 
   uint32_t words_[4 * piece_planes(codes)];
   uint2 first_;
   uint2 second_;
-  Pair lines_[2][unit_groups];  // the scale and the offset, by row
+  Half2 affines_[2][packed_block_groups];  // the scale and the offset, by row
 };
 
 // Reads a unit that lies whole in memory.
 template <Codes codes>
-class DirectUnit {
+class DirectDequantizer {
  public:
   // Starts the reads.
-  __device__ __forceinline__ void open(const Matrix& matrix, const std::byte* unit) {
-    unit_ = unit;
-    reader_.load_scales(matrix, unit + code_bits(codes) * plane_bytes);
-    reader_.load_piece(unit);
+  __device__ __forceinline__ void open(const Matrix& matrix, const std::byte* packed_block) {
+    packed_block_ = packed_block;
+    reader_.load_scales(matrix, packed_block + code_bits(codes) * plane_bytes);
+    reader_.load_piece(packed_block);
   }
 
   // Groups are taken in order, with constant indices.
-  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Pair (&weights)[group_pairs]) {
+  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Half2 (&weights)[group_pairs]) {
     reader_.decode(matrix, group, weights);
-    if (const int next = group + 1; next < unit_groups && next % piece_groups(codes) == 0) {
-      reader_.load_piece(unit_ + next / piece_groups(codes) * piece_planes(codes) * plane_bytes);
+    if (const int next = group + 1; next < packed_block_groups && next % piece_groups(codes) == 0) {
+      reader_.load_piece(packed_block_ + next / piece_groups(codes) * piece_planes(codes) * plane_bytes);
     }
   }
 
  private:
-  const std::byte* unit_;
-  UnitReader<codes> reader_;
+  const std::byte* packed_block_;
+  Dequantizer<codes> reader_;
 };
 
 }  // namespace silt::cuda

@@ -63,8 +63,8 @@ Layout layout_of(Type type) {
 struct Group {
   float scale = 0;
   float minimum = 0;
-  int step = 1;
-  int drop = 1;
+  int sub_scale = 1;
+  int sub_minimum = 1;
 };
 
 // One block, or one element of a type that is not packed.
@@ -143,7 +143,7 @@ class StoredBlock {
 
  private:
   __device__ uint32_t u16(int at) const { return b_[at] | b_[at + 1] << 8; }
-  __device__ float half(int at) const { return widen(static_cast<uint16_t>(u16(at))); }
+  __device__ float half(int at) const { return from_half(static_cast<uint16_t>(u16(at))); }
   __device__ uint32_t bit(int at, int i) const { return b_[at + i / 8] >> i % 8 & 1; }
   __device__ uint32_t nibble(int at, int i) const { return b_[at + i % 16] >> 4 * (i / 16) & 15; }
 
@@ -159,7 +159,7 @@ class StoredBlock {
 };
 
 // The largest number that the layout must hold as F16, before the matrix's own scale. A thread takes a group.
-__global__ void measure(Stored stored, Matrix matrix, uint32_t* largest) {
+__global__ void find_abs_max(Stored stored, Matrix matrix, uint32_t* largest) {
   begin_kernel();
   const int64_t index = int64_t{blockIdx.x} * threads + threadIdx.x;
   const int row = static_cast<int>(index / (stored.columns / 16));
@@ -171,15 +171,15 @@ __global__ void measure(Stored stored, Matrix matrix, uint32_t* largest) {
       for (int i = 0; i < 16; ++i) size = fmaxf(size, fabsf(block.value(i)));
     } else {
       const Group group = block.group(column % stored.format.block_elements / 16);
-      size = fmaxf(fabsf(group.scale) * max(abs(group.step), 1) * scale_gain,
-                   fabsf(group.minimum) * max(group.drop, 1) * offset_gain);
+      size = fmaxf(fabsf(group.scale) * max(abs(group.sub_scale), 1) * scale_gain,
+                   fabsf(group.minimum) * max(group.sub_minimum, 1) * offset_gain);
     }
   }
-  const uint32_t bits = block_reduce(__float_as_uint(size), Largest{});
+  const uint32_t bits = block_reduce(__float_as_uint(size), Max{});
   if (threadIdx.x == 0) atomicMax(largest, bits);
 }
 
-// The inverse of UnitReader::code_pair(), for one half of pair p.
+// The inverse of Dequantizer::code_pair(), for one half of pair p.
 __device__ void place(uint32_t* words, Codes codes, int p, int half, uint32_t code) {
   const int up = 16 * half;
   switch (codes) {
@@ -212,25 +212,25 @@ __device__ void place_scales(uint32_t& first, uint32_t& second, const Matrix& ma
   const float offset = -group.minimum / matrix.scale * offset_gain;
   switch (matrix.scales) {
     case Scales::byte_pairs:
-      first |= static_cast<uint32_t>(group.step | group.drop << 8) << 16 * (index / 2);
-      second = make_pair(scale, offset);
+      first |= static_cast<uint32_t>(group.sub_scale | group.sub_minimum << 8) << 16 * (index / 2);
+      second = pack_half2(scale, offset);
       return;
     case Scales::nibble_pairs:
-      first |= static_cast<uint32_t>(group.step | group.drop << 4) << 8 * index;
-      second = make_pair(scale, offset);
+      first |= static_cast<uint32_t>(group.sub_scale | group.sub_minimum << 4) << 8 * index;
+      second = pack_half2(scale, offset);
       return;
     case Scales::signed_bytes:
-      first |= static_cast<uint32_t>(group.step + 128) << 8 * index;
-      second = make_pair(scale, -scale * matrix.zero * (offset_gain / scale_gain));
+      first |= static_cast<uint32_t>(group.sub_scale + 128) << 8 * index;
+      second = pack_half2(scale, -scale * matrix.zero * (offset_gain / scale_gain));
       return;
     default:
-      first |= uint32_t{narrow(scale)} << 16 * (index / 2);
-      second |= uint32_t{narrow(offset)} << 16 * (index / 2);
+      first |= uint32_t{to_half(scale)} << 16 * (index / 2);
+      second |= uint32_t{to_half(offset)} << 16 * (index / 2);
   }
 }
 
 // A warp writes a unit.
-__global__ void write_units(Stored stored, Matrix matrix) {
+__global__ void write_packed_blocks(Stored stored, Matrix matrix) {
   begin_kernel();
   const int index = blockIdx.x * (threads / 32) + warp_index();
   const int tile = index / matrix.chunks;
@@ -238,10 +238,10 @@ __global__ void write_units(Stored stored, Matrix matrix) {
   if (tile >= matrix.tiles()) return;
   const int lane = lane_index();
   const int bits = code_bits(matrix.codes);
-  auto* unit = reinterpret_cast<uint32_t*>(const_cast<std::byte*>(matrix.unit(tile, chunk)));
+  auto* packed_block = reinterpret_cast<uint32_t*>(const_cast<std::byte*>(matrix.packed_block(tile, chunk)));
   uint32_t first[2] = {};
   uint32_t second[2] = {};
-  for (int group = 0; group < unit_groups; ++group) {
+  for (int group = 0; group < packed_block_groups; ++group) {
     uint32_t words[16] = {};
     const int column = chunk * chunk_columns + 64 * (lane % 4) + 16 * group;
     for (int side = 0; side < 2; ++side) {
@@ -252,17 +252,17 @@ __global__ void write_units(Stored stored, Matrix matrix) {
       if (bits < 16) place_scales(first[side], second[side], matrix, group, block.group(start / 16));
 #pragma unroll 1
       for (int i = 0; i < 16; ++i) {
-        const uint32_t code = bits < 16 ? block.code(start + i) : narrow(block.value(i) / matrix.scale);
+        const uint32_t code = bits < 16 ? block.code(start + i) : to_half(block.value(i) / matrix.scale);
         place(words, matrix.codes, i / 2 * 2 + side, i % 2, code);
       }
     }
     for (int i = 0; i < bits; ++i) {
       const int word = group * bits + i;
-      unit[word / 4 * (plane_bytes / 4) + 4 * lane + word % 4] = words[i];
+      packed_block[word / 4 * (plane_bytes / 4) + 4 * lane + word % 4] = words[i];
     }
   }
   if (matrix.scales == Scales::none) return;
-  auto* scales = reinterpret_cast<uint2*>(unit + bits * plane_bytes / 4);
+  auto* scales = reinterpret_cast<uint2*>(packed_block + bits * plane_bytes / 4);
   scales[lane] = {first[0], first[1]};
   if (matrix.scales == Scales::half_pairs) {
     scales[32 + lane] = {second[0], second[1]};
@@ -277,7 +277,7 @@ float choose_scale(Device& device, const Stored& stored, const Matrix& matrix) {
   float largest = 0;
   device.upload(result.get(), &largest, sizeof largest);
   const auto blocks = static_cast<unsigned>(ceil_div(int64_t{stored.rows} * (stored.columns / 16), threads));
-  device.launch(measure, {blocks, threads}, stored, matrix, reinterpret_cast<uint32_t*>(result.get()));
+  device.launch(find_abs_max, {blocks, threads}, stored, matrix, reinterpret_cast<uint32_t*>(result.get()));
   device.download(&largest, result.get(), sizeof largest);
   if (!std::isfinite(largest)) return largest;  // so that the damage reaches the logits
   int exponent = 0;
@@ -287,7 +287,7 @@ float choose_scale(Device& device, const Stored& stored, const Matrix& matrix) {
 
 }  // namespace
 
-const void* any_kernel() { return reinterpret_cast<const void*>(measure); }
+const void* any_kernel() { return reinterpret_cast<const void*>(find_abs_max); }
 
 void repack(Device& device, const std::byte* bytes, MatrixWeight& weight) {
   Buffer grid;
@@ -301,15 +301,16 @@ void repack(Device& device, const std::byte* bytes, MatrixWeight& weight) {
   Matrix& matrix = weight.matrix;
   matrix = {.rows = weight.rows,
             .chunks = ceil_div(weight.columns, chunk_columns),
-            .unit_bytes = code_bits(layout.codes) * plane_bytes + scale_bytes(layout.scales),
+            .packed_block_bytes = code_bits(layout.codes) * plane_bytes + scale_bytes(layout.scales),
             .codes = layout.codes,
             .scales = layout.scales,
             .zero = layout.zero};
   matrix.scale = choose_scale(device, stored, matrix);
-  const int units = matrix.tiles() * matrix.chunks;
-  weight.memory = device.allocate(static_cast<size_t>(units) * matrix.unit_bytes, weight.name);
-  matrix.units = weight.memory.get();
-  device.launch(write_units, {static_cast<unsigned>(ceil_div(units, threads / 32)), threads}, stored, matrix);
+  const int packed_blocks = matrix.tiles() * matrix.chunks;
+  weight.memory = device.allocate(static_cast<size_t>(packed_blocks) * matrix.packed_block_bytes, weight.name);
+  matrix.packed_blocks = weight.memory.get();
+  device.launch(write_packed_blocks, {static_cast<unsigned>(ceil_div(packed_blocks, threads / 32)), threads}, stored,
+                matrix);
 }
 
 }  // namespace silt::cuda

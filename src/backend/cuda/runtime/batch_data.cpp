@@ -151,7 +151,7 @@ BatchView pack(const Batch& batch, Packer& packer) {
     view.row_tile_count = static_cast<int>(row_tiles.size());
     view.row_tiles = packer.append<RowTile>(row_tiles);
     for (const PocketTile& tile : pocket_tiles) view.max_neurons = std::max(view.max_neurons, tile.neurons);
-    for (const Span& span : batch.spans) view.longest = std::max(view.longest, span.position + span.rows);
+    for (const Span& span : batch.spans) view.max_length = std::max(view.max_length, span.position + span.rows);
   }
   view.span_count = static_cast<int>(spans.size());
   view.spans = packer.append<SpanData>(spans);

@@ -82,7 +82,7 @@ struct TargetData {
 };
 
 // What the sampler writes, in host memory.
-struct Pick {
+struct SampleResult {
   int32_t token;
   float log_probability;
   int count;
@@ -99,7 +99,7 @@ struct BatchView {
   int row_tile_count = 0;
   int pocket_tile_count = 0;
   int max_neurons = 0;  // that a span may see
-  int longest = 0;      // the most positions that a sequence has; in prefill only
+  int max_length = 0;   // the most positions that a sequence has; in prefill only
   const RowData* rows = nullptr;
   const int32_t* outputs = nullptr;
   const SpanData* spans = nullptr;

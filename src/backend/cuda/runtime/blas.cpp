@@ -53,12 +53,12 @@ class Call {
 class Blas::Library {
  public:
   explicit Library(Device& device) : stream_(device.stream()), workspace_(device.allocate(workspace_bytes, "cuBLAS")) {
-    start_preference_(&preference_, sizeof preference_);
-    prefer_(&preference_, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof workspace_bytes);
+    init_preference_(&preference_, sizeof preference_);
+    set_preference_(&preference_, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof workspace_bytes);
     for (const auto operand :
          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-      prefer_(&preference_, operand, &alignment_bytes, sizeof alignment_bytes);
+      set_preference_(&preference_, operand, &alignment_bytes, sizeof alignment_bytes);
     }
     create_(&handle_);
   }
@@ -69,10 +69,10 @@ class Blas::Library {
 
   // cuBLAS is column-major, so it is asked for transpose(out) = transpose(w) * transpose(x).
   void multiply(const Gemm& gemm) {
-    cublasLtMatmulDescOpaque_t product{};
-    start_product_(&product, sizeof product, CUBLAS_COMPUTE_32F, CUDA_R_32F);
-    const cublasOperation_t turn = gemm.w_by_columns ? CUBLAS_OP_T : CUBLAS_OP_N;
-    set_product_(&product, CUBLASLT_MATMUL_DESC_TRANSA, &turn, sizeof turn);
+    cublasLtMatmulDescOpaque_t descriptor{};
+    init_descriptor_(&descriptor, sizeof descriptor, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    const cublasOperation_t transpose = gemm.w_by_columns ? CUBLAS_OP_T : CUBLAS_OP_N;
+    set_attribute_(&descriptor, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose);
     auto w = gemm.w_by_columns ? layout(CUDA_R_16F, gemm.depth, gemm.columns, gemm.depth)
                                : layout(CUDA_R_16F, gemm.columns, gemm.depth, gemm.columns);
     auto x = layout(CUDA_R_16F, gemm.depth, gemm.rows, gemm.x_stride);
@@ -80,30 +80,30 @@ class Blas::Library {
 
     cublasLtMatmulHeuristicResult_t choice{};
     int found = 0;
-    choose_(handle_, &product, &w, &x, &out, &out, &preference_, 1, &choice, &found);
+    heuristic_(handle_, &descriptor, &w, &x, &out, &out, &preference_, 1, &choice, &found);
     if (found == 0) fail("cuBLAS has no product of {} by {} by {}", gemm.rows, gemm.depth, gemm.columns);
-    const float kept = gemm.accumulate ? 1 : 0;
-    multiply_(handle_, &product, &gemm.factor, gemm.w, &w, gemm.x, &x, &kept, gemm.out, &out, gemm.out, &out,
-              &choice.algo, workspace_.get(), workspace_bytes, stream_);
+    const float beta = gemm.accumulate ? 1 : 0;
+    matmul_(handle_, &descriptor, &gemm.factor, gemm.w, &w, gemm.x, &x, &beta, gemm.out, &out, gemm.out, &out,
+            &choice.algo, workspace_.get(), workspace_bytes, stream_);
   }
 
  private:
   cublasLtMatrixLayoutOpaque_t layout(cudaDataType type, int height, int width, int stride) const {
     cublasLtMatrixLayoutOpaque_t layout{};
-    start_layout_(&layout, sizeof layout, type, height, width, stride);
+    init_layout_(&layout, sizeof layout, type, height, width, stride);
     return layout;
   }
 
   void* library_ = open_library();
   SILT_BLAS_CALL(create_, cublasLtCreate);
   SILT_BLAS_CALL(destroy_, cublasLtDestroy);
-  SILT_BLAS_CALL(start_preference_, cublasLtMatmulPreferenceInit_internal);
-  SILT_BLAS_CALL(prefer_, cublasLtMatmulPreferenceSetAttribute);
-  SILT_BLAS_CALL(start_product_, cublasLtMatmulDescInit_internal);
-  SILT_BLAS_CALL(set_product_, cublasLtMatmulDescSetAttribute);
-  SILT_BLAS_CALL(start_layout_, cublasLtMatrixLayoutInit_internal);
-  SILT_BLAS_CALL(choose_, cublasLtMatmulAlgoGetHeuristic);
-  SILT_BLAS_CALL(multiply_, cublasLtMatmul);
+  SILT_BLAS_CALL(init_preference_, cublasLtMatmulPreferenceInit_internal);
+  SILT_BLAS_CALL(set_preference_, cublasLtMatmulPreferenceSetAttribute);
+  SILT_BLAS_CALL(init_descriptor_, cublasLtMatmulDescInit_internal);
+  SILT_BLAS_CALL(set_attribute_, cublasLtMatmulDescSetAttribute);
+  SILT_BLAS_CALL(init_layout_, cublasLtMatrixLayoutInit_internal);
+  SILT_BLAS_CALL(heuristic_, cublasLtMatmulAlgoGetHeuristic);
+  SILT_BLAS_CALL(matmul_, cublasLtMatmul);
   cudaStream_t stream_;
   Buffer workspace_;
   cublasLtHandle_t handle_ = nullptr;

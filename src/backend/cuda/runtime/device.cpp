@@ -9,10 +9,10 @@
 namespace silt::cuda {
 namespace {
 
-constexpr int oldest_major = 8;
+constexpr int min_major = 8;
 constexpr int hopper = 90;
 
-std::atomic<int> living_devices;
+std::atomic<int> live_devices;
 
 cudaDeviceProp find_gpu() {
   int driver = 0;
@@ -28,9 +28,9 @@ cudaDeviceProp find_gpu() {
   check(status, "list the GPUs");
   cudaDeviceProp gpu{};
   check(cudaGetDeviceProperties(&gpu, 0), "describe the GPU");
-  if (gpu.major < oldest_major) {
+  if (gpu.major < min_major) {
     fail("the {} is too old: it has compute capability {}.{}, and {}.0 is needed", std::string_view(gpu.name),
-         gpu.major, gpu.minor, oldest_major);
+         gpu.major, gpu.minor, min_major);
   }
   return gpu;
 }
@@ -62,7 +62,7 @@ Owned<cudaEvent_t, cudaEventDestroy> make_event() {
 Device::Device() {
   const cudaDeviceProp gpu = find_gpu();
   const int architecture = code_architecture(gpu);
-  processors_ = gpu.multiProcessorCount;
+  sm_count_ = gpu.multiProcessorCount;
   description_ = text("{}, kernels for sm_{}", std::string_view(gpu.name), architecture);
   runs_sm_90_code_ = architecture >= hopper;
   shared_bytes_ = static_cast<int>(gpu.sharedMemPerBlockOptin);
@@ -77,14 +77,14 @@ Device::Device() {
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
   int multi_process = 0;
   check(cudaDeviceGetAttribute(&multi_process, cudaDevAttrMpsEnabled, 0), "describe the GPU");
-  is_shared_ = living_devices++ > 0 || multi_process != 0;
+  is_shared_ = live_devices++ > 0 || multi_process != 0;
 }
 
 Device::~Device() {
   cudaStreamSynchronize(stream_);
   cudaStreamDestroy(stream_);
   cudaMemPoolDestroy(pool_);
-  --living_devices;
+  --live_devices;
 }
 
 size_t Device::pool_bytes(cudaMemPoolAttr attribute) const {
@@ -125,19 +125,20 @@ void Device::download(void* to, const void* from, size_t bytes) {
 
 void Device::wait() { check(cudaStreamSynchronize(stream_), "finish its work"); }
 
-cudaLaunchConfig_t Device::configure(const void* kernel, const LaunchShape& shape, bool beside) {
+cudaLaunchConfig_t Device::configure(const void* kernel, const LaunchShape& shape, bool max_carveout) {
   if (configured_.insert(kernel).second) {
     cudaFuncAttributes attributes{};
     check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
-    const int room = shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes);
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room), "size a kernel's memory");
+    const int max_dynamic = shared_bytes_ - static_cast<int>(attributes.sharedSizeBytes);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, max_dynamic),
+          "size a kernel's memory");
   }
   unsigned count = 0;
   if (runs_sm_90_code_) {
     attributes_[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes_[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  if (runs_sm_90_code_ && beside) {
+  if (runs_sm_90_code_ && max_carveout) {
     attributes_[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
     attributes_[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
   }
@@ -145,7 +146,7 @@ cudaLaunchConfig_t Device::configure(const void* kernel, const LaunchShape& shap
     attributes_[count].id = cudaLaunchAttributeClusterDimension;
     attributes_[count++].val.clusterDim = {1, 1, shape.blocks.z};
   }
-  if (shape.all_at_once && is_shared_) {  // two such kernels could each hold half of the GPU for ever
+  if (shape.co_resident && is_shared_) {  // two such kernels could each hold half of the GPU for ever
     attributes_[count].id = cudaLaunchAttributeCooperative;
     attributes_[count++].val.cooperative = 1;
   }

@@ -66,7 +66,7 @@ struct LaunchShape {
   int threads = 0;
   size_t shared_bytes = 0;
   bool clustered = false;    // the blocks along z form a cluster; from sm_90 on
-  bool all_at_once = false;  // the blocks wait for each other
+  bool co_resident = false;  // the blocks wait for each other
 };
 
 class Device {
@@ -77,7 +77,7 @@ class Device {
   ~Device();
 
   cudaStream_t stream() const { return stream_; }
-  int processors() const { return processors_; }
+  int sm_count() const { return sm_count_; }
   int max_shared_bytes() const { return shared_bytes_ - static_shared_bytes; }  // that a launch may ask for
   bool runs_sm_90_code() const { return runs_sm_90_code_; }  // or later: kernels overlap, and have clusters
   const std::string& description() const { return description_; }
@@ -92,27 +92,27 @@ class Device {
   // The kernel may start before the one ahead of it ends: see await_inputs().
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
-    launch_beside(false, kernel, shape, arguments...);
+    launch_overlapped(false, kernel, shape, arguments...);
   }
 
   // Kernels share a processor only if they divide its memory alike between shared memory and cache. Those that are
-  // started `beside` others all take the most shared memory.
+  // started `max_carveout` others all take the most shared memory.
   template <class... Parameters>
-  void launch_beside(bool beside, void (*kernel)(Parameters...), const LaunchShape& shape,
-                     std::type_identity_t<Parameters>... arguments) {
-    const cudaLaunchConfig_t config = configure(reinterpret_cast<const void*>(kernel), shape, beside);
+  void launch_overlapped(bool max_carveout, void (*kernel)(Parameters...), const LaunchShape& shape,
+                         std::type_identity_t<Parameters>... arguments) {
+    const cudaLaunchConfig_t config = configure(reinterpret_cast<const void*>(kernel), shape, max_carveout);
     check(cudaLaunchKernelEx(&config, kernel, arguments...), "start a kernel");
   }
 
  private:
   static constexpr int static_shared_bytes = 4096;  // allowed for, in the kernels that take all there is
 
-  cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape, bool beside);
+  cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape, bool max_carveout);
   size_t pool_bytes(cudaMemPoolAttr attribute) const;
 
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
-  int processors_ = 0;
+  int sm_count_ = 0;
   std::string description_;
   int shared_bytes_ = 0;
   bool runs_sm_90_code_ = false;

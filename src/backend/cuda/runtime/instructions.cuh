@@ -6,7 +6,7 @@
 
 namespace silt::cuda {
 
-using Pair = uint32_t;
+using Half2 = uint32_t;
 
 template <class Element>
 __device__ __forceinline__ Element* dynamic_shared() {
@@ -24,7 +24,7 @@ __device__ __forceinline__ uint32_t fresh_thread_index() {
 __device__ __forceinline__ uint32_t fresh_lane_index() { return fresh_thread_index() % 32; }
 
 // The same number, which the compiler then keeps and does not work out again for each use.
-__device__ __forceinline__ uint32_t settled(uint32_t number) { return __shfl_sync(~0U, number, 0); }
+__device__ __forceinline__ uint32_t warp_uniform(uint32_t number) { return __shfl_sync(~0U, number, 0); }
 
 // From sm_90 on, lets the next kernel start as soon as there is room for it.
 __device__ __forceinline__ void release_next_kernel() {
@@ -64,41 +64,41 @@ __device__ __forceinline__ Element* shared_at(uint32_t address) {
 }
 
 // Starts to copy 16 bytes to shared memory, or to write zeros there without reading.
-__device__ __forceinline__ void start_copy(void* shared, const void* global, bool present = true) {
+__device__ __forceinline__ void cp_async(void* shared, const void* global, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
                "r"(present ? 16 : 0)
                : "memory");
 }
 
 // Waits for this thread's copies.
-__device__ __forceinline__ void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+__device__ __forceinline__ void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Or, with copies closed into groups, for all but the last few groups.
-__device__ __forceinline__ void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+__device__ __forceinline__ void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int pending>
-__device__ __forceinline__ void await_copy_groups() {
+__device__ __forceinline__ void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
 // A barrier in shared memory ends a turn after so many arrivals.
-__device__ __forceinline__ void make_barrier(uint64_t* barrier, int arrivals) {
+__device__ __forceinline__ void mbarrier_init(uint64_t* barrier, int arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }
 
-__device__ __forceinline__ void show_barriers_to_copies() {
+__device__ __forceinline__ void fence_async_proxy() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
 }
 
-__device__ __forceinline__ void arrive_at_barrier(uint64_t* barrier) {
+__device__ __forceinline__ void mbarrier_arrive(uint64_t* barrier) {
   asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
-__device__ constexpr int copy_arrivals([[maybe_unused]] int due_lanes) {
+__device__ constexpr int copy_arrivals([[maybe_unused]] int active_lanes) {
 #if __CUDA_ARCH__ >= 900
-  return due_lanes;
+  return active_lanes;
 #else
   return 32;
 #endif
@@ -106,10 +106,10 @@ __device__ constexpr int copy_arrivals([[maybe_unused]] int due_lanes) {
 
 // By a whole warp. Starts to copy data that is read only once, a piece for each lane that is due. Those have the same
 // barrier, which gets copy_arrivals() when all is there.
-__device__ __forceinline__ void copy_pieces(bool is_due, std::byte* shared, const std::byte* global, int bytes,
-                                            uint64_t* barrier) {
+__device__ __forceinline__ void bulk_copy(bool is_active, std::byte* shared, const std::byte* global, int bytes,
+                                          uint64_t* barrier) {
 #if __CUDA_ARCH__ >= 900
-  if (is_due && bytes > 0) {
+  if (is_active && bytes > 0) {
     asm volatile(
         "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
@@ -117,26 +117,26 @@ __device__ __forceinline__ void copy_pieces(bool is_due, std::byte* shared, cons
         "l"(global), "r"(bytes), "r"(shared_address(barrier))
         : "memory");
   }
-  if (is_due)
+  if (is_active)
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
                  : "memory");
 #else
-  const uint32_t due = __ballot_sync(~0U, is_due);
-  for (uint32_t lanes = due; lanes != 0; lanes &= lanes - 1) {
+  const uint32_t active = __ballot_sync(~0U, is_active);
+  for (uint32_t lanes = active; lanes != 0; lanes &= lanes - 1) {
     const int lane = __ffs(lanes) - 1;
     std::byte* to = shared_at<std::byte>(__shfl_sync(~0U, shared_address(shared), lane));
     const auto* from = reinterpret_cast<const std::byte*>(__shfl_sync(~0U, reinterpret_cast<uint64_t>(global), lane));
     const int size = __shfl_sync(~0U, bytes, lane);
-    for (int at = threadIdx.x % 32 * 16; at < size; at += 32 * 16) start_copy(to + at, from + at);
+    for (int at = threadIdx.x % 32 * 16; at < size; at += 32 * 16) cp_async(to + at, from + at);
   }
-  asm volatile(
-      "cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(__shfl_sync(~0U, shared_address(barrier), __ffs(due) - 1))
-      : "memory");
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(
+                   __shfl_sync(~0U, shared_address(barrier), __ffs(active) - 1))
+               : "memory");
 #endif
 }
 
 // The first turn has parity 0.
-__device__ __forceinline__ void await_barrier(uint64_t* barrier, int parity) {
+__device__ __forceinline__ void mbarrier_wait(uint64_t* barrier, int parity) {
   asm volatile(
       "{.reg .pred done; again:"
 #if __CUDA_ARCH__ >= 900
@@ -150,63 +150,63 @@ __device__ __forceinline__ void await_barrier(uint64_t* barrier, int parity) {
 }
 
 // The same without waiting.
-__device__ __forceinline__ bool has_turned(uint64_t* barrier, int parity) {
-  uint32_t turned;
+__device__ __forceinline__ bool mbarrier_test(uint64_t* barrier, int parity) {
+  uint32_t completed;
   asm volatile("{.reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2; selp.u32 %0, 1, 0, done;}"
-               : "=r"(turned)
+               : "=r"(completed)
                : "r"(shared_address(barrier)), "r"(parity)
                : "memory");
-  return turned != 0;
+  return completed != 0;
 }
 
 // As __syncthreads(), among the block's first threads.
 template <int threads>
-__device__ __forceinline__ void sync_first_threads() {
+__device__ __forceinline__ void named_barrier_sync() {
   asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory");
 }
 
 // Reads and writes that meet those of other blocks in the L2 cache. They put no other access in order.
-__device__ __forceinline__ void count_arrival(uint32_t* counter) {
+__device__ __forceinline__ void increment_relaxed(uint32_t* counter) {
   asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(counter));
 }
 
-__device__ __forceinline__ uint32_t peek(const uint32_t* from) {
+__device__ __forceinline__ uint32_t load_relaxed(const uint32_t* from) {
   uint32_t word;
   asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from));
   return word;
 }
 
-__device__ __forceinline__ void peek_if(bool wanted, float& value, const float* from) {
+__device__ __forceinline__ void load_relaxed_if(bool wanted, float& value, const float* from) {
   asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.relaxed.gpu.global.f32 %0, [%1];}"
                : "+f"(value)
                : "l"(from), "r"(wanted ? 1 : 0));
 }
 
-__device__ __forceinline__ void peek_if(bool wanted, float4& v, const float4* from) {
+__device__ __forceinline__ void load_relaxed_if(bool wanted, float4& v, const float4* from) {
   asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.relaxed.gpu.global.v4.f32 {%0, %1, %2, %3}, [%4];}"
                : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
                : "l"(from), "r"(wanted ? 1 : 0));
 }
 
-__device__ __forceinline__ void post(float* to, float value) {
+__device__ __forceinline__ void store_relaxed(float* to, float value) {
   asm volatile("st.relaxed.gpu.global.f32 [%0], %1;" ::"l"(to), "f"(value));
 }
 
-__device__ __forceinline__ void post(float4* to, float4 v) {
+__device__ __forceinline__ void store_relaxed(float4* to, float4 v) {
   asm volatile("st.relaxed.gpu.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(to), "f"(v.x), "f"(v.y), "f"(v.z),
                "f"(v.w));
 }
 
 // Before sm_90 a cluster is one block, and these four need no barriers.
-// By all threads, once the barriers for await_cluster() are made, each for one arrival.
-__device__ __forceinline__ void join_cluster() {
+// By all threads, once the barriers for cluster_receive() are made, each for one arrival.
+__device__ __forceinline__ void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
 }
 
 // By all threads, before any tells the others something.
-__device__ __forceinline__ void await_joining() {
+__device__ __forceinline__ void cluster_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.wait;" ::: "memory");
 #endif
@@ -215,7 +215,7 @@ __device__ __forceinline__ void await_joining() {
 
 // Writes to that place in the shared memory of every block of the cluster. The whole warp calls it.
 template <int blocks>
-__device__ __forceinline__ void warp_tell_cluster(float* shared, float value, [[maybe_unused]] uint64_t* barrier) {
+__device__ __forceinline__ void cluster_broadcast(float* shared, float value, [[maybe_unused]] uint64_t* barrier) {
   if (threadIdx.x % 32 >= blocks) return;
 #if __CUDA_ARCH__ >= 900
   asm volatile(
@@ -229,28 +229,28 @@ __device__ __forceinline__ void warp_tell_cluster(float* shared, float value, [[
 }
 
 // By all threads, until the block has been told so many bytes.
-__device__ __forceinline__ void await_cluster([[maybe_unused]] uint64_t* barrier, [[maybe_unused]] int parity,
-                                              [[maybe_unused]] int bytes) {
+__device__ __forceinline__ void cluster_receive([[maybe_unused]] uint64_t* barrier, [[maybe_unused]] int parity,
+                                                [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
   if (threadIdx.x == 0) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
                  : "memory");
   }
-  await_barrier(barrier, parity);
+  mbarrier_wait(barrier, parity);
 #else
   __syncthreads();
 #endif
 }
 
 // Four 8 x 8 matrices of F16. Lanes 8i to 8i + 7 name the rows of matrix i.
-__device__ __forceinline__ void load_matrices(Pair (&m)[4], const void* row) {
+__device__ __forceinline__ void ldmatrix(Half2 (&m)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
                : "r"(shared_address(row))
                : "memory");
 }
 
-__device__ __forceinline__ void load_transposed_matrices(Pair (&m)[4], const void* row) {
+__device__ __forceinline__ void ldmatrix_transposed(Half2 (&m)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
                : "r"(shared_address(row))
@@ -259,7 +259,7 @@ __device__ __forceinline__ void load_transposed_matrices(Pair (&m)[4], const voi
 
 // c[16, 8] += a[16, 16] * b[16, 8]. With g = lane / 4 and k = 2 * (lane % 4), a lane holds the pairs that start at
 // a[g, k], a[g + 8, k], a[g, k + 8], a[g + 8, k + 8]; at b[k, g], b[k + 8, g]; and at c[g, k], c[g + 8, k].
-__device__ __forceinline__ void multiply_add(float (&c)[4], const Pair* a, Pair b0, Pair b1) {
+__device__ __forceinline__ void mma(float (&c)[4], const Half2* a, Half2 b0, Half2 b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
@@ -267,47 +267,47 @@ __device__ __forceinline__ void multiply_add(float (&c)[4], const Pair* a, Pair 
 }
 
 // Each of the selector's four low nibbles picks one of the eight bytes; with its top bit set, that byte's sign.
-__device__ __forceinline__ uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+__device__ __forceinline__ uint32_t byte_permute(uint32_t low, uint32_t high, uint32_t selector) {
   uint32_t picked;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(selector));
   return picked;
 }
 
 // Too large a number becomes the largest F16.
-__device__ __forceinline__ Pair make_pair(float first, float second) {
-  Pair pair;
+__device__ __forceinline__ Half2 pack_half2(float first, float second) {
+  Half2 pair;
   asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   return pair;
 }
 
-__device__ __forceinline__ float widen(uint16_t half) {
+__device__ __forceinline__ float from_half(uint16_t half) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
   return value;
 }
 
-__device__ __forceinline__ Pair pair_product(Pair a, Pair b) {
-  Pair product;
+__device__ __forceinline__ Half2 half2_mul(Half2 a, Half2 b) {
+  Half2 product;
   asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
   return product;
 }
 
-__device__ __forceinline__ Pair pair_fma(Pair a, Pair b, Pair c) {
-  Pair sum;
+__device__ __forceinline__ Half2 half2_fma(Half2 a, Half2 b, Half2 c) {
+  Half2 sum;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(c));
   return sum;
 }
 
-__device__ __forceinline__ Pair first_twice(Pair pair) {
-  Pair twice;
-  asm("{.reg .f16 a, b; mov.b32 {a, b}, %1; mov.b32 %0, {a, a};}" : "=r"(twice) : "r"(pair));
-  return twice;
+__device__ __forceinline__ Half2 broadcast_low(Half2 pair) {
+  Half2 both;
+  asm("{.reg .f16 a, b; mov.b32 {a, b}, %1; mov.b32 %0, {a, a};}" : "=r"(both) : "r"(pair));
+  return both;
 }
 
-__device__ __forceinline__ Pair second_twice(Pair pair) {
-  Pair twice;
-  asm("{.reg .f16 a, b; mov.b32 {a, b}, %1; mov.b32 %0, {b, b};}" : "=r"(twice) : "r"(pair));
-  return twice;
+__device__ __forceinline__ Half2 broadcast_high(Half2 pair) {
+  Half2 both;
+  asm("{.reg .f16 a, b; mov.b32 {a, b}, %1; mov.b32 %0, {b, b};}" : "=r"(both) : "r"(pair));
+  return both;
 }
 
 __device__ __forceinline__ float fast_exp2(float x) {

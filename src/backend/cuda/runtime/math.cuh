@@ -29,7 +29,7 @@ struct Sum {
   }
 };
 
-struct Largest {
+struct Max {
   template <class Number>
   __device__ Number operator()(Number a, Number b) const {
     return a > b ? a : b;
@@ -52,7 +52,7 @@ __device__ float warp_sum(float value) {
 }
 
 // Of this lane and those before it.
-__device__ inline float warp_running_sum(float value) {
+__device__ inline float warp_inclusive_scan(float value) {
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) {
     const float before = __shfl_up_sync(all_lanes, value, distance);
@@ -63,13 +63,13 @@ __device__ inline float warp_running_sum(float value) {
 
 // All threads get the result.
 template <class Number, class Combine>
-__device__ Number block_reduce(Number value, Combine combine, Number neutral = 0) {
+__device__ Number block_reduce(Number value, Combine combine, Number identity = 0) {
   __shared__ Number of_warp[32];
   value = warp_reduce(value, combine);
   __syncthreads();
   if (lane_index() == 0) of_warp[warp_index()] = value;
   __syncthreads();
-  return warp_reduce(lane_index() < static_cast<int>(blockDim.x / 32) ? of_warp[lane_index()] : neutral, combine);
+  return warp_reduce(lane_index() < static_cast<int>(blockDim.x / 32) ? of_warp[lane_index()] : identity, combine);
 }
 
 __device__ inline float sigmoid(float x) { return __fdividef(1.0F, 1.0F + __expf(-x)); }
@@ -77,7 +77,7 @@ __device__ inline float silu(float x) { return __fmul_rn(x, sigmoid(x)); }
 
 __device__ inline float softplus(float x) { return fmaxf(x, 0) + log1pf(expf(-fabsf(x))); }
 
-__device__ inline float silu_slope(float x) {
+__device__ inline float silu_derivative(float x) {
   const float s = sigmoid(x);
   return s * (1 + x * (1 - s));
 }
@@ -121,9 +121,9 @@ __device__ float4 each(float4 v, Function function) {
   return {function(v.x), function(v.y), function(v.z), function(v.w)};
 }
 
-__device__ inline uint16_t narrow(float value) { return static_cast<uint16_t>(make_pair(value, 0)); }
+__device__ inline uint16_t to_half(float value) { return static_cast<uint16_t>(pack_half2(value, 0)); }
 
-struct Eight {
+struct Float8 {
   float4 low;
   float4 high;
 
@@ -134,17 +134,17 @@ struct Eight {
   }
 };
 
-__device__ inline Eight operator*(const Eight& a, const Eight& b) { return {a.low * b.low, a.high * b.high}; }
-__device__ inline Eight operator*(const Eight& a, float b) { return {a.low * b, a.high * b}; }
-__device__ inline Eight operator+(const Eight& a, const Eight& b) { return {a.low + b.low, a.high + b.high}; }
-__device__ inline float dot(const Eight& a, const Eight& b) { return dot(a.high, b.high, dot(a.low, b.low)); }
+__device__ inline Float8 operator*(const Float8& a, const Float8& b) { return {a.low * b.low, a.high * b.high}; }
+__device__ inline Float8 operator*(const Float8& a, float b) { return {a.low * b, a.high * b}; }
+__device__ inline Float8 operator+(const Float8& a, const Float8& b) { return {a.low + b.low, a.high + b.high}; }
+__device__ inline float dot(const Float8& a, const Float8& b) { return dot(a.high, b.high, dot(a.low, b.low)); }
 
-__device__ inline Eight add_scaled(const Eight& sum, const Eight& a, float b) {
+__device__ inline Float8 add_scaled(const Float8& sum, const Float8& a, float b) {
   return {add_scaled(sum.low, a.low, b), add_scaled(sum.high, a.high, b)};
 }
 
 // From a multiple of 8; zeros past the row's end.
-__device__ inline Eight load_eight(const float* row, int column, int width) {
+__device__ inline Float8 load_float8(const float* row, int column, int width) {
   if (column >= width) return {};
   if (width % 8 == 0) return {vector_at(row + column), vector_at(row + column + 4)};
   const auto at = [&](int i) { return column + i < width ? row[column + i] : 0.0F; };
@@ -152,23 +152,25 @@ __device__ inline Eight load_eight(const float* row, int column, int width) {
 }
 
 // The same, for a width that is a multiple of 8.
-__device__ inline Eight load_whole_eight(const float* row, int column, int width) {
-  return column < width ? Eight{vector_at(row + column), vector_at(row + column + 4)} : Eight{};
+__device__ inline Float8 load_aligned_float8(const float* row, int column, int width) {
+  return column < width ? Float8{vector_at(row + column), vector_at(row + column + 4)} : Float8{};
 }
 
-__device__ inline uint4 narrow_eight(const Eight& x, float gain = 1) {
+__device__ inline uint4 to_half8(const Float8& x, float gain = 1) {
   const float4 low = x.low * gain;
   const float4 high = x.high * gain;
-  return {make_pair(low.x, low.y), make_pair(low.z, low.w), make_pair(high.x, high.y), make_pair(high.z, high.w)};
+  return {pack_half2(low.x, low.y), pack_half2(low.z, low.w), pack_half2(high.x, high.y), pack_half2(high.z, high.w)};
 }
 
-__device__ inline void store_whole_eight(float* row, int column, int width, const Eight& x) {
+__device__ inline void store_aligned_float8(float* row, int column, int width, const Float8& x) {
   if (column >= width) return;
   vector_at(row + column) = x.low;
   vector_at(row + column + 4) = x.high;
 }
 
-__device__ inline float4 widen_four(Pair a, Pair b) { return {widen(a), widen(a >> 16), widen(b), widen(b >> 16)}; }
-__device__ inline Eight widen_eight(uint4 v) { return {widen_four(v.x, v.y), widen_four(v.z, v.w)}; }
+__device__ inline float4 from_half4(Half2 a, Half2 b) {
+  return {from_half(a), from_half(a >> 16), from_half(b), from_half(b >> 16)};
+}
+__device__ inline Float8 from_half8(uint4 v) { return {from_half4(v.x, v.y), from_half4(v.z, v.w)}; }
 
 }  // namespace silt::cuda

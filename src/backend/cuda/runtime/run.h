@@ -15,9 +15,9 @@ class Blas;
 inline constexpr int max_decode_rows = 256;
 
 // Up to here, and in any decode batch, products read the packed weights directly.
-inline constexpr int max_streamed_rows = 160;
+inline constexpr int max_fused_dequant_rows = 160;
 
-inline constexpr size_t mailbox_bytes = size_t{8} << 20U;
+inline constexpr size_t polled_arena_bytes = size_t{8} << 20U;
 
 // Memory for one op, handed out again to the next.
 class Scratch {
@@ -50,29 +50,29 @@ struct Run {
   const Graph& graph;
   const MemoryPlan& plan;
   BatchView batch;
-  bool rehearsal = false;  // nothing is started: the run only measures its scratch memory
+  bool dry_run = false;  // nothing is started: the run only measures its scratch memory
   float* arena = nullptr;
   Scratch scratch;
   Scratch operands[2];  // where one product leaves the F16 input of the next
-  int handovers = 0;
-  const Linear* staged = nullptr;  // whose input was left there last
-  std::span<const Op> later;       // the ops that are still to come
-  Scratch counters;                // zeros, which a kernel leaves as it found them
-  std::byte* mailboxes = nullptr;  // two, that chains take in turn; wiped, apart from the stale mail
-  std::span<std::byte> stale_mail;
-  std::span<const int> last_readers;  // by value, the index of an op; past them all for a result
-  Pick* picks = nullptr;
+  int handoffs = 0;
+  const Linear* staged = nullptr;      // whose input was left there last
+  std::span<const Op> later;           // the ops that are still to come
+  Scratch counters;                    // zeros, which a kernel leaves as it found them
+  std::byte* polled_arenas = nullptr;  // two, that chains take in turn; wiped, apart from the stale mail
+  std::span<std::byte> stale_polled;
+  std::span<const int> last_uses;  // by value, the index of an op; past them all for a result
+  SampleResult* samples = nullptr;
 
-  float* at(Value value) const { return value && !rehearsal ? arena + plan.offsets[value.id] : nullptr; }
+  float* at(Value value) const { return value && !dry_run ? arena + plan.offsets[value.id] : nullptr; }
   int next_index() const { return static_cast<int>(graph.ops.size() - later.size()); }
   int width(Value value) const { return graph.width(value); }
   int rows(Value value) const { return graph.shape(value).rows == Rows::tokens ? batch.row_count : batch.output_count; }
 
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
-    if (rehearsal || shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
-    device.launch_beside(batch.role == Role::decode || batch.row_count <= max_streamed_rows, kernel, shape,
-                         arguments...);
+    if (dry_run || shape.blocks.x == 0 || shape.blocks.y == 0 || shape.blocks.z == 0) return;
+    device.launch_overlapped(batch.role == Role::decode || batch.row_count <= max_fused_dequant_rows, kernel, shape,
+                             arguments...);
   }
 };
 

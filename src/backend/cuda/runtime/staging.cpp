@@ -23,7 +23,7 @@ Staging::Staging(Device& device) : device_(device), readers_(std::min(usable_cor
 
 void Staging::upload(std::byte* to, std::span<const std::byte> from) {
   for (size_t done = 0; done < from.size(); done += slot_bytes) {
-    const Slot& slot = slots_[turn_++ % slots_.size()];
+    const Slot& slot = slots_[next_slot_++ % slots_.size()];
     const size_t bytes = std::min(slot_bytes, from.size() - done);
     check(cudaEventSynchronize(slot.sent.get()), "copy to the GPU");
     readers_.run(static_cast<int>(ceil_div(bytes, task_bytes)), [&](int task, int /*thread*/) {

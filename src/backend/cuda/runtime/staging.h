@@ -27,7 +27,7 @@ class Staging {
   Device& device_;
   ThreadPool readers_;
   std::array<Slot, 2> slots_;
-  size_t turn_ = 0;
+  size_t next_slot_ = 0;
 };
 
 }  // namespace silt::cuda

@@ -1,5 +1,5 @@
 // F16 matrices in shared memory, and a warp's products with them on the tensor cores. A warp's result has 16 rows and
-// is an array of the 16 x 8 pieces that multiply_add() describes.
+// is an array of the 16 x 8 pieces that mma() describes.
 #pragma once
 
 #include "backend/cuda/runtime/math.cuh"
@@ -29,37 +29,36 @@ struct Tile {
     for (int first = 0; first < rows; first += threads / row_loads) {
       const int row = first + threadIdx.x / row_loads;
       const bool present = row < present_rows && column < present_columns;
-      start_copy(at(row, column), present ? from + row * from_stride + column : from, present);
+      cp_async(at(row, column), present ? from + row * from_stride + column : from, present);
     }
   }
 
   // The first 16 rows at 16 columns, as the left side of a product.
-  __device__ __forceinline__ void load_left(Pair (&left)[4], int column) const {
-    load_matrices(left, at(lane_index() % 16, column + lane_index() / 16 * 8));
+  __device__ __forceinline__ void load_a_fragment(Half2 (&left)[4], int column) const {
+    ldmatrix(left, at(lane_index() % 16, column + lane_index() / 16 * 8));
   }
 
   // result += left * transpose(the tile's 16 columns from `column`)
   template <int pieces>
-  __device__ __forceinline__ void add_by_rows(float (&result)[pieces][4], const Pair (&left)[4], int column) const {
+  __device__ __forceinline__ void mma_transposed(float (&result)[pieces][4], const Half2 (&left)[4], int column) const {
     const int lane = lane_index();
 #pragma unroll
     for (int piece = 0; piece < pieces; piece += 2) {
-      Pair right[4];
-      load_matrices(right, at(8 * piece + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8));
-      multiply_add(result[piece], left, right[0], right[1]);
-      multiply_add(result[piece + 1], left, right[2], right[3]);
+      Half2 right[4];
+      ldmatrix(right, at(8 * piece + lane % 8 + lane / 16 * 8, column + lane / 8 % 2 * 8));
+      mma(result[piece], left, right[0], right[1]);
+      mma(result[piece + 1], left, right[2], right[3]);
     }
   }
 
   // result += left * the tile's 16 rows from `row`
-  __device__ __forceinline__ void add_by_columns(float (&result)[columns / 8][4], const Pair (&left)[4],
-                                                 int row) const {
+  __device__ __forceinline__ void mma_plain(float (&result)[columns / 8][4], const Half2 (&left)[4], int row) const {
 #pragma unroll
     for (int piece = 0; piece < columns / 8; piece += 2) {
-      Pair right[4];
-      load_transposed_matrices(right, at(row + lane_index() % 16, 8 * piece + lane_index() / 16 * 8));
-      multiply_add(result[piece], left, right[0], right[1]);
-      multiply_add(result[piece + 1], left, right[2], right[3]);
+      Half2 right[4];
+      ldmatrix_transposed(right, at(row + lane_index() % 16, 8 * piece + lane_index() / 16 * 8));
+      mma(result[piece], left, right[0], right[1]);
+      mma(result[piece + 1], left, right[2], right[3]);
     }
   }
 
@@ -68,20 +67,20 @@ struct Tile {
   __device__ __forceinline__ void add_dot_products(float (&result)[pieces][4], Tile left) const {
 #pragma unroll
     for (int column = 0; column < columns; column += 16) {
-      Pair part[4];
-      left.load_left(part, column);
-      add_by_rows(result, part, column);
+      Half2 part[4];
+      left.load_a_fragment(part, column);
+      mma_transposed(result, part, column);
     }
   }
 };
 
 // A result's 16 columns from `column`, as the left side of the next product.
 template <int pieces>
-__device__ __forceinline__ void make_left(Pair (&left)[4], const float (&result)[pieces][4], int column) {
+__device__ __forceinline__ void to_a_fragment(Half2 (&left)[4], const float (&result)[pieces][4], int column) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const float (&piece)[4] = result[column / 8 + i / 2];
-    left[i] = make_pair(piece[i % 2 * 2], piece[i % 2 * 2 + 1]);
+    left[i] = pack_half2(piece[i % 2 * 2], piece[i % 2 * 2 + 1]);
   }
 }
 

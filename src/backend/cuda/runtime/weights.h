@@ -42,19 +42,19 @@ __host__ __device__ constexpr int scale_bytes(Scales scales) {
 }
 
 struct Matrix {
-  const std::byte* units = nullptr;
+  const std::byte* packed_blocks = nullptr;
   float scale = 1;  // a power of two
   int rows = 0;
   int chunks = 0;
-  int unit_bytes = 0;
+  int packed_block_bytes = 0;
   Codes codes = Codes::halves;
   Scales scales = Scales::none;
   uint8_t zero = 0;  // the code that stands for 0, in the types that have no minimums
 
   __host__ __device__ int tiles() const { return ceil_div(rows, tile_rows); }
-  __host__ __device__ int scale_bytes() const { return unit_bytes - code_bits(codes) * plane_bytes; }
-  __host__ __device__ const std::byte* unit(int tile, int chunk) const {
-    return units + (int64_t{tile} * chunks + chunk) * unit_bytes;
+  __host__ __device__ int scale_bytes() const { return packed_block_bytes - code_bits(codes) * plane_bytes; }
+  __host__ __device__ const std::byte* packed_block(int tile, int chunk) const {
+    return packed_blocks + (int64_t{tile} * chunks + chunk) * packed_block_bytes;
   }
 };
 
