@@ -43,7 +43,7 @@ double amount(const std::string& digits, double otherwise) {
 }
 
 // The folders of this process's control group and of its ancestors, in both versions of the hierarchy.
-std::vector<Path> control_groups(const std::string& controller) {
+std::vector<Path> cgroups(const std::string& controller) {
   std::vector<Path> folders;
   std::ifstream lines("/proc/self/cgroup");
   for (std::string line; std::getline(lines, line);) {  // id:controller,controller:/path
@@ -65,7 +65,7 @@ double processor_quota(const Path& group) {
 }
 
 // Cached file pages count against a group's limit but are given up on demand, so they count as room.
-double memory_room(const Path& group) {
+double memory_headroom(const Path& group) {
   const auto value = [&](const char* file, const char* label, double otherwise) {
     return amount(field(group / file, label), otherwise);
   };
@@ -79,7 +79,7 @@ double memory_room(const Path& group) {
 
 double process_bytes(std::string_view label) { return amount(field("/proc/self/status", label), 0) * kibibyte; }
 
-double limit_room(int resource, std::string_view usage_label) {
+double limit_headroom(int resource, std::string_view usage_label) {
   rlimit limit{};
   if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return unlimited;
   return static_cast<double>(limit.rlim_cur) - process_bytes(usage_label);
@@ -98,15 +98,15 @@ int usable_cores() {
     cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
   }
   auto count = static_cast<double>(cores.size());
-  for (const Path& group : control_groups("cpu")) count = std::min(count, std::floor(processor_quota(group)));
+  for (const Path& group : cgroups("cpu")) count = std::min(count, std::floor(processor_quota(group)));
   return std::max(1, static_cast<int>(count));
 }
 
 size_t available_memory() {
   const double physical = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
   double room = amount(field("/proc/meminfo", "MemAvailable:"), physical / kibibyte) * kibibyte;
-  for (const Path& group : control_groups("memory")) room = std::min(room, memory_room(group));
-  room = std::min({room, limit_room(RLIMIT_AS, "VmSize:"), limit_room(RLIMIT_DATA, "VmData:")});
+  for (const Path& group : cgroups("memory")) room = std::min(room, memory_headroom(group));
+  room = std::min({room, limit_headroom(RLIMIT_AS, "VmSize:"), limit_headroom(RLIMIT_DATA, "VmData:")});
   return static_cast<size_t>(std::max(room, 0.0));
 }
 

@@ -14,12 +14,12 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 // Limits far above any real file, so that a damaged count is refused before it is believed.
-constexpr size_t largest_gguf_header = 256'000'000;
+constexpr size_t max_gguf_header_bytes = 256'000'000;
 constexpr uint64_t max_entries = 1 << 18;     // of settings, and of tensors
 constexpr uint64_t max_list_items = 1 << 23;  // in all lists together
 constexpr uint32_t max_gguf_dimensions = 4;
 constexpr int64_t default_alignment = 32;
-constexpr int64_t largest_alignment = 1 << 24;
+constexpr int64_t max_alignment = 1 << 24;
 
 using Kind = GgufKind;
 
@@ -42,8 +42,8 @@ class Parser {
   ModelFile parse() && {
     read_magic_and_version();
     const uint64_t tensors = read_count("tensors", max_entries);
-    const uint64_t settings = read_count("settings", max_entries);
-    for (uint64_t index = 0; index < settings; ++index) read_key_value();
+    const uint64_t key_count = read_count("settings", max_entries);
+    for (uint64_t index = 0; index < key_count; ++index) read_key_value();
     std::vector<std::pair<HostTensor*, uint64_t>> offsets;
     for (uint64_t index = 0; index < tensors; ++index) {
       HostTensor* tensor = read_tensor();
@@ -62,7 +62,7 @@ class Parser {
     if (count > bytes_.size() - at_) {
       fail("{} is cut off or damaged: its header runs past the end of its {} bytes", source(), bytes_.size());
     }
-    if (count > largest_gguf_header - at_) damaged(text("its header is over {}", human_bytes(largest_gguf_header)));
+    if (count > max_gguf_header_bytes - at_) damaged(text("its header is over {}", human_bytes(max_gguf_header_bytes)));
     return {reinterpret_cast<const char*>(bytes_.data()) + std::exchange(at_, at_ + count), count};
   }
 
@@ -231,9 +231,8 @@ void add_later_parts(ModelFile& file) {
 
 size_t gguf_alignment(const Metadata& metadata) {
   const int64_t value = metadata.has("general.alignment") ? metadata.integer("general.alignment") : default_alignment;
-  if (value <= 0 || value > largest_alignment || !std::has_single_bit(static_cast<uint64_t>(value))) {
-    fail("{} is damaged: general.alignment is {}, not a power of two up to {}", metadata.source, value,
-         largest_alignment);
+  if (value <= 0 || value > max_alignment || !std::has_single_bit(static_cast<uint64_t>(value))) {
+    fail("{} is damaged: general.alignment is {}, not a power of two up to {}", metadata.source, value, max_alignment);
   }
   return static_cast<size_t>(value);
 }

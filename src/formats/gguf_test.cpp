@@ -45,7 +45,7 @@ struct Sample {
   }
 };
 
-TEST(Gguf, ReadsSettingsAndTensorsOfBothVersions) {
+TEST(Gguf, ReadsMetadataAndTensorsOfBothVersions) {
   for (const uint32_t version : {2, 3}) {
     const std::string content = Sample{.version = version}.content();
     const ModelFile file = parse_gguf(bytes_of(content), "sample");

@@ -10,9 +10,9 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int deepest_nesting = 64;
+constexpr int max_json_depth = 64;
 constexpr size_t max_metadata_file_bytes = 32'000'000;
-constexpr size_t longest_key = 512;
+constexpr size_t max_key_bytes = 512;
 constexpr size_t max_metadata_keys = 250'000;
 
 void add_list(const Json& list, const std::string& key, Metadata& metadata) {
@@ -31,7 +31,8 @@ void add_list(const Json& list, const std::string& key, Metadata& metadata) {
 void flatten(const Json& object, const std::string& prefix, const Path& path, Metadata& metadata) {
   for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
     const std::string key = prefix + name;
-    if (key.size() > longest_key) fail("{} has a key of over {} bytes: {}", path.string(), longest_key, printable(key));
+    if (key.size() > max_key_bytes)
+      fail("{} has a key of over {} bytes: {}", path.string(), max_key_bytes, printable(key));
     if (metadata.entries.size() > max_metadata_keys)
       fail("{} has more than {} settings", path.string(), max_metadata_keys);
     if (value.is_object()) {
@@ -63,8 +64,8 @@ void check_json_depth(std::string_view json, std::string_view source) {
       at += letter == '\\' ? 1 : 0;
     } else if (letter == ']' || letter == '}') {
       --depth;
-    } else if ((letter == '[' || letter == '{') && ++depth > deepest_nesting) {
-      fail("{} nests JSON more than {} deep", source, deepest_nesting);
+    } else if ((letter == '[' || letter == '{') && ++depth > max_json_depth) {
+      fail("{} nests JSON more than {} deep", source, max_json_depth);
     }
   }
 }

@@ -13,7 +13,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr uint64_t largest_header = 100'000'000;  // the format's own limit; also applied to the index
+constexpr uint64_t max_header_bytes = 100'000'000;  // the format's own limit; also applied to the index
 constexpr size_t max_dimensions = 8;
 constexpr size_t max_integers = 1024;
 constexpr size_t header_alignment = 8;
@@ -34,7 +34,8 @@ std::string_view header_of(std::span<const std::byte> bytes, const std::string& 
   if (content.size() < sizeof size) fail("{} is cut off: it has only {} bytes", source, content.size());
   reject_lfs_pointer(bytes, source);
   std::memcpy(&size, content.data(), sizeof size);
-  if (size > largest_header) fail("{} is damaged or not a safetensors file: it claims a {}-byte header", source, size);
+  if (size > max_header_bytes)
+    fail("{} is damaged or not a safetensors file: it claims a {}-byte header", source, size);
   if (size > content.size() - sizeof size) {
     fail("{} is cut off: its header runs past the end of its {} bytes", source, content.size());
   }
@@ -122,7 +123,7 @@ std::string safetensors_header(std::span<const OutputTensor> tensors, const Stri
   }
   std::string header = entries.dump();
   const uint64_t size = (header.size() + header_alignment - 1) / header_alignment * header_alignment;
-  if (size > largest_header) fail("a safetensors header cannot exceed {}", human_bytes(largest_header));
+  if (size > max_header_bytes) fail("a safetensors header cannot exceed {}", human_bytes(max_header_bytes));
   header.resize(size, ' ');
   return stored_bytes(size) + header;
 }
@@ -143,7 +144,7 @@ std::string serialize_safetensors(std::span<const HostTensor> tensors, const Str
 std::vector<std::string> safetensors_shard_names(const Path& folder) {
   const Path path = folder / safetensors_index_name;
   if (!std::filesystem::exists(path)) return {safetensors_single_name};
-  const Json index = parse_json_object(read_file(path, largest_header), path.string());
+  const Json index = parse_json_object(read_file(path, max_header_bytes), path.string());
   if (!index.contains("weight_map") || !index["weight_map"].is_object()) fail("{} has no weight_map", path.string());
   std::set<std::string> names;
   for (const Json& shard : index["weight_map"]) {

@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t largest_reference = 1024;
+constexpr size_t max_ref_bytes = 1024;
 
 Path user_home() {
   if (const auto home = environment("HOME")) return *home;
@@ -47,7 +47,7 @@ RepositoryCache::RepositoryCache(const std::string& repository) {
 std::vector<Path> RepositoryCache::snapshots() const {
   if (!fs::is_directory(folder_ / "snapshots")) return {};
   const Path reference = folder_ / "refs/main";
-  const std::string main = fs::exists(reference) ? read_file(reference, largest_reference) : "";
+  const std::string main = fs::exists(reference) ? read_file(reference, max_ref_bytes) : "";
   std::vector<std::tuple<bool, fs::file_time_type, Path>> ranked;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / "snapshots")) {
     if (entry.is_directory()) ranked.emplace_back(entry.path().filename() == main, entry.last_write_time(), entry);

@@ -22,10 +22,10 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 using Outcome = HttpResult::Outcome;
 
-constexpr size_t largest_listing = 16'000'000;
+constexpr size_t max_listing_bytes = 16'000'000;
 constexpr int max_pages = 100;  // of a thousand files each
 constexpr int max_attempts = 20;
-constexpr size_t largest_token_file = 4096;
+constexpr size_t max_token_file_bytes = 4096;
 constexpr size_t sha1_digits = 40;
 constexpr size_t sha256_digits = 64;
 
@@ -41,7 +41,7 @@ std::string access_token() {
   if (token.empty()) {
     const auto named = environment("HF_TOKEN_PATH");
     const Path saved = named ? Path(*named) : hub_home() / "token";
-    if (fs::exists(saved)) token = read_file(saved, largest_token_file);
+    if (fs::exists(saved)) token = read_file(saved, max_token_file_bytes);
   }
   std::erase_if(token, [](unsigned char letter) { return letter <= ' '; });
   return token;
@@ -80,8 +80,8 @@ Page fetch_page(const std::string& url, const std::string& repository) {
   std::string body;
   const HttpResult result = http_get({url, on_hub ? access_token() : ""}, [&](std::string_view part) {
     body += part;
-    if (body.size() > largest_listing)
-      fail("the hub's list of {} is over {}", repository, human_bytes(largest_listing));
+    if (body.size() > max_listing_bytes)
+      fail("the hub's list of {} is over {}", repository, human_bytes(max_listing_bytes));
   });
   if (result.outcome != Outcome::done) report(result, repository);
   check_json_depth(body, "the hub's reply");

@@ -8,13 +8,13 @@
 namespace silt {
 namespace {
 
-constexpr size_t longest_word = 96;  // the hub's own limit
+constexpr size_t max_name_length = 96;  // the hub's own limit
 
 bool is_hub_word(std::string_view word) {
   const auto allowed = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
   };
-  return !word.empty() && word.size() <= longest_word && std::ranges::all_of(word, allowed) && word.front() != '.' &&
+  return !word.empty() && word.size() <= max_name_length && std::ranges::all_of(word, allowed) && word.front() != '.' &&
          word.find("--") == std::string_view::npos;  // the cache's folder names use it as a separator
 }
 

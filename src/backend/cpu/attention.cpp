@@ -41,7 +41,7 @@ struct Block {
 };
 
 // A query's softmax over some positions is `head_size` weighted sums of values, and then these.
-struct Totals {
+struct SoftmaxStats {
   float largest;
   float sum;
 };
@@ -66,17 +66,17 @@ class Forward : Heads {
         for (int head = 0; head < op.kv_heads; ++head) *--next = {span, row, std::min(block_rows_, end - row), head};
       }
     }
-    const bool share_past = count < 4 * run.pool.size() && run.rows(op.q) <= max_rows_to_share_past;
-    share_past ? by_chunks({blocks, blocks + count}) : by_blocks({blocks, blocks + count});
+    const bool split_kv = count < 4 * run.pool.size() && run.rows(op.q) <= max_split_kv_rows;
+    split_kv ? by_chunks({blocks, blocks + count}) : by_blocks({blocks, blocks + count});
   }
 
  private:
-  static constexpr int max_rows_to_share_past = 4;  // bounds the memory of the partial results
+  static constexpr int max_split_kv_rows = 4;  // bounds the memory of the partial results
 
   float* prepared(int row, int head) const {
     return queries_ + ((int64_t{head / group()} * run.rows(op.q) + row) * group() + head % group()) * stride_;
   }
-  Totals& totals(float* softmax) const { return *reinterpret_cast<Totals*>(softmax + size_); }
+  SoftmaxStats& stats(float* softmax) const { return *reinterpret_cast<SoftmaxStats*>(softmax + size_); }
   Selection<float> seen_by_first(Block block) const { return selection(position(block.span, block.row), block.row); }
   int chunks(Block block) const { return divide_up(seen_by_first(block).size() + block.rows - 1, chunk_tokens); }
   int64_t block_floats() const { return int64_t{block_rows_} * group() * stride_; }
@@ -93,10 +93,10 @@ class Forward : Heads {
       run.kernels.scale(prepared(row, h), score_scale(), prepared(row, h), size_);
     }
     for (int h = 0; h < op.kv_heads; ++h) {
-      std::array<float, largest_head> turned;
-      std::array<uint16_t, largest_head> halves;
-      prepare(head(op.k, row, h), op.k_norm, rope, turned.data());
-      run.kernels.to_halves(turned.data(), halves.data(), size_);
+      std::array<float, max_head_size> rotated;
+      std::array<uint16_t, max_head_size> halves;
+      prepare(head(op.k, row, h), op.k_norm, rope, rotated.data());
+      run.kernels.to_halves(rotated.data(), halves.data(), size_);
       uint16_t* cached = key(span, at, h);
       for (int i = 0; i < size_; ++i) cached[i * width] = halves[i];
       run.kernels.to_halves(head(op.v, row, h), value(span, at, h), size_);
@@ -111,7 +111,7 @@ class Forward : Heads {
     const int width = kernels.panel_width();
     const int start = chunk * chunk_tokens;
     const Selection<float> selected = seen_by_first(block);
-    alignas(64) std::array<uint16_t, size_t{page_tokens} * largest_head> gathered;
+    alignas(64) std::array<uint16_t, size_t{page_tokens} * max_head_size> gathered;
     const int first = selected.size() - 1 - start;
     const int length = std::min(chunk_tokens, first + block.rows);
     for (int at = 0; at < length; at += page_tokens) {
@@ -132,7 +132,7 @@ class Forward : Heads {
       float* row = scores + i * score_stride;
       const int seen = std::clamp(first + i / group() + 1, 0, length);
       const float largest = seen > 0 ? kernels.largest(row, seen) : 0;
-      totals(out + i * stride_) = {largest, kernels.exponentiate(row, largest, seen)};
+      stats(out + i * stride_) = {largest, kernels.exponentiate(row, largest, seen)};
       std::fill(row + seen, row + length, 0.0F);
     }
     for (int at = 0; at < length; at += page_tokens) {
@@ -154,8 +154,8 @@ class Forward : Heads {
 
   void merge(Block block, float* into, float* from) const {
     for (int i = 0; i < block.rows * group(); ++i, into += stride_, from += stride_) {
-      Totals& whole = totals(into);
-      const Totals part = totals(from);
+      SoftmaxStats& whole = stats(into);
+      const SoftmaxStats part = stats(from);
       if (part.sum == 0) continue;
       if (part.largest > whole.largest) {
         const float factor = std::exp(whole.largest - part.largest);
@@ -173,15 +173,15 @@ class Forward : Heads {
       const int row = block.row + i / group();
       const int index = block.kv_head * group() + i % group();
       float* out = head(op.out, row, index);
-      run.kernels.scale(softmax, 1 / totals(softmax).sum, out, size_);
+      run.kernels.scale(softmax, 1 / stats(softmax).sum, out, size_);
       if (op.gated) run.kernels.gate(gate(op.q, row, index), out, out, size_);
     }
   }
 
   void by_blocks(std::span<const Block> blocks) const {
-    const ThreadRoom room = run.thread_room(2 * block_floats() + score_floats());
+    const ThreadScratch scratch = run.thread_scratch(2 * block_floats() + score_floats());
     run.pool.run(static_cast<int>(blocks.size()), [&](int task, int thread) {
-      float* whole = room[thread];
+      float* whole = scratch[thread];
       float* part = whole + block_floats();
       for (int chunk = 0; chunk < chunks(blocks[task]); ++chunk) {
         attend(blocks[task], chunk, part + block_floats(), chunk == 0 ? whole : part);
@@ -192,18 +192,19 @@ class Forward : Heads {
   }
 
   void by_chunks(std::span<const Block> blocks) const {
-    int most = 0;
-    for (const Block& block : blocks) most = std::max(most, chunks(block));
-    if (most == 1) return by_blocks(blocks);
+    int max_chunks = 0;
+    for (const Block& block : blocks) max_chunks = std::max(max_chunks, chunks(block));
+    if (max_chunks == 1) return by_blocks(blocks);
     const auto count = static_cast<int>(blocks.size());
-    float* parts = run.workspace.partials.get(count * most * block_floats());
-    const ThreadRoom room = run.thread_room(score_floats());
-    run.pool.run(count * most, [&](int task, int thread) {
-      const Block block = blocks[task / most];
-      if (task % most < chunks(block)) attend(block, task % most, room[thread], parts + task * block_floats());
+    float* parts = run.workspace.partials.get(count * max_chunks * block_floats());
+    const ThreadScratch scratch = run.thread_scratch(score_floats());
+    run.pool.run(count * max_chunks, [&](int task, int thread) {
+      const Block block = blocks[task / max_chunks];
+      if (task % max_chunks < chunks(block))
+        attend(block, task % max_chunks, scratch[thread], parts + task * block_floats());
     });
     run.pool.run(count, [&](int task, int /*thread*/) {
-      float* whole = parts + task * most * block_floats();
+      float* whole = parts + task * max_chunks * block_floats();
       for (int chunk = 1; chunk < chunks(blocks[task]); ++chunk)
         merge(blocks[task], whole, whole + chunk * block_floats());
       finish(blocks[task], whole);

@@ -8,7 +8,7 @@
 
 namespace silt::cpu {
 
-inline constexpr int largest_head = 256;
+inline constexpr int max_head_size = 256;
 
 // RoPE at one position.
 class Rope {
@@ -21,8 +21,8 @@ class Rope {
  private:
   int pairs_;
   bool adjacent_;
-  std::array<float, largest_head / 2> cosines_;
-  std::array<float, largest_head / 2> sines_;
+  std::array<float, max_head_size / 2> cosines_;
+  std::array<float, max_head_size / 2> sines_;
 };
 
 // For each key head, a layer's part of a page holds the keys as F16 panels [page_tokens / width][head_size][width],

@@ -6,15 +6,15 @@ namespace {
 
 class Backward : Heads {
  public:
-  // `room` holds 2 * head_size + 1 floats for each position.
-  Backward(const Run& run, const AttentionBackward& backward, int span, int kv_head, float* room)
+  // `scratch` holds 2 * head_size + 1 floats for each position.
+  Backward(const Run& run, const AttentionBackward& backward, int span, int kv_head, float* scratch)
       : Heads{run, backward.forward},
         backward_(backward),
         span_(run.batch.spans[span]),
         first_(run.first_rows[span]),
         kv_head_(kv_head),
         size_(op.head_size),
-        keys_(room),
+        keys_(scratch),
         values_(keys_ + int64_t{span_.position + span_.rows} * size_),
         weights_(values_ + (values_ - keys_)) {}
 
@@ -35,7 +35,7 @@ class Backward : Heads {
   void read_cache() const {
     const int width = run.kernels.panel_width();
     for (int64_t at = 0; at < span_.position + span_.rows; ++at) {
-      std::array<uint16_t, largest_head> halves;
+      std::array<uint16_t, max_head_size> halves;
       const uint16_t* cached = key(span_, at, kv_head_);
       for (int i = 0; i < size_; ++i) halves[i] = cached[i * width];
       run.kernels.from_halves(halves.data(), keys_ + at * size_, size_);
@@ -52,7 +52,7 @@ class Backward : Heads {
     const Kernels& kernels = run.kernels;
     const Selection<float> selected = selection(span_.position + row - first_, row);
     const int seen = selected.size();
-    std::array<float, largest_head> q;
+    std::array<float, max_head_size> q;
     prepare(query(op.q, row, index), op.q_norm, rope, q.data());
     for (int i = 0; i < seen; ++i) {
       weights_[i] = kernels.dot(q.data(), keys_ + int64_t{selected[i]} * size_, size_) * score_scale();
@@ -62,7 +62,7 @@ class Backward : Heads {
     const float* out = head(op.out, row, index);
     const float* d_out = head(backward_.d_out, row, index);
     const float* d_mix = d_out;
-    std::array<float, largest_head> gated;
+    std::array<float, max_head_size> gated;
     if (op.gated) {
       float* d_gate = gate(backward_.d_q, row, index);
       kernels.gate(gate(op.q, row, index), d_out, gated.data(), size_);
@@ -100,9 +100,9 @@ void run(const Run& run, const AttentionBackward& op) {
   int64_t longest = 0;
   for (const Span& span : run.batch.spans) longest = std::max<int64_t>(longest, span.position + span.rows);
   const int kv_heads = op.forward.kv_heads;
-  const ThreadRoom room = run.thread_room(longest * (2 * op.forward.head_size + 1));
+  const ThreadScratch scratch = run.thread_scratch(longest * (2 * op.forward.head_size + 1));
   run.pool.run(run.spans() * kv_heads,
-               [&](int task, int thread) { Backward(run, op, task / kv_heads, task % kv_heads, room[thread])(); });
+               [&](int task, int thread) { Backward(run, op, task / kv_heads, task % kv_heads, scratch[thread])(); });
 }
 
 }  // namespace silt::cpu

@@ -62,7 +62,7 @@ void advance_strip(const DeltaRule& rule, int column) {
     for (int v = 0; v < vectors; ++v) {
       const Floats value = load(rule.v + row * rule.value_size + column + v * lanes);
       write[v] = hn::Mul(splat(gates.beta), hn::NegMulAdd(decay, by_k[v], value));
-      store(hn::MulAdd(write[v], splat(gates.overlap), hn::Mul(decay, by_q[v])),
+      store(hn::MulAdd(write[v], splat(gates.q_dot_k), hn::Mul(decay, by_q[v])),
             rule.out + row * rule.out_stride + column + v * lanes);
     }
     for (int i = 0; i < key_size; ++i) {

@@ -12,7 +12,7 @@ Channels DeltaHeads::channels(int head) const {
 }
 
 const float* DeltaHeads::input(int span, int row, Channels part) const {
-  static constexpr std::array<float, largest_delta_head> zeros{};
+  static constexpr std::array<float, max_delta_head_size> zeros{};
   if (row >= 0) return run.row(op.qkv, run.first_rows[span] + row) + part.first;
   const State* state = run.batch.spans[span].state_in;
   return state != nullptr ? window_in(state, past_taps + row, part) : zeros.data();
@@ -44,7 +44,7 @@ DeltaGates DeltaHeads::gates(int row, int head) const {
   const float exponent = values_of(op.decay)[head] * softplus;
   return {.decay = exponent < -60 ? 0 : std::exp(exponent),  // subnormal products are slow
           .beta = sigmoid(run.row(op.b, row)[head]),
-          .overlap = run.kernels.dot(mixed_at(queries(head), row), mixed_at(keys(head), row), op.key_size)};
+          .q_dot_k = run.kernels.dot(mixed_at(queries(head), row), mixed_at(keys(head), row), op.key_size)};
 }
 
 namespace {
@@ -56,15 +56,15 @@ void save_window(const DeltaHeads& heads, int index, Channels part, int rows, St
   }
 }
 
-void advance(const DeltaHeads& heads, int index, int head, float* room) {
+void advance(const DeltaHeads& heads, int index, int head, float* scratch) {
   const Run& run = heads.run;
   const DeltaNet& op = heads.op;
   const Span& span = run.batch.spans[index];
   const int first = run.first_rows[index];
-  float* after = span.state_out != nullptr ? heads.matrix_in(span.state_out, head) : room;
+  float* after = span.state_out != nullptr ? heads.matrix_in(span.state_out, head) : scratch;
   if (span.state_in == nullptr) std::fill_n(after, heads.matrix_size(), 0.0F);
-  float* recalled = room + heads.matrix_size();
-  auto* gates = reinterpret_cast<DeltaGates*>(recalled + span.rows * op.value_size);
+  float* output = scratch + heads.matrix_size();
+  auto* gates = reinterpret_cast<DeltaGates*>(output + span.rows * op.value_size);
   for (int row = 0; row < span.rows; ++row) gates[row] = heads.gates(first + row, head);
   const float* before = span.state_in != nullptr ? heads.matrix_in(span.state_in, head) : after;
   const auto advance_rows = [&](int begin, int end, float* to) {
@@ -77,15 +77,15 @@ void advance(const DeltaHeads& heads, int index, int head, float* room) {
                                .gates = gates + begin,
                                .before = before,
                                .after = to,
-                               .out = recalled + begin * op.value_size,
+                               .out = output + begin * op.value_size,
                                .out_stride = op.value_size});
     before = to;
   };
   if (span.rollback_state != nullptr) advance_rows(0, span.rollback_rows, heads.matrix_in(span.rollback_state, head));
   advance_rows(span.rollback_rows, span.rows, after);
-  for (int row = first; row < first + span.rows; ++row, recalled += op.value_size) {
-    run.normalize(recalled, op.norm, recalled, op.value_size);
-    (op.sigmoid_gate ? run.kernels.gate : run.kernels.glu)(heads.at(op.z, row, head), recalled,
+  for (int row = first; row < first + span.rows; ++row, output += op.value_size) {
+    run.normalize(output, op.norm, output, op.value_size);
+    (op.sigmoid_gate ? run.kernels.gate : run.kernels.glu)(heads.at(op.z, row, head), output,
                                                            heads.at(op.out, row, head), op.value_size);
   }
 }
@@ -102,10 +102,10 @@ void run(const Run& run, const DeltaNet& op) {
     save_window(heads, index, part, span.rollback_rows, span.rollback_state);
     save_window(heads, index, part, span.rows, span.state_out);
   });
-  const ThreadRoom room =
-      run.thread_room(heads.matrix_size() + run.longest_span() * (op.value_size + sizeof(DeltaGates) / sizeof(float)));
+  const ThreadScratch scratch = run.thread_scratch(
+      heads.matrix_size() + run.longest_span() * (op.value_size + sizeof(DeltaGates) / sizeof(float)));
   run.pool.run(run.spans() * op.value_heads, [&](int task, int thread) {
-    advance(heads, task / op.value_heads, task % op.value_heads, room[thread]);
+    advance(heads, task / op.value_heads, task % op.value_heads, scratch[thread]);
   });
 }
 

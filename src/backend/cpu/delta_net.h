@@ -8,7 +8,7 @@
 
 namespace silt::cpu {
 
-inline constexpr int largest_delta_head = 128;
+inline constexpr int max_delta_head_size = 128;
 inline constexpr int past_taps = DeltaNet::taps - 1;
 inline constexpr float l2_epsilon = 1e-6F;
 

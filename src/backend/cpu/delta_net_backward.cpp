@@ -6,7 +6,7 @@ namespace {
 
 constexpr int chunk_rows = 8;
 
-using HeadVector = std::array<float, largest_delta_head>;
+using HeadVector = std::array<float, max_delta_head_size>;
 
 // The gradients by each value head's own view of q, k and v: [value_heads][rows][q, k, v].
 struct HeadGradients {
@@ -21,7 +21,7 @@ struct HeadGradients {
 // One value head of one span. Its matrices are [value_size][key_size].
 class Recurrence {
  public:
-  static int64_t room_for(const DeltaHeads& heads, int rows) {
+  static int64_t scratch_size(const DeltaHeads& heads, int rows) {
     return int64_t{divide_up(rows, chunk_rows) + chunk_rows + 2} * heads.matrix_size();
   }
 
@@ -36,11 +36,11 @@ class Recurrence {
         values_(op_.value_size),
         size_(heads.matrix_size()) {}
 
-  void differentiate(int span, float* room) const {
+  void differentiate(int span, float* scratch) const {
     const int first = heads_.run.first_rows[span];
     const int end = heads_.run.first_rows[span + 1];
     const int chunks = divide_up(end - first, chunk_rows);
-    float* d_matrix = room;
+    float* d_matrix = scratch;
     float* steps = d_matrix + size_;
     float* starts = steps + (chunk_rows + 1) * size_;
     std::array<HeadVector, chunk_rows> errors;
@@ -91,7 +91,7 @@ class Recurrence {
       kernels_.scale(z, -1, d_o.data(), values_);
       kernels_.gate(d_o.data(), d_z, d_z, values_);
     }
-    (op_.sigmoid_gate ? kernels_.gate : kernels_.glu_slope)(z, d_z, d_z, values_);
+    (op_.sigmoid_gate ? kernels_.gate : kernels_.glu_derivative)(z, d_z, d_z, values_);
     (op_.sigmoid_gate ? kernels_.gate : kernels_.glu)(z, d_out, d_o.data(), values_);
     heads_.run.normalize_backward(o.data(), op_.norm, d_o.data(), d_o.data(), values_);
     return d_o;
@@ -173,7 +173,7 @@ void mix_backward(const DeltaHeads& heads, HeadGradients gradients, int span, in
                          part.count);
       kernels.scale(gradient.data(), part.length / std::sqrt(square), gradient.data(), part.count);
     }
-    kernels.glu_slope(sums, gradient.data(), gradient.data(), part.count);
+    kernels.glu_derivative(sums, gradient.data(), gradient.data(), part.count);
     std::fill_n(run.row(d_qkv, row) + part.first, part.count, 0.0F);
     for (int tap = std::max(0, past_taps - (row - first)); tap < DeltaNet::taps; ++tap) {
       float* d_input = run.row(d_qkv, row - past_taps + tap) + part.first;
@@ -190,16 +190,16 @@ void run(const Run& run, const DeltaNetBackward& op) {
   const int count = heads.heads();
   HeadGradients gradients{op.forward, run.rows(op.d_out), nullptr};
   gradients.start = run.workspace.partials.get(value_heads * gradients.rows * gradients.width());
-  const ThreadRoom room = run.thread_room(
-      std::max(Recurrence::room_for(heads, run.longest_span()), int64_t{run.longest_span()} * largest_delta_head));
+  const ThreadScratch scratch = run.thread_scratch(
+      std::max(Recurrence::scratch_size(heads, run.longest_span()), int64_t{run.longest_span()} * max_delta_head_size));
 
   run.pool.run(run.spans() * count,
                [&](int task, int /*thread*/) { heads.mix(task / count, heads.channels(task % count)); });
   run.pool.run(run.spans() * value_heads, [&](int task, int thread) {
-    Recurrence(heads, op, gradients, task % value_heads).differentiate(task / value_heads, room[thread]);
+    Recurrence(heads, op, gradients, task % value_heads).differentiate(task / value_heads, scratch[thread]);
   });
   run.pool.run(run.spans() * count, [&](int task, int thread) {
-    mix_backward(heads, gradients, task / count, task % count, op.d_qkv, room[thread]);
+    mix_backward(heads, gradients, task / count, task % count, op.d_qkv, scratch[thread]);
   });
 }
 

@@ -8,7 +8,7 @@
 namespace silt::cpu {
 namespace {
 
-void choose(const Run& run, const Experts& op, int row) {
+void route(const Run& run, const Experts& op, int row) {
   const float* logits = run.row(op.logits, row);
   std::array<int, Experts::max_experts> order;
   const std::span all = std::span(order).first(run.width(op.logits));
@@ -39,7 +39,7 @@ class Softmax {
   float total_ = 0;
 };
 
-struct Visit {
+struct Assignment {
   int expert;
   int row;
   float weight;
@@ -48,25 +48,25 @@ struct Visit {
 // Calls body(the visits to one expert) for each expert that has any.
 template <class Body>
 void each_expert(const Run& run, const Experts& op, const Body& body) {
-  std::vector<Visit> visits;
+  std::vector<Assignment> assignments;
   for (int row = 0; row < run.rows(op.x); ++row) {
     const Softmax softmax(run, op, row);
     for (const float choice : std::span(run.row(op.choices, row), op.used)) {
-      visits.push_back({static_cast<int>(choice), row, softmax[static_cast<int>(choice)]});
+      assignments.push_back({static_cast<int>(choice), row, softmax[static_cast<int>(choice)]});
     }
   }
-  std::ranges::stable_sort(visits, {}, &Visit::expert);
-  for (auto first = visits.begin(); first != visits.end();) {
-    const auto end = std::ranges::upper_bound(visits, first->expert, {}, &Visit::expert);
-    body(std::span<const Visit>(first, end));
+  std::ranges::stable_sort(assignments, {}, &Assignment::expert);
+  for (auto first = assignments.begin(); first != assignments.end();) {
+    const auto end = std::ranges::upper_bound(assignments, first->expert, {}, &Assignment::expert);
+    body(std::span<const Assignment>(first, end));
     first = end;
   }
 }
 
 // One expert's matrices, and values for the dense ops to work on.
-class Bench {
+class ExpertMlp {
  public:
-  Bench(const Run& outer, const Experts& op) : outer_(outer), op_(op) {
+  ExpertMlp(const Run& outer, const Experts& op) : outer_(outer), op_(op) {
     const int width = outer.width(op.x);
     for (Value* value : {&x, &y}) *value = make_value(width);
     for (Value* value : {&gates, &ups, &hidden, &d_hidden, &d_gates, &d_ups}) *value = make_value(op.hidden());
@@ -74,28 +74,29 @@ class Bench {
   }
 
   // Gathers the visitors' rows into x.
-  Run start(std::span<const Visit> visits) {
-    const int expert = visits.front().expert;
+  Run start(std::span<const Assignment> assignments) {
+    const int expert = assignments.front().expert;
     view(op_.gate, op_.gate_row(expert), op_.hidden(), gate);
     view(op_.up, op_.up_row(expert), op_.hidden(), up);
     view(op_.down, op_.down_row(expert), op_.gate->columns, down);
-    first_rows_ = {0, static_cast<int>(visits.size())};
+    first_rows_ = {0, static_cast<int>(assignments.size())};
     const Run inner{graph_,         plan_,       arena_,           outer_.batch,  first_rows_,
                     outer_.kernels, outer_.pool, outer_.workspace, outer_.sampled};
-    gather(inner, visits, op_.x, x);
+    gather(inner, assignments, op_.x, x);
     return inner;
   }
 
-  void gather(const Run& inner, std::span<const Visit> visits, Value from, Value to) const {
+  void gather(const Run& inner, std::span<const Assignment> assignments, Value from, Value to) const {
     inner.each_row(to, [&](int row, int /*thread*/) {
-      std::copy_n(outer_.row(from, visits[row].row), outer_.width(from), inner.row(to, row));
+      std::copy_n(outer_.row(from, assignments[row].row), outer_.width(from), inner.row(to, row));
     });
   }
 
-  void scatter(const Run& inner, std::span<const Visit> visits, Value from, Value to) const {
+  void scatter(const Run& inner, std::span<const Assignment> assignments, Value from, Value to) const {
     inner.each_row(from, [&](int row, int /*thread*/) {
-      const Visit& visit = visits[row];
-      inner.kernels.add_scaled(outer_.row(to, visit.row), visit.weight, inner.row(from, row), inner.width(from));
+      const Assignment& assignment = assignments[row];
+      inner.kernels.add_scaled(outer_.row(to, assignment.row), assignment.weight, inner.row(from, row),
+                               inner.width(from));
     });
   }
 
@@ -136,21 +137,21 @@ class Bench {
 
 void run(const Run& run, const Experts& op) {
   run.each_row(op.x, [&](int row, int /*thread*/) {
-    choose(run, op, row);
+    route(run, op, row);
     if (op.residual) {
       std::copy_n(run.row(op.residual, row), run.width(op.out), run.row(op.out, row));
     } else {
       std::fill_n(run.row(op.out, row), run.width(op.out), 0.0F);
     }
   });
-  Bench bench(run, op);
-  const Linear first{.x = bench.x, .segments = {{&bench.gate}, {&bench.up}}, .glu = bench.hidden};
-  const Linear second{.x = bench.hidden, .segments = {{.weight = &bench.down, .out = bench.y}}};
-  each_expert(run, op, [&](std::span<const Visit> visits) {
-    const Run inner = bench.start(visits);
+  ExpertMlp mlp(run, op);
+  const Linear first{.x = mlp.x, .segments = {{&mlp.gate}, {&mlp.up}}, .glu = mlp.hidden};
+  const Linear second{.x = mlp.hidden, .segments = {{.weight = &mlp.down, .out = mlp.y}}};
+  each_expert(run, op, [&](std::span<const Assignment> assignments) {
+    const Run inner = mlp.start(assignments);
     cpu::run(inner, first);
     cpu::run(inner, second);
-    bench.scatter(inner, visits, bench.y, op.out);
+    mlp.scatter(inner, assignments, mlp.y, op.out);
   });
 }
 
@@ -160,20 +161,20 @@ void run(const Run& run, const ExpertsBackward& op) {
   for (const Value gradient : {op.d_x, op.d_logits}) {
     std::fill_n(run.row(gradient, 0), int64_t{rows} * run.width(gradient), 0.0F);
   }
-  Bench bench(run, forward);
-  each_expert(run, forward, [&](std::span<const Visit> visits) {
-    const Run inner = bench.start(visits);
-    bench.gather(inner, visits, op.d_out, bench.y);
-    cpu::run(inner, Linear{bench.x, {{&bench.gate, nullptr, bench.gates}, {&bench.up, nullptr, bench.ups}}});
-    cpu::run(inner, Glu{bench.gates, bench.ups, bench.hidden});
-    cpu::run(inner, LinearBackward{{{&bench.down, bench.y}}, bench.d_hidden});
-    cpu::run(inner, GluBackward{bench.gates, bench.ups, bench.d_hidden, bench.d_gates, bench.d_ups});
-    cpu::run(inner, LinearBackward{{{&bench.gate, bench.d_gates}, {&bench.up, bench.d_ups}}, bench.x});
-    bench.scatter(inner, visits, bench.x, op.d_x);
-    for (int row = 0; const Visit& visit : visits) {
+  ExpertMlp mlp(run, forward);
+  each_expert(run, forward, [&](std::span<const Assignment> assignments) {
+    const Run inner = mlp.start(assignments);
+    mlp.gather(inner, assignments, op.d_out, mlp.y);
+    cpu::run(inner, Linear{mlp.x, {{&mlp.gate, nullptr, mlp.gates}, {&mlp.up, nullptr, mlp.ups}}});
+    cpu::run(inner, Glu{mlp.gates, mlp.ups, mlp.hidden});
+    cpu::run(inner, LinearBackward{{{&mlp.down, mlp.y}}, mlp.d_hidden});
+    cpu::run(inner, GluBackward{mlp.gates, mlp.ups, mlp.d_hidden, mlp.d_gates, mlp.d_ups});
+    cpu::run(inner, LinearBackward{{{&mlp.gate, mlp.d_gates}, {&mlp.up, mlp.d_ups}}, mlp.x});
+    mlp.scatter(inner, assignments, mlp.x, op.d_x);
+    for (int row = 0; const Assignment& assignment : assignments) {
       const float d_weight =
-          run.kernels.dot(inner.row(bench.hidden, row), inner.row(bench.d_hidden, row), forward.hidden());
-      run.row(op.d_logits, visit.row)[visit.expert] = visit.weight * d_weight;
+          run.kernels.dot(inner.row(mlp.hidden, row), inner.row(mlp.d_hidden, row), forward.hidden());
+      run.row(op.d_logits, assignment.row)[assignment.expert] = assignment.weight * d_weight;
       ++row;
     }
   });

@@ -13,7 +13,7 @@ namespace silt::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int tile_rows = lanes == 16 ? 8 : 6;  // by two vectors
-constexpr int steps_ahead = 1024 / vector_bytes;
+constexpr int prefetch_steps = 1024 / vector_bytes;
 
 // The first or the second vector of one step of a panel.
 template <Type type>
@@ -25,34 +25,34 @@ HWY_INLINE Floats load_step(const std::byte* step, int second) {
 }
 
 // Weights to bring into the cache during the arithmetic, a little with each step.
-struct Upcoming {
+struct Prefetcher {
   const std::byte* next;
   int64_t stride;
 };
 
 template <Type type, int rows, int vectors>
-HWY_NOINLINE void multiply_tile(const Product& product, int row, int column, Upcoming& upcoming) {
+HWY_NOINLINE void multiply_tile(const Gemm& gemm, int row, int column, Prefetcher& prefetcher) {
   constexpr int element = info(type).block_bytes;
-  const int64_t b_stride = product.b_stride * element;
-  const int64_t panel_stride = product.panel_stride * element;
-  const auto* b = static_cast<const std::byte*>(product.b) + column / (2 * lanes) * panel_stride;
-  float* c = product.c + row * product.c_stride + column;
-  const int64_t a_stride = product.a_stride;
-  const float* a[2] = {product.a + row * a_stride, product.a + (row + (rows > 4 ? 4 : 0)) * a_stride};
+  const int64_t b_stride = gemm.b_stride * element;
+  const int64_t panel_stride = gemm.panel_stride * element;
+  const auto* b = static_cast<const std::byte*>(gemm.b) + column / (2 * lanes) * panel_stride;
+  float* c = gemm.c + row * gemm.c_stride + column;
+  const int64_t a_stride = gemm.a_stride;
+  const float* a[2] = {gemm.a + row * a_stride, gemm.a + (row + (rows > 4 ? 4 : 0)) * a_stride};
   Floats sums[rows][vectors];
   SILT_UNROLL
   for (int r = 0; r < rows; ++r) {
     SILT_UNROLL
-    for (int v = 0; v < vectors; ++v) sums[r][v] = product.add ? load(c + r * product.c_stride + v * lanes) : splat(0);
+    for (int v = 0; v < vectors; ++v) sums[r][v] = gemm.add ? load(c + r * gemm.c_stride + v * lanes) : splat(0);
   }
-  auto [next, next_stride] = upcoming;
-  for (int steps = product.depth; steps > 0; --steps, ++a[0], ++a[1], b += b_stride, next += next_stride) {
+  auto [next, next_stride] = prefetcher;
+  for (int steps = gemm.depth; steps > 0; --steps, ++a[0], ++a[1], b += b_stride, next += next_stride) {
     asm("" : "+r"(a[0]), "+r"(a[1]));  // or the compiler keeps an address for each row, and runs out of registers
     if constexpr (rows > 2) __builtin_prefetch(next, 0, 2);
     Floats weights[vectors];
     SILT_UNROLL
     for (int v = 0; v < vectors; ++v) {
-      if (v % 2 == 0) hwy::Prefetch(b + v / 2 * panel_stride + steps_ahead * b_stride);
+      if (v % 2 == 0) hwy::Prefetch(b + v / 2 * panel_stride + prefetch_steps * b_stride);
       weights[v] = load_step<type>(b + v / 2 * panel_stride, v % 2);
     }
     SILT_UNROLL
@@ -62,44 +62,44 @@ HWY_NOINLINE void multiply_tile(const Product& product, int row, int column, Upc
       for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
     }
   }
-  upcoming.next = next;
+  prefetcher.next = next;
   SILT_UNROLL
   for (int r = 0; r < rows; ++r) {
     SILT_UNROLL
-    for (int v = 0; v < vectors; ++v) store(sums[r][v], c + r * product.c_stride + v * lanes);
+    for (int v = 0; v < vectors; ++v) store(sums[r][v], c + r * gemm.c_stride + v * lanes);
   }
 }
 
 template <Type type, int rows = tile_rows>
-void multiply_rows(const Product& product, int row, int count, Upcoming& upcoming) {
+void multiply_rows(const Gemm& gemm, int row, int count, Prefetcher& prefetcher) {
   if constexpr (rows > 1) {
-    if (count < rows) return multiply_rows<type, rows - 1>(product, row, count, upcoming);
+    if (count < rows) return multiply_rows<type, rows - 1>(gemm, row, count, prefetcher);
   }
   int column = 0;
   if constexpr (rows <= 2) {  // two panels at once, to hide the latency of an addition
-    for (; column + 4 * lanes <= product.width; column += 4 * lanes)
-      multiply_tile<type, rows, 4>(product, row, column, upcoming);
+    for (; column + 4 * lanes <= gemm.width; column += 4 * lanes)
+      multiply_tile<type, rows, 4>(gemm, row, column, prefetcher);
   }
-  for (; column + 2 * lanes <= product.width; column += 2 * lanes)
-    multiply_tile<type, rows, 2>(product, row, column, upcoming);
+  for (; column + 2 * lanes <= gemm.width; column += 2 * lanes)
+    multiply_tile<type, rows, 2>(gemm, row, column, prefetcher);
   if constexpr (type == Type::f16 && lanes == 16) {
-    if (column < product.width) multiply_tile<type, rows, 1>(product, row, column, upcoming);
+    if (column < gemm.width) multiply_tile<type, rows, 1>(gemm, row, column, prefetcher);
   }
 }
 
-void multiply(const Product& product) {
-  int tiles = (product.rows + tile_rows - 1) / tile_rows;
-  Upcoming upcoming{static_cast<const std::byte*>(product.b), 0};
-  if (product.more_follow) {
-    const int element = info(product.type).block_bytes;
-    upcoming = {upcoming.next + int64_t{product.width} * product.depth * element,
-                (2 * lanes * element + tiles - 1) / tiles};
+void multiply(const Gemm& gemm) {
+  int tiles = (gemm.rows + tile_rows - 1) / tile_rows;
+  Prefetcher prefetcher{static_cast<const std::byte*>(gemm.b), 0};
+  if (gemm.prefetch_next) {
+    const int element = info(gemm.type).block_bytes;
+    prefetcher = {prefetcher.next + int64_t{gemm.width} * gemm.depth * element,
+                  (2 * lanes * element + tiles - 1) / tiles};
   }
   for (int row = 0; tiles > 0; --tiles) {
-    const int count = (product.rows - row) / tiles;  // even shares, as a thin tile is slow
-    if (product.type == Type::f32) multiply_rows<Type::f32>(product, row, count, upcoming);
-    if (product.type == Type::f16) multiply_rows<Type::f16>(product, row, count, upcoming);
-    if (product.type == Type::bf16) multiply_rows<Type::bf16>(product, row, count, upcoming);
+    const int count = (gemm.rows - row) / tiles;  // even shares, as a thin tile is slow
+    if (gemm.type == Type::f32) multiply_rows<Type::f32>(gemm, row, count, prefetcher);
+    if (gemm.type == Type::f16) multiply_rows<Type::f16>(gemm, row, count, prefetcher);
+    if (gemm.type == Type::bf16) multiply_rows<Type::bf16>(gemm, row, count, prefetcher);
     row += count;
   }
 }

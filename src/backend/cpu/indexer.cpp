@@ -28,14 +28,14 @@ class Indexer {
         max_blocks > op_.budget ? divide_up(max_blocks * op_.block_tokens, pages_in_task * page_tokens) : 0;
     const int step = std::min(rows, 4 * run_.pool.size());  // rows whose scores are held at once
     float* scores = run_.workspace.rows.get(int64_t{step} * max_blocks);
-    const ThreadRoom room = run_.thread_room(max_blocks);
+    const ThreadScratch scratch = run_.thread_scratch(max_blocks);
     for (int first = 0; first < rows; first += step) {
       const int count = std::min(step, rows - first);
       run_.pool.run(count * parts, [&](int task, int /*thread*/) {
         score(first + task / parts, task % parts * pages_in_task, scores + int64_t{task / parts} * max_blocks);
       });
       run_.pool.run(count, [&](int task, int thread) {
-        choose(first + task, scores + int64_t{task} * max_blocks, room[thread]);
+        top_k(first + task, scores + int64_t{task} * max_blocks, scratch[thread]);
       });
     }
   }
@@ -50,15 +50,15 @@ class Indexer {
   Rope rope(int at) const { return {Attention{.frequencies = op_.frequencies}, at}; }
 
   void pool(const Span& of, int start) const {
-    std::array<float, largest_head> mean{};
-    std::array<float, largest_head> raw;
+    std::array<float, max_head_size> mean{};
+    std::array<float, max_head_size> raw;
     for (int at = start; at < start + op_.block_tokens; ++at) {
       run_.kernels.from_halves(raw_key(of, at), raw.data(), size_);
       run_.kernels.add_scaled(mean.data(), 1 / static_cast<float>(op_.block_tokens), raw.data(), size_);
     }
     run_.normalize(mean.data(), op_.k_norm, mean.data(), size_);
     rope(start).apply(mean.data());
-    std::array<uint16_t, largest_head> halves;
+    std::array<uint16_t, max_head_size> halves;
     run_.kernels.to_halves(mean.data(), halves.data(), size_);
     uint16_t* key = block_keys(of, start / page_tokens) + start % page_tokens / op_.block_tokens;
     for (int i = 0; i < size_; ++i) key[i * slots_] = halves[i];
@@ -68,7 +68,7 @@ class Indexer {
     const int each = page_tokens / op_.block_tokens;
     const int end = std::min(blocks(row), (first_page + pages_in_task) * each);
     if (blocks(row) <= op_.budget || first_page * each >= end) return;
-    std::array<float, size_t{SelectBlocks::max_heads} * largest_head> queries;
+    std::array<float, size_t{SelectBlocks::max_heads} * max_head_size> queries;
     const Rope here = rope(position(row));
     for (int at = 0; at < op_.heads * size_; at += size_) {
       run_.normalize(run_.row(op_.q, row) + at, op_.q_norm, &queries[at], size_);
@@ -96,7 +96,7 @@ class Indexer {
     }
   }
 
-  void choose(int row, const float* scores, float* room) const {
+  void top_k(int row, const float* scores, float* scratch) const {
     const std::span out(run_.row(op_.out, row), op_.budget);
     const int count = blocks(row);
     if (count <= op_.budget) {
@@ -104,11 +104,12 @@ class Indexer {
       std::fill(out.begin() + count, out.end(), -1.0F);
       return;
     }
-    std::nth_element(room, room + op_.budget - 1, std::copy_n(scores, count, room), std::greater{});
-    const float least = room[op_.budget - 1];
-    auto ties = std::count(room, room + op_.budget, least);
+    std::nth_element(scratch, scratch + op_.budget - 1, std::copy_n(scores, count, scratch), std::greater{});
+    const float threshold = scratch[op_.budget - 1];
+    auto ties = std::count(scratch, scratch + op_.budget, threshold);
     for (int block = 0, taken = 0; taken < op_.budget; ++block) {
-      if (scores[block] > least || (scores[block] == least && ties-- > 0)) out[taken++] = static_cast<float>(block);
+      if (scores[block] > threshold || (scores[block] == threshold && ties-- > 0))
+        out[taken++] = static_cast<float>(block);
     }
   }
 

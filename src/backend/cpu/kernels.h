@@ -20,15 +20,15 @@ struct VectorKernels {
   void (*scale)(const float* x, float factor, float* out, int count);
   void (*multiply)(const float* a, const float* b, float factor, float* out, int count);
   void (*add_scaled)(float* to, float factor, const float* from, int count);
-  void (*gate)(const float* gate, const float* x, float* out, int count);        // sigmoid(gate) * x
-  void (*glu)(const float* gate, const float* up, float* out, int count);        // silu(gate) * up
-  void (*glu_slope)(const float* gate, const float* up, float* out, int count);  // silu'(gate) * up
+  void (*gate)(const float* gate, const float* x, float* out, int count);             // sigmoid(gate) * x
+  void (*glu)(const float* gate, const float* up, float* out, int count);             // silu(gate) * up
+  void (*glu_derivative)(const float* gate, const float* up, float* out, int count);  // silu'(gate) * up
   void (*to_halves)(const float* x, uint16_t* out, int count);
   void (*from_halves)(const uint16_t* x, float* out, int count);
 };
 
 // c = a * b, or c += a * b. The matrix b is cut into panels of two vectors' width.
-struct Product {
+struct Gemm {
   int rows;
   int depth;
   int width;  // whole panels; for F16, any multiple of 16
@@ -41,12 +41,12 @@ struct Product {
   float* c;
   int64_t c_stride;
   bool add = false;
-  bool more_follow = false;  // the panels after b are wanted next
+  bool prefetch_next = false;  // the panels after b are wanted next
 };
 
 struct FloatKernels {
   int lanes;  // 32-bit words in a vector
-  void (*multiply)(const Product& product);
+  void (*multiply)(const Gemm& gemm);
 
   // Makes a vector of each of `words` (4 or more) 32-bit columns of `lanes` rows. Strides are in bytes.
   void (*transpose)(const void* from, int64_t from_stride, int words, void* to, int64_t to_stride);
@@ -81,10 +81,10 @@ inline constexpr int amx_tile = 16;
 inline constexpr int min_amx_rows = 64;  // fewer wait for the weights, and gain nothing
 
 // A product of more rows than this computes whole tiles of them.
-inline constexpr int max_streamed_rows = 2;
+inline constexpr int max_gemv_rows = 2;
 
 // out = inputs * the transpose of some pairs of panels.
-struct PackedProduct {
+struct QuantizedGemm {
   int rows;
   int tile;  // of the inputs; amx_tile asks for that unit
   int columns;
@@ -97,7 +97,7 @@ struct PackedProduct {
 
 struct PackedFormat {
   bool wide;  // takes WideInputBlock
-  void (*multiply)(const PackedProduct& product);
+  void (*multiply)(const QuantizedGemm& gemm);
 
   // Writes some blocks of two panels, `stride` bytes apart, as one F32 panel.
   void (*expand)(const std::byte* panel, int64_t stride, int columns, float* out);
@@ -107,14 +107,14 @@ struct PackedKernels {
   PackedFormat (*format)(Type type);
 
   // Rounds one row. Either output may be null.
-  void (*round)(const float* x, int columns, int tile, InputBlock* blocks, WideInputBlock* wide_blocks);
+  void (*quantize)(const float* x, int columns, int tile, InputBlock* blocks, WideInputBlock* wide_blocks);
 };
 
 // What the delta rule needs of a row, besides its vectors.
 struct DeltaGates {
   float decay;
   float beta;
-  float overlap;  // q . k
+  float q_dot_k;  // q . k
 };
 
 // One value head over a span's rows. A matrix is [value_size / strip][key_size][strip].

@@ -4,7 +4,7 @@
 namespace silt::cpu {
 namespace {
 
-constexpr int feature_unit = 32;  // whole panels on every target
+constexpr int feature_multiple = 32;  // whole panels on every target
 
 // The forms of the input that the segments' types need.
 struct Inputs {
@@ -29,8 +29,8 @@ Inputs prepare_inputs(const Run& run, const Linear& op) {
       inputs.blocks = run.workspace.blocks.get<InputBlock>(count);
     }
   }
-  const bool rounds = inputs.blocks != nullptr || inputs.wide_blocks != nullptr;
-  if (!rounds && !op.norm) return inputs;
+  const bool quantizes = inputs.blocks != nullptr || inputs.wide_blocks != nullptr;
+  if (!quantizes && !op.norm) return inputs;
 
   float* normed = op.norm ? run.workspace.rows.get(rows * columns) : nullptr;
   if (op.norm) inputs.floats = normed;
@@ -39,12 +39,12 @@ Inputs prepare_inputs(const Run& run, const Linear& op) {
   };
   run.each_row(op.x, [&](int row, int /*thread*/) {
     if (op.norm) run.normalize(run.row(op.x, row), *op.norm, normed + row * columns, columns);
-    if (!rounds) return;
+    if (!quantizes) return;
     // The last row also fills its tile: stale bits there could be subnormal, and slow.
-    const int end = row == rows - 1 && rows > max_streamed_rows ? round_up(rows, tile) : row + 1;
+    const int end = row == rows - 1 && rows > max_gemv_rows ? round_up(rows, tile) : row + 1;
     for (int slot = row; slot < end; ++slot) {
-      run.kernels.packed.round(inputs.floats + row * columns, columns, tile, place(inputs.blocks, slot),
-                               place(inputs.wide_blocks, slot));
+      run.kernels.packed.quantize(inputs.floats + row * columns, columns, tile, place(inputs.blocks, slot),
+                                  place(inputs.wide_blocks, slot));
     }
   });
   return inputs;
@@ -75,28 +75,28 @@ void multiply_panels(const Kernels& kernels, const Matrix& matrix, const std::by
                                     .panel_stride = width * columns,
                                     .c = out,
                                     .c_stride = stride,
-                                    .more_follow = true});
+                                    .prefetch_next = true});
   }
   const PackedFormat format = kernels.packed.format(matrix.type);
   const int64_t first = tile.row * columns / 32;
-  const void* rounded = format.wide ? static_cast<void*>(inputs.wide_blocks + first) : inputs.blocks + first;
-  format.multiply({tile.rows, inputs.tile, matrix.columns, features, panels, rounded, out, stride});
+  const void* quantized = format.wide ? static_cast<void*>(inputs.wide_blocks + first) : inputs.blocks + first;
+  format.multiply({tile.rows, inputs.tile, matrix.columns, features, panels, quantized, out, stride});
 }
 
-// A matrix that is left in its file is rearranged in `room`, a panel at a time.
+// A matrix that is left in its file is rearranged in `scratch`, a panel at a time.
 void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs, Tile tile, float* out, int stride,
-              std::byte* room) {
+              std::byte* scratch) {
   if (matrix.panels) return multiply_panels(kernels, matrix, matrix.panel(tile.feature), inputs, tile, out, stride);
   const int width = kernels.panel_width();
   for (int done = 0; done < tile.features; done += width) {
-    rearrange(matrix.table, tile.feature + done, kernels, room);
-    multiply_panels(kernels, matrix, room, inputs, {tile.row, tile.rows, tile.feature + done, width}, out + done,
+    repack_panel(matrix.table, tile.feature + done, kernels, scratch);
+    multiply_panels(kernels, matrix, scratch, inputs, {tile.row, tile.rows, tile.feature + done, width}, out + done,
                     stride);
   }
 }
 
 // That room, in floats.
-int64_t panel_room(const Kernels& kernels, const Linear& op) {
+int64_t panel_scratch_size(const Kernels& kernels, const Linear& op) {
   size_t row_bytes = 0;
   for (const Linear::Segment& segment : op.segments) {
     const Matrix& matrix = matrix_of(segment.weight);
@@ -113,7 +113,7 @@ int features_in_task(const Run& run, const Linear& op, int rows) {
   int total = 0;
   for (const Linear::Segment& segment : op.segments) total += segment.weight->rows;
   const int share = (op.glu ? total / 2 : total) * divide_up(rows, max_task_rows(run)) / (8 * run.pool.size());
-  return std::clamp(share / feature_unit * feature_unit, feature_unit, rows <= 8 ? 1024 : 64);
+  return std::clamp(share / feature_multiple * feature_multiple, feature_multiple, rows <= 8 ? 1024 : 64);
 }
 
 }  // namespace
@@ -132,7 +132,7 @@ void run(const Run& run, const Linear& op) {
     feature_tasks += tasks_of(segment);
   }
 
-  const ThreadRoom room = run.thread_room(2 * task_rows * step + panel_room(kernels, op));
+  const ThreadScratch scratch = run.thread_scratch(2 * task_rows * step + panel_scratch_size(kernels, op));
   run.pool.run(divide_up(rows, task_rows) * feature_tasks, [&](int task, int thread) {
     const Linear::Segment* segment = op.segments.data();
     int part = task % feature_tasks;
@@ -140,7 +140,7 @@ void run(const Run& run, const Linear& op) {
     const int row = task / feature_tasks * task_rows;
     const Tile tile{row, std::min(task_rows, rows - row), part * step,
                     std::min(step, segment->weight->rows - part * step)};
-    float* sums = room[thread];
+    float* sums = scratch[thread];
     float* ups = sums + task_rows * step;
     auto* panel = reinterpret_cast<std::byte*>(ups + task_rows * step);
     multiply(kernels, matrix_of(segment->weight), inputs, tile, sums, step, panel);

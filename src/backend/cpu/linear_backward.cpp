@@ -7,7 +7,7 @@ namespace silt::cpu {
 namespace {
 
 constexpr int depth = 128;  // rows of weights in one product
-constexpr int narrowest_strip = 64;
+constexpr int min_strip = 64;
 
 struct Strip {
   int column;
@@ -47,18 +47,18 @@ void run(const Run& run, const LinearBackward& op) {
   if (!matrix_of(op.segments.front().weight).panels) fail("weights that are left in their file give no gradients");
   const int columns = run.width(op.d_x);
   const int width = run.kernels.panel_width();
-  int step = narrowest_strip;
+  int step = min_strip;
   for (const auto& segment : op.segments) step = std::max(step, info(segment.weight->type).block_elements);
   const int strips = divide_up(columns, step);
   const int row_parts = std::min(divide_up(run.pool.size(), strips), divide_up(rows, 16));
 
-  const ThreadRoom room = run.thread_room((depth + width) * step);
+  const ThreadScratch scratch = run.thread_scratch((depth + width) * step);
   run.pool.run(strips * row_parts, [&](int task, int thread) {
     const int column = task % strips * step;
     const Strip strip{column, std::min(step, columns - column)};
     const int row = rows * (task / strips) / row_parts;
     const int end = rows * (task / strips + 1) / row_parts;
-    float* panels = room[thread];
+    float* panels = scratch[thread];
     bool add = false;
     for (const auto& [weight, d_out] : op.segments) {
       for (int first = 0; first < weight->rows; first += depth, add = true) {

@@ -89,7 +89,7 @@ void read_float_row(const Matrix& matrix, int row, int lanes, float* out) {
 
 }  // namespace
 
-void rearrange(const HostTensor& tensor, int first_row, const Kernels& kernels, std::byte* to) {
+void repack_panel(const HostTensor& tensor, int first_row, const Kernels& kernels, std::byte* to) {
   const auto row_bytes = static_cast<int64_t>(tensor.row_bytes());
   std::span<const std::byte> rows = tensor.bytes.subspan(first_row * row_bytes);
   std::vector<std::byte> padded;
@@ -117,7 +117,7 @@ Memory make_panels(const HostTensor& tensor, const Kernels& kernels, ThreadPool&
     const int parts = std::min(count, pool.size());  // long runs, so that threads seldom fault on the same page
     pool.run(parts, [&](int part, int /*thread*/) {
       for (int index = first + count * part / parts; index < first + count * (part + 1) / parts; ++index) {
-        rearrange(tensor, index * width, kernels, memory.get() + index * size);
+        repack_panel(tensor, index * width, kernels, memory.get() + index * size);
       }
     });
     const std::span<const std::byte> rest = tensor.bytes.subspan(first * size);

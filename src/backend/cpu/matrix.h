@@ -33,7 +33,7 @@ constexpr int divide_up(int count, int unit) { return (count + unit - 1) / unit;
 constexpr int round_up(int count, int unit) { return divide_up(count, unit) * unit; }
 
 // From 2 * lanes rows of a stored matrix, or what is left of them.
-void rearrange(const HostTensor& tensor, int first_row, const Kernels& kernels, std::byte* to);
+void repack_panel(const HostTensor& tensor, int first_row, const Kernels& kernels, std::byte* to);
 
 Memory make_panels(const HostTensor& tensor, const Kernels& kernels, ThreadPool& pool, Slabs& slabs);
 

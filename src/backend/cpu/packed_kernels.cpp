@@ -20,7 +20,7 @@ namespace silt::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int unpacked_bytes = 20 << 10;  // stays in the first-level cache, beside the inputs
-constexpr int bytes_ahead = 2048;
+constexpr int prefetch_bytes = 2048;
 
 template <Codes kind>
 using Input = std::conditional_t<kind.wide(), WideInputBlock, InputBlock>;
@@ -135,7 +135,7 @@ struct Streamed {
 };
 
 template <class Block>
-HWY_NOINLINE void stream_panel(const std::byte* panel, int columns, const Input<Block::codes_are>* x, float* out) {
+HWY_NOINLINE void gemv_panel(const std::byte* panel, int columns, const Input<Block::codes_are>* x, float* out) {
   constexpr Codes kind = Block::codes_are;
   constexpr int groups = Block::elements / kind.group;
   constexpr int lines = (Block::bytes + 63) / 64;
@@ -147,7 +147,7 @@ HWY_NOINLINE void stream_panel(const std::byte* panel, int columns, const Input<
       SILT_UNROLL
       for (int i = 0; i < (lines + groups - 1) / groups; ++i) {
         const int line = group * lines / groups + i;
-        if (line < (group + 1) * lines / groups) hwy::Prefetch(panel + Block::bytes + bytes_ahead + 64 * line);
+        if (line < (group + 1) * lines / groups) hwy::Prefetch(panel + Block::bytes + prefetch_bytes + 64 * line);
       }
       asm volatile("");  // keeps the prefetches apart: in one burst they would stall the arithmetic
       add_group<kind>(source, group, x + group * kind.group / 32 * input_tile, sum);
@@ -197,7 +197,7 @@ HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT panels, int64_t stride, i
 }
 
 // Weights to bring into the cache during the arithmetic, a few lines with each block.
-struct Upcoming {
+struct Prefetcher {
   const std::byte* next;
   const std::byte* end;
   int lines;
@@ -209,8 +209,8 @@ struct Upcoming {
 
 template <Codes kind>
 HWY_NOINLINE void multiply_tile(const Unpacked<kind>* weights, int blocks, const Input<kind>* x, int tile, bool add,
-                                float* out, int64_t out_stride, Upcoming& upcoming) {
-  Upcoming ahead = upcoming;
+                                float* out, int64_t out_stride, Prefetcher& prefetcher) {
+  Prefetcher ahead = prefetcher;
   Floats sums[input_tile][2];
   SILT_UNROLL
   for (int i = 0; i < 2 * input_tile; ++i) {
@@ -221,7 +221,7 @@ HWY_NOINLINE void multiply_tile(const Unpacked<kind>* weights, int blocks, const
     SILT_UNROLL
     for (int group = 0; group < Unpacked<kind>::groups; ++group) add_group<kind>(weights[block], group, x, sums);
   }
-  upcoming.next = ahead.next;
+  prefetcher.next = ahead.next;
   SILT_UNROLL
   for (int i = 0; i < 2 * input_tile; ++i) store(sums[i / 2][i % 2], out + i / 2 * out_stride + i % 2 * lanes);
 }
@@ -233,9 +233,9 @@ constexpr bool suits_amx = has_vnni && kind.group == 32 && (kind.bits < 8 || kin
 #if HWY_TARGET == HWY_AVX3_DL
 // All of a product's rows, for some blocks from `first` on. The unit runs some dot products ahead of the vectors.
 template <Codes kind>
-HWY_NOINLINE void multiply_on_amx(Unpacked<kind>* weights, int first, int blocks, const PackedProduct& product,
-                                  float* out, Upcoming& upcoming) {
-  constexpr unsigned lead = 4;
+HWY_NOINLINE void multiply_on_amx(Unpacked<kind>* weights, int first, int blocks, const QuantizedGemm& gemm, float* out,
+                                  Prefetcher& prefetcher) {
+  constexpr unsigned pipeline_depth = 4;
   for (int block = 0; kind.centred() && block < blocks; ++block) {
     SILT_UNROLL
     for (int i = 0; i < 16; ++i) {
@@ -244,28 +244,28 @@ HWY_NOINLINE void multiply_on_amx(Unpacked<kind>* weights, int first, int blocks
     }
   }
   const Amx amx;
-  Amx::Dots ring[lead];
-  const int64_t tile_stride = int64_t{product.columns} / 32 * amx_tile;
-  const int64_t out_stride = product.out_stride;
-  const int passes = 2 * ((product.rows + amx_tile - 1) / amx_tile);  // one for each tile and panel
-  const InputBlock* inputs = static_cast<const InputBlock*>(product.inputs) + first * amx_tile;
+  Amx::Dots ring[pipeline_depth];
+  const int64_t tile_stride = int64_t{gemm.columns} / 32 * amx_tile;
+  const int64_t out_stride = gemm.out_stride;
+  const int passes = 2 * ((gemm.rows + amx_tile - 1) / amx_tile);  // one for each tile and panel
+  const InputBlock* inputs = static_cast<const InputBlock*>(gemm.inputs) + first * amx_tile;
   unsigned started = 0;
   unsigned next_pass = 0;
   int next_block = 0;
-  const auto turn = [&]<int set>() HWY_ATTR {
+  const auto rotate_tiles = [&]<int set>() HWY_ATTR {
     if (std::cmp_less(next_pass, passes)) {
       amx.start<set>(inputs + next_pass / 2 * tile_stride + next_block * amx_tile, sizeof(InputBlock),
                      weights[next_block].steps[0][next_pass % 2], sizeof weights->steps[0]);
     }
-    amx.finish<1 - set>(ring[(started - 1) % lead]);
+    amx.finish<1 - set>(ring[(started - 1) % pipeline_depth]);
   };
   const auto advance = [&]() HWY_ATTR {
-    started % 2 == 0 ? turn.template operator()<0>() : turn.template operator()<1>();
+    started % 2 == 0 ? rotate_tiles.template operator()<0>() : rotate_tiles.template operator()<1>();
     ++started;
     if (++next_block == blocks) next_block = 0, ++next_pass;
   };
-  for (unsigned step = 0; step < lead; ++step) advance();
-  Upcoming ahead = upcoming;
+  for (unsigned step = 0; step < pipeline_depth; ++step) advance();
+  Prefetcher ahead = prefetcher;
   for (int pass = 0; pass < passes; ++pass) {
     const InputBlock* x = inputs + pass / 2 * tile_stride;
     float* to = out + pass / 2 * amx_tile * out_stride + pass % 2 * lanes;
@@ -273,7 +273,7 @@ HWY_NOINLINE void multiply_on_amx(Unpacked<kind>* weights, int first, int blocks
     SILT_UNROLL
     for (int r = 0; r < amx_tile; ++r) sums[r] = first > 0 ? load(to + r * out_stride) : splat(0);
     for (int block = 0; block < blocks; ++block, x += amx_tile) {
-      const Amx::Dots& dots = ring[started % lead];
+      const Amx::Dots& dots = ring[started % pipeline_depth];
       advance();
       if (pass % 2 == 1) ahead.fetch();
       const Affine affine = weights[block].affine(0, pass % 2);
@@ -283,49 +283,49 @@ HWY_NOINLINE void multiply_on_amx(Unpacked<kind>* weights, int first, int blocks
     SILT_UNROLL
     for (int r = 0; r < amx_tile; ++r) store(sums[r], to + r * out_stride);
   }
-  upcoming.next = ahead.next;
+  prefetcher.next = ahead.next;
 }
 #endif
 
 template <class Block>
-void multiply(const PackedProduct& product) {
+void multiply(const QuantizedGemm& gemm) {
   constexpr Codes kind = Block::codes_are;
-  const int blocks = product.columns / 32;
-  const int64_t stride = int64_t{product.columns} / Block::elements * Block::bytes;
-  const auto* inputs = static_cast<const Input<kind>*>(product.inputs);
-  if (product.rows <= max_streamed_rows) {
-    for (int feature = 0; feature < product.features; feature += lanes) {
-      for (int row = 0; row < product.rows; ++row) {
-        stream_panel<Block>(product.panels + feature / lanes * stride, product.columns, inputs + row,
-                            product.out + row * product.out_stride + feature);
+  const int blocks = gemm.columns / 32;
+  const int64_t stride = int64_t{gemm.columns} / Block::elements * Block::bytes;
+  const auto* inputs = static_cast<const Input<kind>*>(gemm.inputs);
+  if (gemm.rows <= max_gemv_rows) {
+    for (int feature = 0; feature < gemm.features; feature += lanes) {
+      for (int row = 0; row < gemm.rows; ++row) {
+        gemv_panel<Block>(gemm.panels + feature / lanes * stride, gemm.columns, inputs + row,
+                          gemm.out + row * gemm.out_stride + feature);
       }
     }
     return;
   }
   constexpr int run = HWY_MAX(unpacked_bytes / static_cast<int>(sizeof(Unpacked<kind>)) / 8 * 8, 8);
   Unpacked<kind> unpacked[run];
-  const int tile = product.tile;
+  const int tile = gemm.tile;
   const int step = suits_amx<kind> ? tile : input_tile;
-  const auto lines = static_cast<int>(2 * stride / 64 / blocks / ((product.rows + step - 1) / step) + 1);
-  for (int feature = 0; feature < product.features; feature += 2 * lanes) {
-    const std::byte* after = product.panels + (feature / lanes + 2) * stride;
-    Upcoming upcoming{after, after + 2 * stride, lines};
+  const auto lines = static_cast<int>(2 * stride / 64 / blocks / ((gemm.rows + step - 1) / step) + 1);
+  for (int feature = 0; feature < gemm.features; feature += 2 * lanes) {
+    const std::byte* after = gemm.panels + (feature / lanes + 2) * stride;
+    Prefetcher prefetcher{after, after + 2 * stride, lines};
     for (int block = 0; block < blocks; block += run) {
       const int count = HWY_MIN(run, blocks - block);
-      const std::byte* panels = product.panels + feature / lanes * stride + block * 32 / Block::elements * Block::bytes;
+      const std::byte* panels = gemm.panels + feature / lanes * stride + block * 32 / Block::elements * Block::bytes;
       unpack<Block>(panels, stride, 32 * count, unpacked);
 #if HWY_TARGET == HWY_AVX3_DL
       if constexpr (suits_amx<kind>) {
         if (step == amx_tile) {
-          multiply_on_amx<kind>(unpacked, block, count, product, product.out + feature, upcoming);
+          multiply_on_amx<kind>(unpacked, block, count, gemm, gemm.out + feature, prefetcher);
           continue;
         }
       }
 #endif
-      for (int row = 0; row < product.rows; row += input_tile) {
+      for (int row = 0; row < gemm.rows; row += input_tile) {
         const int within = row & (tile - 1);
         multiply_tile<kind>(unpacked, count, inputs + int64_t{row - within} * blocks + block * tile + within, tile,
-                            block > 0, product.out + row * product.out_stride + feature, product.out_stride, upcoming);
+                            block > 0, gemm.out + row * gemm.out_stride + feature, gemm.out_stride, prefetcher);
       }
     }
   }
@@ -404,7 +404,7 @@ PackedFormat format(Type type) {
   return {};
 }
 
-PackedKernels table() { return {format, round_row}; }
+PackedKernels table() { return {format, quantize_row}; }
 
 }  // namespace
 }  // namespace silt::cpu::HWY_NAMESPACE

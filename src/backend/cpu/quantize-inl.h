@@ -43,13 +43,13 @@ inline void widen(const InputBlock& block, WideInputBlock& wide) {
   wide.sum = block.sum * 256;
 }
 
-inline void round_row(const float* x, int columns, int tile, InputBlock* blocks, WideInputBlock* wide_blocks) {
+inline void quantize_row(const float* x, int columns, int tile, InputBlock* blocks, WideInputBlock* wide_blocks) {
   const hn::Rebind<int8_t, decltype(i16)> narrow;
   for (int index = 0; index < columns / 32; ++index, x += 32) {
-    Ints most = hn::Zero(i32);  // compared as integers, so that a NaN wins and reaches the result
+    Ints abs_max = hn::Zero(i32);  // compared as integers, so that a NaN wins and reaches the result
     SILT_UNROLL
-    for (int i = 0; i < 32; i += lanes) most = hn::Max(most, hn::BitCast(i32, hn::Abs(load(x + i))));
-    const auto size = hwy::BitCastScalar<float>(hn::ReduceMax(i32, most));
+    for (int i = 0; i < 32; i += lanes) abs_max = hn::Max(abs_max, hn::BitCast(i32, hn::Abs(load(x + i))));
+    const auto size = hwy::BitCastScalar<float>(hn::ReduceMax(i32, abs_max));
     const Floats inverse = splat(size > 1e-30F ? 127 / size : 0);
     InputBlock spare;
     InputBlock& block = blocks != nullptr ? blocks[index * tile] : spare;

@@ -71,7 +71,7 @@ void run(const Run& run, const GluBackward& op) {
   const int width = run.width(op.gate);
   run.each_row(op.gate, [&](int row, int /*thread*/) {
     float* d_gate = run.row(op.d_gate, row);
-    run.kernels.glu_slope(run.row(op.gate, row), run.row(op.up, row), d_gate, width);
+    run.kernels.glu_derivative(run.row(op.gate, row), run.row(op.up, row), d_gate, width);
     run.kernels.multiply(d_gate, run.row(op.d_out, row), 1, d_gate, width);
     run.kernels.glu(run.row(op.gate, row), run.row(op.d_out, row), run.row(op.d_up, row), width);
   });

@@ -44,7 +44,7 @@ struct Workspace {
 };
 
 // A part of the workspace for each thread.
-struct ThreadRoom {
+struct ThreadScratch {
   float* start;
   int64_t size;
 
@@ -75,7 +75,7 @@ struct Run {
   }
   int longest_span() const { return std::ranges::max(batch.spans, {}, &Span::rows).rows; }
 
-  ThreadRoom thread_room(int64_t floats) const {
+  ThreadScratch thread_scratch(int64_t floats) const {
     const int64_t size = (floats + 31) / 32 * 32;
     return {workspace.threads.get(size * pool.size()), size};
   }

@@ -34,8 +34,8 @@ void run(const Run& run, const StreamNormBackward& op) {
     const float* x = of(op.forward.x);
     const float factor = inverse_rms(run.kernels, x, norm, width);
     run.kernels.multiply(of(op.d_out), values_of(norm.scale) + stream * width, factor, of(op.d_x), width);
-    const float along = run.kernels.dot(of(op.d_x), x, width) * factor * factor / static_cast<float>(width);
-    run.kernels.add_scaled(of(op.d_x), -along, x, width);
+    const float projection = run.kernels.dot(of(op.d_x), x, width) * factor * factor / static_cast<float>(width);
+    run.kernels.add_scaled(of(op.d_x), -projection, x, width);
   });
 }
 
@@ -47,18 +47,18 @@ void run(const Run& run, const Silu& op) {
 
 void run(const Run& run, const SiluBackward& op) {
   run.each_row(op.x, [&](int row, int /*thread*/) {
-    run.kernels.glu_slope(run.row(op.x, row), run.row(op.d_out, row), run.row(op.d_x, row), run.width(op.x));
+    run.kernels.glu_derivative(run.row(op.x, row), run.row(op.d_out, row), run.row(op.d_x, row), run.width(op.x));
   });
 }
 
 void run(const Run& run, const ReadStreams& op) {
   const int width = run.width(op.out);
-  const ThreadRoom room = run.thread_room(width);
+  const ThreadScratch scratch = run.thread_scratch(width);
   run.each_row(op.x, [&](int row, int thread) {
     float* out = run.row(op.out, row);
     for (int at = 0; at < run.width(op.x); at += width) {
-      run.kernels.gate(run.row(op.gates, row) + at, run.row(op.x, row) + at, at == 0 ? out : room[thread], width);
-      if (at > 0) run.kernels.add(out, room[thread], out, width);
+      run.kernels.gate(run.row(op.gates, row) + at, run.row(op.x, row) + at, at == 0 ? out : scratch[thread], width);
+      if (at > 0) run.kernels.add(out, scratch[thread], out, width);
     }
   });
 }

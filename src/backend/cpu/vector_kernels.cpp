@@ -34,15 +34,15 @@ float dot(const float* a, const float* b, int count) {
 }
 
 float largest(const float* x, int count) {
-  Floats most = splat(x[0]);
+  Floats maximum = splat(x[0]);
   int i = 0;
-  for (; i + lanes <= count; i += lanes) most = hn::Max(most, load(x + i));
-  if (i < count) most = hn::Max(most, hn::LoadNOr(most, f32, x + i, count - i));
-  return hn::ReduceMax(f32, most);
+  for (; i + lanes <= count; i += lanes) maximum = hn::Max(maximum, load(x + i));
+  if (i < count) maximum = hn::Max(maximum, hn::LoadNOr(maximum, f32, x + i, count - i));
+  return hn::ReduceMax(f32, maximum);
 }
 
 // Gives 0 for what would be nearly subnormal, which is slow to multiply. Keeps a NaN.
-HWY_INLINE Floats weight_of(Floats x) {
+HWY_INLINE Floats flushed_exp(Floats x) {
   const Floats power = hn::Exp(f32, hn::Max(x, splat(-64)));
   return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenElseZero(hn::Gt(x, splat(-64)), power));
 }
@@ -51,12 +51,12 @@ float exponentiate(float* x, float shift, int count) {
   Floats sum = splat(0);
   int i = 0;
   for (; i + lanes <= count; i += lanes) {
-    const Floats power = weight_of(hn::Sub(load(x + i), splat(shift)));
+    const Floats power = flushed_exp(hn::Sub(load(x + i), splat(shift)));
     store(power, x + i);
     sum = hn::Add(sum, power);
   }
   if (i < count) {
-    const Floats power = weight_of(hn::Sub(hn::LoadNOr(hn::Neg(hn::Inf(f32)), f32, x + i, count - i), splat(shift)));
+    const Floats power = flushed_exp(hn::Sub(hn::LoadNOr(hn::Neg(hn::Inf(f32)), f32, x + i, count - i), splat(shift)));
     hn::StoreN(power, f32, x + i, count - i);
     sum = hn::Add(sum, power);
   }
@@ -87,7 +87,7 @@ HWY_FLATTEN void glu(const float* gate, const float* up, float* out, int count) 
   combine(gate, up, out, count, [](Floats g, Floats y) HWY_ATTR { return hn::Mul(silu(g), y); });
 }
 
-HWY_FLATTEN void glu_slope(const float* gate, const float* up, float* out, int count) {
+HWY_FLATTEN void glu_derivative(const float* gate, const float* up, float* out, int count) {
   combine(gate, up, out, count, [](Floats g, Floats y) HWY_ATTR {
     const Floats open = sigmoid(g);
     return hn::Mul(hn::Mul(open, hn::MulAdd(g, hn::Sub(splat(1), open), splat(1))), y);
@@ -109,7 +109,8 @@ void from_halves(const uint16_t* x, float* out, int count) {
 }
 
 VectorKernels table() {
-  return {dot, largest, exponentiate, add, scale, multiply, add_scaled, gate, glu, glu_slope, to_halves, from_halves};
+  return {dot,  largest, exponentiate,   add,       scale,      multiply, add_scaled,
+          gate, glu,     glu_derivative, to_halves, from_halves};
 }
 
 }  // namespace

@@ -13,12 +13,12 @@ struct KeysAndValues {
 };
 
 array by_rows(const array& heads) {
-  const int rows = heads.shape(place_axis);
+  const int rows = heads.shape(token_axis);
   return mx::reshape(rows == 1 ? heads : mx::swapaxes(heads, 1, 2), {1, rows, -1});
 }
 
 // Each element's partner, and by row its cosine and the signed sine of its partner.
-Arrays make_turns(const Rope& rope, const std::vector<int>& positions) {
+Arrays make_rope_tables(const Rope& rope, const std::vector<int>& positions) {
   const std::vector<float>& frequencies = matrix_of(rope.frequencies).values;
   const auto pairs = static_cast<int>(frequencies.size());
   const auto rows = static_cast<int>(positions.size());
@@ -45,9 +45,9 @@ Arrays make_turns(const Rope& rope, const std::vector<int>& positions) {
 Arrays rotate(const Arrays& in) { return {in[0] * in[2] + in[1] * in[3]}; }
 Arrays rotate_to_halves(const Arrays& in) { return {mx::astype(rotate(in)[0], mx::float16)}; }
 
-array turn(const Run& run, const array& heads, mx::Dtype type, const Arrays& turns) {
+array apply_rope(const Run& run, const array& heads, mx::Dtype type, const Arrays& rope_tables) {
   return run.apply(type == mx::float16 ? rotate_to_halves : rotate,
-                   {heads, mx::take_along_axis(heads, turns[0], 3), turns[1], turns[2]})[0];
+                   {heads, mx::take_along_axis(heads, rope_tables[0], 3), rope_tables[1], rope_tables[2]})[0];
 }
 
 array prepare(Run& run, const Attention& op, const array& heads, const std::optional<Norm>& norm, mx::Dtype type) {
@@ -75,16 +75,17 @@ array selection_mask(const Span& span, const array& blocks, int block_tokens) {
 array attend_span(const Run& run, const Attention& op, const Span& span, int first, const array& queries,
                   const KeysAndValues& seen) {
   const auto softmax = [&](const KeysAndValues& over, const char* mode, const std::optional<array>& mask) {
-    return mx::fast::scaled_dot_product_attention(cut(queries, place_axis, first, span.rows), over.keys, over.values,
-                                                  1 / std::sqrt(static_cast<float>(op.head_size)), mode, mask);
+    return mx::fast::scaled_dot_product_attention(slice_axis(queries, token_axis, first, span.rows), over.keys,
+                                                  over.values, 1 / std::sqrt(static_cast<float>(op.head_size)), mode,
+                                                  mask);
   };
   if (!op.blocks || (span.position + span.rows) / op.block_tokens <= run.graph.width(op.blocks)) {
     return softmax(seen, span.rows > 1 ? "causal" : "", {});
   }
-  const array blocks = mx::astype(cut(run.stored(op.blocks), row_axis, first, span.rows), mx::int32);
+  const array blocks = mx::astype(slice_axis(run.stored(op.blocks), row_axis, first, span.rows), mx::int32);
   if (span.rows > 1) return softmax(seen, "", selection_mask(span, blocks, op.block_tokens));
   const array positions = selected_positions(span, blocks, op.block_tokens);
-  return softmax({mx::take(seen.keys, positions, place_axis), mx::take(seen.values, positions, place_axis)}, "", {});
+  return softmax({mx::take(seen.keys, positions, token_axis), mx::take(seen.values, positions, token_axis)}, "", {});
 }
 
 // seen_by(span, its first row) gives the keys and values up to the span's end. Returns the gates, if there are any, and
@@ -93,7 +94,7 @@ template <class Seen>
 Arrays attend(Run& run, const Attention& op, const array& q, mx::Dtype type, const Seen& seen_by) {
   const Arrays parts = op.gated ? mx::split(by_heads(q, op.heads), 2, 3) : Arrays{by_heads(q, op.heads)};
   const array queries = prepare(run, op, parts[0], op.q_norm, type);
-  const array mixed = run.join_spans(place_axis, [&](const Span& span, int first) {
+  const array mixed = run.join_spans(token_axis, [&](const Span& span, int first) {
     return attend_span(run, op, span, first, queries, seen_by(span, first));
   });
   return op.gated ? Arrays{parts[1], mixed} : Arrays{mixed};
@@ -122,24 +123,24 @@ array whole_blocks(const Span& span, int block_tokens) {
 }
 
 array Rope::operator()(Run& run, const array& heads, mx::Dtype type) const {
-  Arrays& turns = run.turns[{frequencies, head_size}];
-  if (turns.empty()) {
+  Arrays& rope_tables = run.rope_tables[{frequencies, head_size}];
+  if (rope_tables.empty()) {
     std::vector<int> positions;
     for (const Span& span : run.batch.spans) {
       for (int row = 0; row < span.rows; ++row) positions.push_back(span.position + row);
     }
-    turns = make_turns(*this, positions);
+    rope_tables = make_rope_tables(*this, positions);
   }
-  return turn(run, heads, type, turns);
+  return apply_rope(run, heads, type, rope_tables);
 }
 
 array Rope::operator()(const Run& run, const array& heads, mx::Dtype type, const std::vector<int>& positions) const {
-  return turn(run, heads, type, make_turns(*this, positions));
+  return apply_rope(run, heads, type, make_rope_tables(*this, positions));
 }
 
 void run(Run& run, const Attention& op) {
   PagePool& pool = pool_of(run.batch);
-  const std::vector<int> places = places_of(run.batch);
+  const std::vector<int> places = token_slots(run.batch);
   const array keys = prepare(run, op, by_heads(run.stored(op.k), op.kv_heads), op.k_norm, mx::float16);
   run.states.push_back(pool.write(key_plane(op), places, keys));
   run.states.push_back(pool.write(value_plane(op), places, by_heads(run.stored(op.v), op.kv_heads)));
@@ -156,11 +157,12 @@ void run(Run& run, const AttentionBackward& op) {
     const array keys = prepare(run, forward, by_heads(in[1], forward.kv_heads), forward.k_norm, mx::float32);
     const array values = by_heads(in[2], forward.kv_heads);
     const Arrays found = attend(run, forward, in[0], mx::float32, [&](const Span& span, int first) {
-      KeysAndValues own{cut(keys, place_axis, first, span.rows), cut(values, place_axis, first, span.rows)};
+      KeysAndValues own{slice_axis(keys, token_axis, first, span.rows),
+                        slice_axis(values, token_axis, first, span.rows)};
       if (span.position == 0) return own;
       const KeysAndValues past = cached(run, forward, span, span.position);
-      return KeysAndValues{mx::concatenate({past.keys, own.keys}, place_axis),
-                           mx::concatenate({past.values, own.values}, place_axis)};
+      return KeysAndValues{mx::concatenate({past.keys, own.keys}, token_axis),
+                           mx::concatenate({past.values, own.values}, token_axis)};
     });
     return by_rows(forward.gated ? run.apply(sigmoid_gate, found)[0] : found[0]);
   };

@@ -12,7 +12,7 @@ constexpr int past = taps - 1;
 constexpr float l2_epsilon = 1e-6F;
 
 // The scales that make an RMS norm the L2 norm of a query, and of a key.
-const Arrays& unit_scales(Run& run, const DeltaNet& op) {
+const Arrays& l2_norm_scales(Run& run, const DeltaNet& op) {
   Arrays& scales = run.constants[op.decay];
   if (!scales.empty()) return scales;
   const auto size = static_cast<float>(op.key_size);
@@ -49,47 +49,47 @@ Arrays fresh_state(const DeltaNet& op, mx::Dtype input_type) {
 }
 
 // What each tap meets. Moves the window in `state` on.
-Arrays slide(const array& qkv, Arrays& state) {
+Arrays shift_window(const array& qkv, Arrays& state) {
   const int rows = qkv.shape(row_axis);
-  Arrays met(state.begin(), state.begin() + past);
-  met.push_back(qkv);
+  Arrays tap_inputs(state.begin(), state.begin() + past);
+  tap_inputs.push_back(qkv);
   if (rows == 1) {
-    std::copy_n(met.begin() + 1, past, state.begin());
-    return met;
+    std::copy_n(tap_inputs.begin() + 1, past, state.begin());
+    return tap_inputs;
   }
-  const array joined = mx::concatenate(met, row_axis);
-  for (int tap = 0; tap < taps; ++tap) met[tap] = cut(joined, row_axis, tap, rows);
-  for (int tap = 0; tap < past; ++tap) state[tap] = mx::contiguous(cut(joined, row_axis, rows + tap, 1));
-  return met;
+  const array joined = mx::concatenate(tap_inputs, row_axis);
+  for (int tap = 0; tap < taps; ++tap) tap_inputs[tap] = slice_axis(joined, row_axis, tap, rows);
+  for (int tap = 0; tap < past; ++tap) state[tap] = mx::contiguous(slice_axis(joined, row_axis, rows + tap, 1));
+  return tap_inputs;
 }
 
 // Takes `state` over some rows of qkv, z, a and b, and returns what they recall.
 array advance(Run& run, const DeltaNet& op, const Arrays& in, int first, int rows, Arrays& state) {
-  const auto input = [&](int index) { return cut(in[index], row_axis, first, rows); };
+  const auto input = [&](int index) { return slice_axis(in[index], row_axis, first, rows); };
   const Arrays& weights = run.taps_of(op.convolution, taps);
-  Arrays operands = slide(input(0), state);
+  Arrays operands = shift_window(input(0), state);
   operands.insert(operands.end(), weights.begin(), weights.end());
   const int keys = op.key_heads * op.key_size;
   const Arrays qkv = mx::split(run.apply(convolve, operands)[0], mx::Shape{keys, 2 * keys}, 2);
-  const auto unit = [&](int index) {
+  const auto l2_normalize = [&](int index) {
     return mx::fast::rms_norm(mx::reshape(qkv[index], {1, rows, op.key_heads, op.key_size}),
-                              unit_scales(run, op)[index], l2_epsilon / static_cast<float>(op.key_size));
+                              l2_norm_scales(run, op)[index], l2_epsilon / static_cast<float>(op.key_size));
   };
   const auto grouped = [&](const array& x) { return transpose_heads(op, x, op.value_heads / op.key_heads); };
   const array v = grouped(mx::reshape(qkv[2], {1, rows, op.value_heads, op.value_size}));
   const Arrays gate = run.apply(gates, {input(2), input(3), array_of(op.dt_bias), array_of(op.decay)});
-  const Arrays after =
-      mx::fast::gated_delta_update(unit(0), unit(1), v, grouped(gate[0]), grouped(gate[1]), state[past]);
+  const Arrays after = mx::fast::gated_delta_update(l2_normalize(0), l2_normalize(1), v, grouped(gate[0]),
+                                                    grouped(gate[1]), state[past]);
   state[past] = after[1];
   return after[0];
 }
 
 // Returns the output's gate, and what passes it.
 Arrays over_spans(Run& run, const DeltaNet& op, const Arrays& in, Run::Keep keep) {
-  const array recalled =
-      run.recur(op.state_offset, fresh_state(op, in[0].dtype()), keep,
-                [&](int first, int rows, Arrays& state) { return advance(run, op, in, first, rows, state); });
-  return {in[1], mx::reshape(transpose_heads(op, normalize(recalled, op.norm), op.key_heads), in[1].shape())};
+  const array output =
+      run.scan_spans(op.state_offset, fresh_state(op, in[0].dtype()), keep,
+                     [&](int first, int rows, Arrays& state) { return advance(run, op, in, first, rows, state); });
+  return {in[1], mx::reshape(transpose_heads(op, normalize(output, op.norm), op.key_heads), in[1].shape())};
 }
 
 }  // namespace
@@ -102,7 +102,7 @@ void run(Run& run, const DeltaNet& op) {
 
 void run(Run& run, const DeltaNetBackward& op) {
   const DeltaNet& forward = op.forward;
-  const Formula gate = forward.sigmoid_gate ? sigmoid_gate : glu;
+  const Elementwise gate = forward.sigmoid_gate ? sigmoid_gate : glu;
   differentiate(run,
                 [&](const Arrays& in) { return run.apply(gate, over_spans(run, forward, in, Run::Keep::nothing))[0]; },
                 {forward.qkv, forward.z, forward.a, forward.b}, op.d_out, {op.d_qkv, op.d_z, op.d_a, op.d_b});

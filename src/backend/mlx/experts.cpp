@@ -6,14 +6,14 @@
 namespace silt::mlx {
 namespace {
 
-constexpr int min_sorted_pairs = 64;
+constexpr int min_sorted_assignments = 64;
 
 // Few pairs are [rows, used]. Many are one list in the order of the experts, so that these can share their weights.
-class Pairs {
+class Assignments {
  public:
-  Pairs(const Run& run, const Experts& op, const array& choices)
+  Assignments(const Run& run, const Experts& op, const array& choices)
       : run_(run), op_(op), choices_(choices), experts_(mx::reshape(choices, {-1, op.used})) {
-    if (experts_.size() < min_sorted_pairs) return;
+    if (experts_.size() < min_sorted_assignments) return;
     order_ = mx::argsort(mx::flatten(experts_));
     experts_ = mx::take(experts_, *order_);
   }
@@ -35,12 +35,12 @@ class Pairs {
     };
     const array elements = stacked(matrix.elements);
     const bool sorted = order_.has_value();
-    const array rows = forward ? matrix.open_gaps(x.rows) : x.rows;
-    const array product =
+    const array rows = forward ? matrix.pad_columns(x.rows) : x.rows;
+    const array result =
         matrix.scales ? mx::gather_qmm(rows, elements, stacked(matrix.scales), stacked(matrix.biases), {}, experts_,
                                        forward, matrix.group, matrix.bits, "affine", {}, sorted)
                       : mx::gather_mm(rows, forward ? mx::swapaxes(elements, 1, 2) : elements, {}, experts_, sorted);
-    return x.finish(run_, forward ? product : matrix.close_gaps(product), addend);
+    return x.finish(run_, forward ? result : matrix.unpad_columns(result), addend);
   }
 
   Arrays gate_and_up() const {
@@ -53,9 +53,9 @@ class Pairs {
   array hidden(const array& gate, const array& up, const array& logits) const {
     const array weights = op_.normalized ? mx::softmax(mx::take_along_axis(logits, choices_, 2), 2)
                                          : mx::take_along_axis(mx::softmax(logits, 2), choices_, 2);
-    const array by_pair =
+    const array by_assignment =
         order_ ? mx::reshape(mx::take(weights, *order_), {-1, 1, 1}) : mx::reshape(weights, {-1, op_.used, 1, 1});
-    return run_.apply(glu, {gate, up})[0] * by_pair;
+    return run_.apply(glu, {gate, up})[0] * by_assignment;
   }
 
  private:
@@ -70,27 +70,29 @@ class Pairs {
 
 void run(Run& run, const Experts& op) {
   const array logits = run.floats(op.logits);
-  run.set(op.choices, largest_first(logits, op.used));
-  const Pairs pairs(run, op, run.stored(op.choices));
-  const Arrays parts = pairs.gate_and_up();
-  const array mixed = pairs.sum_by_row(pairs.multiply({run, pairs.hidden(parts[0], parts[1], logits)}, op.down, true));
+  run.set(op.choices, top_k_indices(logits, op.used));
+  const Assignments assignments(run, op, run.stored(op.choices));
+  const Arrays parts = assignments.gate_and_up();
+  const array mixed = assignments.sum_by_row(
+      assignments.multiply({run, assignments.hidden(parts[0], parts[1], logits)}, op.down, true));
   run.set(op.out, op.residual ? mixed + run.floats(op.residual) : mixed);
 }
 
 void run(Run& run, const ExpertsBackward& op) {
   const Experts& forward = op.forward;
-  const Pairs pairs(run, forward, run.stored(forward.choices));
-  const Arrays parts = pairs.gate_and_up();
-  const array d_hidden = pairs.multiply({run, pairs.of_rows(run.stored(op.d_out))}, forward.down, false);
-  const Arrays slopes = mx::vjp([&](const Arrays& in) { return Arrays{pairs.hidden(in[0], in[1], in[2])}; },
-                                {widen(parts[0]), widen(parts[1]), run.floats(forward.logits)}, {d_hidden})
-                            .second;
-  const array d_pairs =
+  const Assignments assignments(run, forward, run.stored(forward.choices));
+  const Arrays parts = assignments.gate_and_up();
+  const array d_hidden = assignments.multiply({run, assignments.of_rows(run.stored(op.d_out))}, forward.down, false);
+  const Arrays gradients = mx::vjp([&](const Arrays& in) { return Arrays{assignments.hidden(in[0], in[1], in[2])}; },
+                                   {widen(parts[0]), widen(parts[1]), run.floats(forward.logits)}, {d_hidden})
+                               .second;
+  const array d_assignments =
       forward.gate == forward.up
-          ? pairs.multiply({run, mx::concatenate({slopes[0], slopes[1]}, -1)}, forward.gate, false)
-          : pairs.multiply({run, slopes[0]}, forward.gate, false, pairs.multiply({run, slopes[1]}, forward.up, false));
-  run.set(op.d_x, pairs.sum_by_row(d_pairs));
-  run.set(op.d_logits, slopes[2]);
+          ? assignments.multiply({run, mx::concatenate({gradients[0], gradients[1]}, -1)}, forward.gate, false)
+          : assignments.multiply({run, gradients[0]}, forward.gate, false,
+                                 assignments.multiply({run, gradients[1]}, forward.up, false));
+  run.set(op.d_x, assignments.sum_by_row(d_assignments));
+  run.set(op.d_logits, gradients[2]);
 }
 
 }  // namespace silt::mlx

@@ -21,12 +21,12 @@ void write_block_keys(Run& run, const SelectBlocks& op) {
     if (begin < end) rows.push_back(pool.read(row_plane(op), span, begin, end));
     for (int start = begin; start < end; start += tokens) {
       starts.push_back(start);
-      places.push_back(place_of(span, start + tokens - 1));
+      places.push_back(token_slot(span, start + tokens - 1));
     }
   }
   if (starts.empty()) return;
   const array means =
-      mx::mean(mx::reshape(widen(mx::concatenate(rows, place_axis)), {1, 1, -1, tokens, op.head_size}), 3);
+      mx::mean(mx::reshape(widen(mx::concatenate(rows, token_axis)), {1, 1, -1, tokens, op.head_size}), 3);
   run.states.push_back(
       pool.write(block_plane(op), places, rope_of(op)(run, normalize(means, op.k_norm), mx::float16, starts)));
 }
@@ -41,7 +41,7 @@ array select(const Run& run, const SelectBlocks& op, const Span& span, const arr
     const array keys = mx::slice(pool_of(run.batch).read(block_plane(op), span, 0, count * tokens),
                                  {0, 0, tokens - 1, 0}, {1, 1, count * tokens, op.head_size}, {1, 1, tokens, 1});
     const array scores = mx::sum(mx::maximum(mx::matmul(queries, mx::swapaxes(keys, 2, 3)), array(0.0F)), {0, 1});
-    const array ranked = largest_first(mx::where(mx::arange(count) < whole, scores, array(-1.0F)), op.budget);
+    const array ranked = top_k_indices(mx::where(mx::arange(count) < whole, scores, array(-1.0F)), op.budget);
     best = mx::sort(mx::astype(ranked, mx::int32), 1);
   }
   return mx::where(best < whole, best, array(-1));
@@ -50,11 +50,11 @@ array select(const Run& run, const SelectBlocks& op, const Span& span, const arr
 }  // namespace
 
 void run(Run& run, const SelectBlocks& op) {
-  run.states.push_back(pool_of(run.batch).write(row_plane(op), places_of(run.batch), by_heads(run.stored(op.k), 1)));
+  run.states.push_back(pool_of(run.batch).write(row_plane(op), token_slots(run.batch), by_heads(run.stored(op.k), 1)));
   write_block_keys(run, op);
   const array queries = rope_of(op)(run, normalize(by_heads(run.stored(op.q), op.heads), op.q_norm), mx::float32);
   const array chosen = run.join_spans(0, [&](const Span& span, int first) {
-    return select(run, op, span, cut(queries, place_axis, first, span.rows));
+    return select(run, op, span, slice_axis(queries, token_axis, first, span.rows));
   });
   run.set(op.out, mx::expand_dims(chosen, 0));
 }

@@ -15,9 +15,9 @@ Arrays restore_and_add(const Arrays& in) { return {widen(in[0]) * in[1] + in[2]}
 array multiply(const array& x, const Matrix& matrix, bool forward) {
   const array& elements = *matrix.elements;
   if (!matrix.scales) return mx::matmul(x, forward ? mx::transpose(elements) : elements);
-  const array product = mx::quantized_matmul(forward ? matrix.open_gaps(x) : x, elements, *matrix.scales, matrix.biases,
-                                             forward, matrix.group, matrix.bits);
-  return forward ? product : matrix.close_gaps(product);
+  const array result = mx::quantized_matmul(forward ? matrix.pad_columns(x) : x, elements, *matrix.scales,
+                                            matrix.biases, forward, matrix.group, matrix.bits);
+  return forward ? result : matrix.unpad_columns(result);
 }
 
 Operand operand_of(const Run& run, const Linear& op) {
@@ -35,9 +35,9 @@ Operand::Operand(const Run& run, const array& x, const std::optional<Norm>& norm
   rows = run.apply(shrink, {rows, *gains})[0];
 }
 
-array Operand::finish(const Run& run, const array& product, const std::optional<array>& addend) const {
-  if (!gains) return addend ? product + *addend : product;
-  return (addend ? run.apply(restore_and_add, {product, *gains, *addend}) : run.apply(restore, {product, *gains}))[0];
+array Operand::finish(const Run& run, const array& result, const std::optional<array>& addend) const {
+  if (!gains) return addend ? result + *addend : result;
+  return (addend ? run.apply(restore_and_add, {result, *gains, *addend}) : run.apply(restore, {result, *gains}))[0];
 }
 
 void run(Run& run, const Embed& op) {
@@ -56,7 +56,7 @@ void run(Run& run, const Embed& op) {
   const array held = matrix.scales ? mx::dequantize(taken(matrix.elements), taken(matrix.scales), taken(matrix.biases),
                                                     matrix.group, matrix.bits)
                                    : taken(matrix.elements);
-  run.set(op.out, widen(matrix.close_gaps(held)));
+  run.set(op.out, widen(matrix.unpad_columns(held)));
 }
 
 void run(Run& run, const Linear& op) {

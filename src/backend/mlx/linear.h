@@ -15,7 +15,7 @@ struct Operand {
   Operand(array divided, float gain) : rows(std::move(divided)), gains(array(gain)) {}
 
   // Gives a product of these rows their gains back.
-  array finish(const Run& run, const array& product, const std::optional<array>& addend = {}) const;
+  array finish(const Run& run, const array& result, const std::optional<array>& addend = {}) const;
 };
 
 }  // namespace silt::mlx

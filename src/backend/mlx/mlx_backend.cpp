@@ -67,7 +67,7 @@ class MlxProgram final : public Program {
     machine_.perform("a batch", [&] {
       if (const Span& span = batch.spans[0];
           batch.role == Role::decode && batch.spans.size() == 1 && !span.pages.empty()) {
-        page_of(span, 0).pool().line_up(span);
+        page_of(span, 0).pool().defragment(span);
       }
       machine_.start(build(batch));
     });
@@ -90,7 +90,7 @@ class MlxProgram final : public Program {
   // Returns what is to be evaluated. No other value outlives this call, so MLX frees each after its last use.
   Arrays build(const Batch& batch) {
     Run context{graph_, batch, machine_.operand, constants_, std::vector<std::optional<array>>(graph_.shapes.size())};
-    for (const auto& [id, rows] : inputs_) context.set({id}, cut(rows, row_axis, 0, context.rows({id})));
+    for (const auto& [id, rows] : inputs_) context.set({id}, slice_axis(rows, row_axis, 0, context.rows({id})));
     std::vector<Value> results = graph_.results;
     for (const Op& op : graph_.ops) {
       std::visit(

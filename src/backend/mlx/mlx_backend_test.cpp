@@ -76,7 +76,7 @@ TEST_P(Mlx, MultipliesLargeAndSmallValuesThatPassAGate) {
   }
 }
 
-TEST_P(Mlx, RunsAndDifferentiatesExpertsThatAreHeldWithGaps) {
+TEST_P(Mlx, RunsAndDifferentiatesPaddedExperts) {
   check(GetParam() == 32 ? rounded_limit : unrounded_limit, [](Rig& rig) {
     Experts op = random_experts(rig, {3, 2, 256, 256}, Type::q2_k);
     op.x = rig.graph.input(256);
@@ -103,13 +103,14 @@ TEST_P(Mlx, RunsAndDifferentiatesWholeLayers) {
 }
 
 // The sequences' pages are dealt out in turn, so each step of one alone moves pages of both.
-TEST_P(Mlx, KeepsEverySequenceWhileItLinesUpOne) {
+TEST_P(Mlx, KeepsEverySequenceWhileItDefragmentsOne) {
   check(unrounded_limit, [](Rig& rig) {
     rig.graph.result(rig.graph.attention(rig.attention_on_inputs({2, 2, 16, 16, false, false})));
     rig.compile({page_tokens, 1});
     const std::array sequences{&rig.sequence(), &rig.sequence(), &rig.sequence()};
-    for (int turn = 0; turn < 8; ++turn) rig.run({Role::prefill, {rig.extend(*sequences[turn % 3], 63)}});
-    for (int turn = 0; turn < 12; ++turn) {
+    for (int apply_rope = 0; apply_rope < 8; ++apply_rope)
+      rig.run({Role::prefill, {rig.extend(*sequences[apply_rope % 3], 63)}});
+    for (int apply_rope = 0; apply_rope < 12; ++apply_rope) {
       std::thread([&] { rig.run({Role::decode, {rig.extend(*sequences[rig.below(3)], 1)}}); }).join();
     }
   });

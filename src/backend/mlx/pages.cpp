@@ -29,7 +29,7 @@ array gather(const array& plane, const std::vector<int>& slots) {
   const int heads = plane.shape(1);
   std::vector<int> rows;
   for (int head = 0; head < heads; ++head) {
-    for (const int slot : slots) rows.push_back(head * (plane.shape(place_axis) / page_tokens) + slot);
+    for (const int slot : slots) rows.push_back(head * (plane.shape(token_axis) / page_tokens) + slot);
   }
   const array taken = mx::take(mx::reshape(plane, {-1, page_tokens * plane.shape(3)}),
                                make_array(rows, {static_cast<int>(rows.size())}), 0);
@@ -43,7 +43,7 @@ void put(array& plane, const std::vector<int>& places, const array& rows) {
     plane = mx::slice_update(plane, rows, mx::Shape{0, 0, places[0], 0},
                              {1, plane.shape(1), places[0] + count, plane.shape(3)});
   } else {
-    plane = mx::put_along_axis(plane, make_array(places, {1, 1, count, 1}), rows, place_axis);
+    plane = mx::put_along_axis(plane, make_array(places, {1, 1, count, 1}), rows, token_axis);
   }
 }
 
@@ -56,10 +56,10 @@ Page::Page(std::shared_ptr<PagePool> pool) : pool_(std::move(pool)) {
   slots[slot_] = this;
 }
 
-std::vector<int> places_of(const Batch& batch) {
+std::vector<int> token_slots(const Batch& batch) {
   std::vector<int> places;
   for (const Span& span : batch.spans) {
-    for (int row = 0; row < span.rows; ++row) places.push_back(place_of(span, span.position + row));
+    for (int row = 0; row < span.rows; ++row) places.push_back(token_slot(span, span.position + row));
   }
   return places;
 }
@@ -69,8 +69,8 @@ array& PagePool::grown(Plane plane) {
   const int places = static_cast<int>(slots_.size()) * page_tokens;
   if (!planes_.contains(plane)) planes_.emplace(plane, zeros(places));
   array& all = planes_.at(plane);
-  if (const int held = all.shape(place_axis); held < places)
-    all = mx::concatenate({all, zeros(places - held)}, place_axis);
+  if (const int held = all.shape(token_axis); held < places)
+    all = mx::concatenate({all, zeros(places - held)}, token_axis);
   return all;
 }
 
@@ -82,13 +82,13 @@ array PagePool::write(Plane plane, const std::vector<int>& places, const array& 
 
 array PagePool::read(Plane plane, const Span& span, int begin, int end) {
   const std::vector<int> slots = slots_of(span, begin, end);
-  if (are_consecutive(slots)) return view(grown(plane), place_of(span, begin), end - begin);
+  if (are_consecutive(slots)) return view(grown(plane), token_slot(span, begin), end - begin);
   return view(gather(grown(plane), slots), begin % page_tokens, end - begin);
 }
 
 void PagePool::copy(const Page& from, const Page& to) { move({from.slot()}, {to.slot()}); }
 
-void PagePool::line_up(const Span& span) {
+void PagePool::defragment(const Span& span) {
   std::vector<int> slots = slots_of(span, 0, span.position + span.rows);
   if (are_consecutive(slots)) return;
   std::ranges::sort(slots);

@@ -19,7 +19,7 @@ struct Plane {
   auto operator<=>(const Plane&) const = default;
 };
 
-inline constexpr int place_axis = 2;
+inline constexpr int token_axis = 2;
 
 class Page;
 
@@ -34,7 +34,7 @@ class PagePool {
   void copy(const Page& from, const Page& to);
 
   // Gives the span's pages the first slots, in order. Pages that were there take the slots that these leave.
-  void line_up(const Span& span);
+  void defragment(const Span& span);
 
  private:
   friend Page;
@@ -66,11 +66,11 @@ class Page : public State {
 inline Page& page_of(const Span& span, int index) { return *static_cast<Page*>(span.pages[index]); }
 inline PagePool& pool_of(const Batch& batch) { return page_of(batch.spans[0], 0).pool(); }
 
-inline int place_of(const Span& span, int position) {
+inline int token_slot(const Span& span, int position) {
   return page_of(span, position / page_tokens).slot() * page_tokens + position % page_tokens;
 }
 
 // By row.
-std::vector<int> places_of(const Batch& batch);
+std::vector<int> token_slots(const Batch& batch);
 
 }  // namespace silt::mlx

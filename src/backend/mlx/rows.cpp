@@ -25,7 +25,7 @@ array listed_probabilities(const Batch& batch, int vocabulary) {
   const mx::Shape shape{1, rows, Sampling::max_alternatives};
   const array all = mx::put_along_axis(mx::full({1, rows, vocabulary + 1}, -1.0F), make_array(tokens, shape),
                                        make_array(probabilities, shape), 2);
-  return cut(all, 2, 0, vocabulary);
+  return slice_axis(all, 2, 0, vocabulary);
 }
 
 array by_target(const Batch& batch, float Target::* field) {
@@ -66,14 +66,14 @@ void run(Run& run, const SelectBackward& op) {
 void run(Run& run, const Pocket& op) {
   const array normed = op.norm ? normalize(run.stored(op.x), *op.norm) : run.floats(op.x);
   run.set(op.out, run.join_spans(row_axis, [&](const Span& span, int first) {
-    array residual = cut(run.floats(op.residual), row_axis, first, span.rows);
+    array residual = slice_axis(run.floats(op.residual), row_axis, first, span.rows);
     const NeuronRange seen = span.pocket;
     if (seen.neurons == nullptr || seen.begin == seen.end) return residual;
     const auto part = [&](int index) {
-      return cut(static_cast<const StoredNeurons*>(seen.neurons)->gate_up_down[index], 0, seen.begin,
-                 seen.end - seen.begin);
+      return slice_axis(static_cast<const StoredNeurons*>(seen.neurons)->gate_up_down[index], 0, seen.begin,
+                        seen.end - seen.begin);
     };
-    const array u = cut(normed, row_axis, first, span.rows);
+    const array u = slice_axis(normed, row_axis, first, span.rows);
     const array active =
         run.apply(glu, {mx::matmul(u, mx::transpose(part(0))), mx::matmul(u, mx::transpose(part(1)))})[0];
     return residual + mx::matmul(active, part(2));
@@ -81,7 +81,7 @@ void run(Run& run, const Pocket& op) {
 }
 
 void run(Run& run, const CrossEntropy& op) {
-  const array logits = cut(run.floats(op.logits), 2, 0, op.vocabulary);
+  const array logits = slice_axis(run.floats(op.logits), 2, 0, op.vocabulary);
   const array log_q = logits - mx::logsumexp(logits, 2, true);
   const array listed = listed_probabilities(run.batch, op.vocabulary);
   const array p = mx::maximum(listed, array(0.0F));

@@ -5,8 +5,8 @@
 
 namespace silt::mlx {
 
-array Run::recur(int64_t offset, const Arrays& fresh, Keep keep,
-                 const std::function<array(int, int, Arrays&)>& advance) {
+array Run::scan_spans(int64_t offset, const Arrays& fresh, Keep keep,
+                      const std::function<array(int, int, Arrays&)>& advance) {
   return join_spans(row_axis, [&](const Span& span, int first) {
     const auto* before = static_cast<const RecurrentState*>(span.state_in);
     Arrays state = before != nullptr && before->layers.contains(offset) ? before->layers.at(offset) : fresh;
@@ -36,11 +36,11 @@ const Arrays& Run::taps_of(const Weight* convolution, int taps) {
   return parts;
 }
 
-Arrays Run::apply(Formula formula, const Arrays& inputs) const {
-  return in_halves() ? mx::compile(formula, /*shapeless=*/true)(inputs) : formula(inputs);
+Arrays Run::apply(Elementwise function, const Arrays& inputs) const {
+  return in_halves() ? mx::compile(function, /*shapeless=*/true)(inputs) : function(inputs);
 }
 
-array cut(const array& x, int axis, int first, int count) {
+array slice_axis(const array& x, int axis, int first, int count) {
   mx::Shape start(x.ndim(), 0);
   mx::Shape stop = x.shape();
   start[axis] = first;
@@ -49,8 +49,8 @@ array cut(const array& x, int axis, int first, int count) {
 }
 
 // MLX's sort is stable.
-array largest_first(const array& x, int count) {
-  return cut(mx::argsort(-x, -1), static_cast<int>(x.ndim()) - 1, 0, count);
+array top_k_indices(const array& x, int count) {
+  return slice_axis(mx::argsort(-x, -1), static_cast<int>(x.ndim()) - 1, 0, count);
 }
 
 Arrays sigmoid_gate(const Arrays& in) { return {mx::sigmoid(widen(in[0])) * widen(in[1])}; }

@@ -26,13 +26,13 @@ struct StoredNeurons : Neurons {
 };
 
 // Works element by element, so MLX can make one kernel of it.
-using Formula = Arrays (*)(const Arrays&);
+using Elementwise = Arrays (*)(const Arrays&);
 
 // What passes a gate is divided by this to become an F16 operand, so that it, and a product of it, may reach a million.
 // A fixed gain fuses into the gate's kernel, where that of each row would cost three more.
 inline constexpr float gated_gain = 16;
 
-template <Formula gate>
+template <Elementwise gate>
 Arrays narrowed(const Arrays& in) {
   return {mx::astype(gate(in)[0] * (1 / gated_gain), mx::float16)};
 }
@@ -47,7 +47,7 @@ struct Run {
   Constants& constants;
   std::vector<std::optional<array>> values;  // by Value::id
   std::map<std::pair<const Weight*, int>, Arrays>
-      turns;                            // RoPE at this batch's positions, by frequencies and head size
+      rope_tables;                      // RoPE at this batch's positions, by frequencies and head size
   Arrays states;                        // that this batch has changed
   std::map<int, array> gated_operands;  // by Value::id
 
@@ -61,10 +61,10 @@ struct Run {
   bool in_halves() const { return operand == mx::float16; }
 
   // Fused only with the GPU's operands: on a CPU, MLX would call a compiler for each kernel.
-  Arrays apply(Formula formula, const Arrays& inputs) const;
+  Arrays apply(Elementwise function, const Arrays& inputs) const;
 
   // Sets a value, and its form as an operand. MLX evaluates only the one that is read.
-  template <Formula gate, class Arrange = std::identity>
+  template <Elementwise gate, class Arrange = std::identity>
   void set_gated(Value value, const Arrays& inputs, Arrange arrange = {}) {
     set(value, arrange(apply(gate, inputs)[0]));
     if (in_halves()) gated_operands.insert_or_assign(value.id, arrange(apply(narrowed<gate>, inputs)[0]));
@@ -84,7 +84,8 @@ struct Run {
 
   // Takes each span's part of the recurrent state, `fresh` if it has none, through advance(first row, rows, that part).
   enum class Keep : uint8_t { nothing, states };
-  array recur(int64_t offset, const Arrays& fresh, Keep keep, const std::function<array(int, int, Arrays&)>& advance);
+  array scan_spans(int64_t offset, const Arrays& fresh, Keep keep,
+                   const std::function<array(int, int, Arrays&)>& advance);
 
   // Each tap's weights, of a convolution that is stored as [channels, taps].
   const Arrays& taps_of(const Weight* convolution, int taps);
@@ -93,14 +94,14 @@ struct Run {
 inline array widen(const array& x) { return mx::astype(x, mx::float32); }
 inline array silu(const array& x) { return x * mx::sigmoid(x); }
 inline array normalize(const array& x, Norm norm) { return mx::fast::rms_norm(x, array_of(norm.scale), norm.epsilon); }
-array cut(const array& x, int axis, int first, int count);
+array slice_axis(const array& x, int axis, int first, int count);
 
 // Of a gate and what passes it.
 Arrays glu(const Arrays& in);
 Arrays sigmoid_gate(const Arrays& in);
 
 // The places of a row's `count` largest elements, from the largest down and the first among equals.
-array largest_first(const array& x, int count);
+array top_k_indices(const array& x, int count);
 
 // Sets the gradient by each of a function's inputs, for the gradient `d_out` by its result.
 void differentiate(Run& run, const std::function<array(const Arrays&)>& function, std::initializer_list<Value> inputs,

@@ -74,13 +74,15 @@ void run(Run& run, const DilatedConvolution& op) {
   const array x = run.floats(op.x);
   const Arrays& weights = run.taps_of(op.weights, op.taps);
   const auto convolve = [&](int first, int rows, Arrays& window) {
-    const array all = mx::concatenate({window[0], cut(x, row_axis, first, rows)}, row_axis);
-    window[0] = mx::contiguous(cut(all, row_axis, rows, op.reach()));
-    array sum = cut(all, row_axis, 0, rows) * weights[0];
-    for (int tap = 1; tap < op.taps; ++tap) sum = sum + cut(all, row_axis, tap * op.dilation, rows) * weights[tap];
+    const array all = mx::concatenate({window[0], slice_axis(x, row_axis, first, rows)}, row_axis);
+    window[0] = mx::contiguous(slice_axis(all, row_axis, rows, op.reach()));
+    array sum = slice_axis(all, row_axis, 0, rows) * weights[0];
+    for (int tap = 1; tap < op.taps; ++tap)
+      sum = sum + slice_axis(all, row_axis, tap * op.dilation, rows) * weights[tap];
     return silu(sum);
   };
-  run.set(op.out, run.recur(op.state_offset, {mx::zeros({1, op.reach(), x.shape(2)})}, Run::Keep::states, convolve));
+  run.set(op.out,
+          run.scan_spans(op.state_offset, {mx::zeros({1, op.reach(), x.shape(2)})}, Run::Keep::states, convolve));
 }
 
 }  // namespace silt::mlx

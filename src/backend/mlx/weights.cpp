@@ -16,8 +16,8 @@ namespace {
 constexpr int task_rows = 64;
 constexpr size_t bytes_between_evictions = size_t{64} << 20;
 
-constexpr int rounded_group = 64;
-constexpr int gap_columns = 16;
+constexpr int requantized_group = 64;
+constexpr int padding_columns = 16;
 
 // A Block's code is `lowest` + `step` * MLX's.
 struct CodeRange {
@@ -38,7 +38,7 @@ CodeRange code_range(Type type) {
 
 // Blocks that came from an MLX folder repeat their scale and bias throughout the group that they had there.
 int group_of(const HostTensor& tensor) {
-  if (mlx_rounds(tensor.type)) return rounded_group;
+  if (mlx_rounds(tensor.type)) return requantized_group;
   if (tensor.type != Type::q4_1 && tensor.type != Type::q5_1 && tensor.type != Type::affine8) return 32;
   const size_t size = info(tensor.type).block_bytes;
   size_t blocks = tensor.columns() % 128 == 0 ? 4 : tensor.columns() % 64 == 0 ? 2 : 1;
@@ -64,13 +64,13 @@ void keep_codes(const HostTensor& tensor, int row, Matrix& matrix, std::span<uin
   const TypeInfo& format = info(tensor.type);
   const auto [bits, lowest, step] = code_range(tensor.type);
   const std::byte* bytes = tensor.row(row);
-  const int group = matrix.has_gaps() ? gap_columns : matrix.group;  // without its gap
+  const int group = matrix.is_padded() ? padding_columns : matrix.group;  // without its gap
   Block block{};
   for (int column = 0; column < matrix.columns; column += format.block_elements, bytes += format.block_bytes) {
     unpack_block(tensor.type, bytes, block);
-    for (int first = 0; first < format.block_elements; first += gap_columns) {
+    for (int first = 0; first < format.block_elements; first += padding_columns) {
       uint8_t* held = &codes[(column + first) * (matrix.group / group)];
-      for (int i = 0; i < gap_columns; ++i) held[i] = (block.codes[first + i] - lowest) >> (step - 1);
+      for (int i = 0; i < padding_columns; ++i) held[i] = (block.codes[first + i] - lowest) >> (step - 1);
     }
     for (int i = 0; i < format.block_elements && column % group == 0; i += group) {
       const float scale = block.scale * static_cast<float>(block.group_scales[i / 16]);
@@ -81,14 +81,14 @@ void keep_codes(const HostTensor& tensor, int row, Matrix& matrix, std::span<uin
   }
 }
 
-void round_codes(std::span<const float> values, int row, Matrix& matrix, std::span<uint8_t> codes) {
+void requantize(std::span<const float> values, int row, Matrix& matrix, std::span<uint8_t> codes) {
   constexpr float largest_code = 255;
-  for (int column = 0; column < matrix.columns; column += rounded_group) {
-    const auto [low, high] = std::ranges::minmax(values.subspan(column, rounded_group));
-    const float bias = store(*matrix.biases, row, column / rounded_group, low);
-    const float scale = store(*matrix.scales, row, column / rounded_group, (high - bias) / largest_code);
+  for (int column = 0; column < matrix.columns; column += requantized_group) {
+    const auto [low, high] = std::ranges::minmax(values.subspan(column, requantized_group));
+    const float bias = store(*matrix.biases, row, column / requantized_group, low);
+    const float scale = store(*matrix.scales, row, column / requantized_group, (high - bias) / largest_code);
     const float inverse = 1 / scale;
-    for (int i = column; i < column + rounded_group; ++i) {
+    for (int i = column; i < column + requantized_group; ++i) {
       const float code = (values[i] - bias) * inverse + 0.5F;  // NaN in a group of equal values
       codes[i] = static_cast<uint8_t>(code > 0 ? std::min(code, largest_code) : 0);
     }
@@ -111,7 +111,7 @@ void pack_codes(std::span<const uint8_t> codes, int bits, uint32_t* words) {
 
 void convert_rows(const HostTensor& tensor, int begin, int end, Matrix& matrix) {
   std::vector<float> values(matrix.columns);
-  std::vector<uint8_t> codes(matrix.held_columns());
+  std::vector<uint8_t> codes(matrix.padded_columns());
   array& elements = *matrix.elements;
   for (int row = begin; row < end; ++row) {
     if (!is_packed(tensor.type)) {
@@ -121,7 +121,7 @@ void convert_rows(const HostTensor& tensor, int begin, int end, Matrix& matrix) 
     }
     if (mlx_rounds(tensor.type)) {
       dequantize(tensor.type, tensor.row(row), values);
-      round_codes(values, row, matrix, codes);
+      requantize(values, row, matrix, codes);
     } else {
       keep_codes(tensor, row, matrix, codes);
     }
@@ -133,9 +133,9 @@ void convert(const HostTensor& tensor, mx::Dtype operand, ThreadPool& pool, Matr
   if (is_packed(tensor.type)) {
     matrix.bits = code_range(tensor.type).bits;
     matrix.group = group_of(tensor);
-    matrix.elements = allocate(matrix.rows, matrix.held_columns() / 32 * matrix.bits, mx::uint32);
-    matrix.scales = allocate(matrix.rows, matrix.held_columns() / matrix.group, operand);
-    matrix.biases = allocate(matrix.rows, matrix.held_columns() / matrix.group, operand);
+    matrix.elements = allocate(matrix.rows, matrix.padded_columns() / 32 * matrix.bits, mx::uint32);
+    matrix.scales = allocate(matrix.rows, matrix.padded_columns() / matrix.group, operand);
+    matrix.biases = allocate(matrix.rows, matrix.padded_columns() / matrix.group, operand);
   } else {
     matrix.elements = allocate(matrix.rows, matrix.columns, operand);
   }
@@ -157,14 +157,14 @@ array with_width(const array& x, const array& like, int width) {
 
 }  // namespace
 
-array Matrix::open_gaps(const array& x) const {
-  if (!has_gaps()) return x;
-  const array groups = mx::reshape(x, {-1, gap_columns});
-  return with_width(mx::pad(groups, {{0, 0}, {0, gap_columns}}), x, held_columns());
+array Matrix::pad_columns(const array& x) const {
+  if (!is_padded()) return x;
+  const array groups = mx::reshape(x, {-1, padding_columns});
+  return with_width(mx::pad(groups, {{0, 0}, {0, padding_columns}}), x, padded_columns());
 }
 
-array Matrix::close_gaps(const array& x) const {
-  return has_gaps() ? with_width(mx::split(mx::reshape(x, {-1, 2 * gap_columns}), 2, 1)[0], x, columns) : x;
+array Matrix::unpad_columns(const array& x) const {
+  return is_padded() ? with_width(mx::split(mx::reshape(x, {-1, 2 * padding_columns}), 2, 1)[0], x, columns) : x;
 }
 
 std::unique_ptr<Matrix> load_matrix(const HostTensor& tensor, Use use, mx::Dtype operand, ThreadPool& pool) {

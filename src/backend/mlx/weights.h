@@ -25,12 +25,12 @@ struct Matrix : Weight {
 
   // Q2_K has a scale for each 16 elements, and MLX for 32 at least. Each 16 columns are therefore followed by 16 unused
   // ones, which is exact and takes less memory than rounding to 8 bits.
-  bool has_gaps() const { return type == Type::q2_k; }
-  int held_columns() const { return has_gaps() ? 2 * columns : columns; }
+  bool is_padded() const { return type == Type::q2_k; }
+  int padded_columns() const { return is_padded() ? 2 * columns : columns; }
 
   // Between rows as wide as the matrix and rows as wide as it is held. The gaps get zeros.
-  array open_gaps(const array& x) const;
-  array close_gaps(const array& x) const;
+  array pad_columns(const array& x) const;
+  array unpad_columns(const array& x) const;
 };
 
 inline const Matrix& matrix_of(const Weight* weight) { return *static_cast<const Matrix*>(weight); }

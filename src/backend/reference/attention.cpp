@@ -10,7 +10,7 @@ namespace silt::reference {
 namespace {
 
 // A direction of -1 undoes the turn.
-Vector turn(Vector x, const Weight* table, RopePairs pairs, int position, double direction = 1) {
+Vector apply_rope(Vector x, const Weight* table, RopePairs pairs, int position, double direction = 1) {
   const auto frequencies = values_of(table);
   for (size_t i = 0; i < frequencies.size(); ++i) {
     const float angle = static_cast<float>(position) * frequencies[i];
@@ -57,7 +57,7 @@ struct Heads {
   }
 
   Vector rotate(Vector x, int row, double direction) const {
-    return turn(std::move(x), op.frequencies, op.pairs, position(row), direction);
+    return apply_rope(std::move(x), op.frequencies, op.pairs, position(row), direction);
   }
 
   Vector prepare(ConstRow x, const std::optional<Norm>& norm, int row) const {
@@ -65,8 +65,8 @@ struct Heads {
   }
 
   void prepare_backward(ConstRow x, const std::optional<Norm>& norm, int row, Row gradient) const {
-    const Vector turned = rotate({gradient.begin(), gradient.end()}, row, -1);
-    std::ranges::copy(norm ? normalize_backward(x, *norm, turned) : turned, gradient.begin());
+    const Vector rotated = rotate({gradient.begin(), gradient.end()}, row, -1);
+    std::ranges::copy(norm ? normalize_backward(x, *norm, rotated) : rotated, gradient.begin());
   }
 
   Vector probabilities(ConstRow q, int row, int index) const {
@@ -148,18 +148,18 @@ void run(const Run& run, const SelectBlocks& op) {
       if (const int start = position + 1 - op.block_tokens; (position + 1) % op.block_tokens == 0) {
         Vector mean(op.head_size);
         for (int at = start; at <= position; ++at) add_scaled(mean, 1.0 / op.block_tokens, raw_key(at));
-        store(run, turn(normalize(mean, op.k_norm), op.frequencies, RopePairs::halves, start), block_key(start));
+        store(run, apply_rope(normalize(mean, op.k_norm), op.frequencies, RopePairs::halves, start), block_key(start));
       }
 
       Vector scores((position + 1) / op.block_tokens);
       for (int head = 0; head < op.heads; ++head) {
-        const Vector q = turn(normalize(run.part(op.q, row, head * op.head_size, op.head_size), op.q_norm),
-                              op.frequencies, RopePairs::halves, position);
+        const Vector q = apply_rope(normalize(run.part(op.q, row, head * op.head_size, op.head_size), op.q_norm),
+                                    op.frequencies, RopePairs::halves, position);
         for (int block = 0; block < std::ssize(scores); ++block) {
           scores[block] += std::max(0.0, dot(q, block_key(block * op.block_tokens)));
         }
       }
-      std::vector<int> best = largest_first(scores, op.budget);
+      std::vector<int> best = top_k_indices(scores, op.budget);
       std::ranges::sort(best);
       best.resize(op.budget, -1);
       std::ranges::copy(best, run.row(op.out, row).begin());

@@ -13,13 +13,13 @@ constexpr int chunk_rows = 32;  // the backward pass keeps a matrix for each chu
 
 double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
-Vector unit(ConstRow x, double length) {
+Vector l2_normalize(ConstRow x, double length) {
   Vector out(x.size());
   add_scaled(out, length / std::sqrt(dot(x, x) + l2_epsilon), x);
   return out;
 }
 
-void add_unit_backward(ConstRow x, double length, ConstRow d_out, Row d_x) {
+void add_l2_normalize_backward(ConstRow x, double length, ConstRow d_out, Row d_x) {
   const double square = dot(x, x) + l2_epsilon;
   add_scaled(d_x, length / std::sqrt(square), d_out);
   add_scaled(d_x, -length * dot(d_out, x) / (square * std::sqrt(square)), x);
@@ -84,7 +84,7 @@ class Recurrence {
     }
     for (int row = 0; row < span_.rows; ++row) {
       for (int channel = 0; channel < op_.channels(); ++channel) {
-        const double d_sum = d_mixed[row][channel] * silu_slope(convolve(row, channel));
+        const double d_sum = d_mixed[row][channel] * silu_derivative(convolve(row, channel));
         for (int tap = std::max(0, past - row); tap < DeltaNet::taps; ++tap) {
           run_.row(op.d_qkv, first_ + row - past + tap)[channel] += d_sum * tap_weight(channel, tap);
         }
@@ -133,8 +133,8 @@ class Recurrence {
   }
 
   Step advance(Vector& matrix, int row, int head) const {
-    Step step{.q = unit(q_of(mixed_[row], head), query_length()),
-              .k = unit(k_of(mixed_[row], head), 1),
+    Step step{.q = l2_normalize(q_of(mixed_[row], head), query_length()),
+              .k = l2_normalize(k_of(mixed_[row], head), 1),
               .decay = std::exp(values_of(op_.decay)[head] * softplus(time_step(row, head))),
               .beta = sigmoid(gate(op_.b, row, head))};
     for (double& element : matrix) element *= step.decay;
@@ -162,7 +162,7 @@ class Recurrence {
     for (int j = 0; j < op_.value_size; ++j) {
       const double z = at(op_.z, row, head)[j];
       const double d_out = at(op.d_out, row, head)[j];
-      at(op.d_z, row, head)[j] = d_out * normed[j] * (op_.sigmoid_gate ? sigmoid(z) * sigmoid(-z) : silu_slope(z));
+      at(op.d_z, row, head)[j] = d_out * normed[j] * (op_.sigmoid_gate ? sigmoid(z) * sigmoid(-z) : silu_derivative(z));
       d_normed[j] = d_out * gate(z);
     }
     return normalize_backward(o, op_.norm, d_normed);
@@ -192,8 +192,8 @@ class Recurrence {
     for (double& element : d_matrix) element *= step.decay;
     gate(op.d_a, row, head) = dot(d_matrix, before) * values_of(op_.decay)[head] * sigmoid(time_step(row, head));
     gate(op.d_b, row, head) = d_beta * step.beta * (1 - step.beta);
-    add_unit_backward(q_of(mixed_[row], head), query_length(), d_q, q_of(d_mixed, head));
-    add_unit_backward(k_of(mixed_[row], head), 1, d_k, k_of(d_mixed, head));
+    add_l2_normalize_backward(q_of(mixed_[row], head), query_length(), d_q, q_of(d_mixed, head));
+    add_l2_normalize_backward(k_of(mixed_[row], head), 1, d_k, k_of(d_mixed, head));
   }
 
   const Run& run_;

@@ -48,15 +48,15 @@ Vector softmax(const Run& run, const Experts& op, int row) {
 
 void run(const Run& run, const Experts& op) {
   run.pool.run(run.rows(op.x), [&](int row, int /*thread*/) {
-    const std::vector<int> choices = largest_first(run.row(op.logits, row), op.used);
+    const std::vector<int> choices = top_k_indices(run.row(op.logits, row), op.used);
     std::ranges::copy(choices, run.row(op.choices, row).begin());
     const Vector p = softmax(run, op, row);
     const Row out = run.row(op.out, row);
     std::ranges::fill(out, 0);
     if (op.residual) add_scaled(out, 1, run.row(op.residual, row));
     for (const int expert : choices) {
-      const Expert fired(op, expert, run.row(op.x, row));
-      add_scaled(out, p[expert], multiply(op.down, op.down_row(expert), run.graph.width(op.out), fired.hidden));
+      const Expert activations(op, expert, run.row(op.x, row));
+      add_scaled(out, p[expert], multiply(op.down, op.down_row(expert), run.graph.width(op.out), activations.hidden));
     }
   });
 }
@@ -69,18 +69,18 @@ void run(const Run& run, const ExpertsBackward& op) {
     const Row d_logits = run.row(op.d_logits, row);
     for (const double choice : run.row(forward.choices, row)) {
       const auto expert = static_cast<int>(choice);
-      const Expert fired(forward, expert, run.row(forward.x, row));
+      const Expert activations(forward, expert, run.row(forward.x, row));
       Vector d_hidden(forward.hidden());
       add_transposed(forward.down, forward.down_row(expert), run.row(op.d_out, row), d_hidden);
-      const double slope = p[expert] * dot(d_hidden, fired.hidden);
+      const double slope = p[expert] * dot(d_hidden, activations.hidden);
       d_logits[expert] += slope;
       add_scaled(d_logits, -slope, p);
 
       Vector d_gate(forward.hidden());
       Vector d_up(forward.hidden());
       for (int i = 0; i < forward.hidden(); ++i) {
-        d_gate[i] = p[expert] * d_hidden[i] * fired.up[i] * silu_slope(fired.gate[i]);
-        d_up[i] = p[expert] * d_hidden[i] * silu(fired.gate[i]);
+        d_gate[i] = p[expert] * d_hidden[i] * activations.up[i] * silu_derivative(activations.gate[i]);
+        d_up[i] = p[expert] * d_hidden[i] * silu(activations.gate[i]);
       }
       add_transposed(forward.gate, forward.gate_row(expert), d_gate, run.row(op.d_x, row));
       add_transposed(forward.up, forward.up_row(expert), d_up, run.row(op.d_x, row));

@@ -67,7 +67,7 @@ class Gradient : public ::testing::Test {
   Graph& graph = rig.graph;
 };
 
-TEST_F(Gradient, OfNormsProductsGatesAndSelection) {
+TEST_F(Gradient, OfNormsMatmulsGatesAndSelection) {
   const Value x = graph.input(32);
   const Value u = graph.rms_norm(x, rig.norm(32));
   const auto hidden = graph.linear(u, {{rig.matrix(Type::q4_1, 32, 32)}, {rig.matrix(Type::bf16, 32, 32)}});

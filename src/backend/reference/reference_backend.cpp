@@ -23,13 +23,13 @@ class ReferenceProgram final : public Program {
         pool_(pool),
         rounding_(rounding) {}
 
-  Row room(Value value, Capacity rows) {
+  Row storage(Value value, Capacity rows) {
     return Row(arena_).subspan(plan_.offsets[value.id],
                                int64_t{rows.of(graph_.shape(value).rows)} * graph_.width(value));
   }
-  Row room(Value value) { return room(value, capacity_); }
+  Row storage(Value value) { return storage(value, capacity_); }
 
-  void write(Value input, std::span<const float> rows) override { std::ranges::copy(rows, room(input).begin()); }
+  void write(Value input, std::span<const float> rows) override { std::ranges::copy(rows, storage(input).begin()); }
 
   void submit(const Batch& batch) override {
     sampled_.clear();
@@ -39,7 +39,7 @@ class ReferenceProgram final : public Program {
   }
 
   std::span<const float> read(Value result) override {
-    const Row values = room(result, used_);
+    const Row values = storage(result, used_);
     narrowed_.assign(values.begin(), values.end());
     return narrowed_;
   }
@@ -116,7 +116,7 @@ std::unique_ptr<Backend> make_reference_backend(int threads, bool round_cache, b
 }
 
 std::span<double> exact_values(Program& program, Value value) {
-  return dynamic_cast<reference::ReferenceProgram&>(program).room(value);
+  return dynamic_cast<reference::ReferenceProgram&>(program).storage(value);
 }
 
 }  // namespace silt

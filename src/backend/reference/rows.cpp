@@ -25,12 +25,12 @@ void add_scaled(Row to, double scale, ConstRow from) {
   for (size_t i = 0; i < to.size(); ++i) to[i] += scale * from[i];
 }
 
-std::vector<int> largest_first(ConstRow values, int count) {
-  std::vector<int> places(values.size());
-  std::iota(places.begin(), places.end(), 0);
-  std::ranges::stable_sort(places, [&](int a, int b) { return std::strong_order(values[a], values[b]) > 0; });
-  places.resize(std::min<size_t>(count, places.size()));
-  return places;
+std::vector<int> top_k_indices(ConstRow values, int count) {
+  std::vector<int> indices(values.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::stable_sort(indices, [&](int a, int b) { return std::strong_order(values[a], values[b]) > 0; });
+  indices.resize(std::min<size_t>(count, indices.size()));
+  return indices;
 }
 
 namespace {
@@ -81,7 +81,7 @@ void run(const Run& run, const GluBackward& op) {
   const Row d_gate = run.all(op.d_gate);
   const Row d_up = run.all(op.d_up);
   for (size_t i = 0; i < gate.size(); ++i) {
-    d_gate[i] = d_out[i] * up[i] * silu_slope(gate[i]);
+    d_gate[i] = d_out[i] * up[i] * silu_derivative(gate[i]);
     d_up[i] = d_out[i] * silu(gate[i]);
   }
 }

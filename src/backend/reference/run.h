@@ -69,14 +69,14 @@ struct Run {
 
 inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 inline double silu(double x) { return x * sigmoid(x); }
-inline double silu_slope(double x) { return sigmoid(x) * (1 + x * (1 - sigmoid(x))); }
+inline double silu_derivative(double x) { return sigmoid(x) * (1 + x * (1 - sigmoid(x))); }
 
 double dot(ConstRow a, ConstRow b);
 void add_scaled(Row to, double scale, ConstRow from);
 Vector matrix_row(const Weight* weight, int row);
 
 // The places of up to `count` values, with the first among equals.
-std::vector<int> largest_first(ConstRow values, int count);
+std::vector<int> top_k_indices(ConstRow values, int count);
 
 // `first` is where x's part of the scale begins.
 Vector normalize(ConstRow x, Norm norm, size_t first = 0);

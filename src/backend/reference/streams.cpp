@@ -37,7 +37,7 @@ void run(const Run& run, const Silu& op) { std::ranges::transform(run.all(op.x),
 
 void run(const Run& run, const SiluBackward& op) {
   std::ranges::transform(run.all(op.x), run.all(op.d_out), run.all(op.d_x).begin(),
-                         [](double x, double d_out) { return d_out * silu_slope(x); });
+                         [](double x, double d_out) { return d_out * silu_derivative(x); });
 }
 
 void run(const Run& run, const ReadStreams& op) {
