@@ -7,7 +7,7 @@
 namespace silt::testing {
 namespace {
 
-// Records the gradient by each input of the graph, for a random gradient by `out`.
+// Records the gradient of each input of the graph, for a random gradient of `out`.
 void record_gradients(Graph& graph, Value out) {
   const std::vector<Value> inputs = graph.inputs;
   const Value d_out = graph.input(graph.width(out), graph.shape(out).rows);

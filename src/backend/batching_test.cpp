@@ -1,4 +1,4 @@
-// The op suite: a row's bits do not depend on its company.
+// The op suite: batch invariance. A row's result is bit-identical in any batch.
 #include "backend/testing/suite.h"
 
 namespace silt::testing {

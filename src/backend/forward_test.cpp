@@ -204,7 +204,7 @@ TEST_P(Ops, AddsTheNeuronsThatEachSpanSees) {
       rig.run({role, {{.rows = rows, .pocket = {many, 0, 300}}}});
       rig.run({role, {{.rows = rows, .pocket = {many, 7, 130}}, {.rows = 2}, {.rows = rows, .pocket = {few, 2, 4}}}});
     }
-    // So many rows that a GPU's blocks take several turns.
+    // So many rows that a GPU's blocks loop over their columns.
     const Neurons* shut = rig.neurons(300, 96, 1e-14F);
     rig.run(
         {Role::prefill, {{.rows = 1800, .pocket = {often_shut, 1, 300}}, {.rows = 1800, .pocket = {shut, 0, 300}}}});

@@ -110,7 +110,7 @@ Value experts_on_inputs(Rig& rig, const ExpertsShape& shape, Type type) {
   return out;
 }
 
-// Three products in a row may each round their input.
+// Three matmuls in a row may each quantise their input.
 constexpr double experts_limit = 2 * unrounded_limit;
 
 TEST_P(Ops, MixesExperts) {

@@ -64,7 +64,7 @@ double processor_quota(const Path& group) {
   return amount(field(group / "cpu.cfs_quota_us"), unlimited) / amount(field(group / "cpu.cfs_period_us"), 1);
 }
 
-// Cached file pages count against a group's limit but are given up on demand, so they count as room.
+// Cached file pages count against a cgroup's limit but are reclaimed on demand, so they count as free.
 double memory_headroom(const Path& group) {
   const auto value = [&](const char* file, const char* label, double otherwise) {
     return amount(field(group / file, label), otherwise);

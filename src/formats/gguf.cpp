@@ -15,7 +15,7 @@ static_assert(std::endian::native == std::endian::little);
 
 // Limits far above any real file, so that a damaged count is refused before it is believed.
 constexpr size_t max_gguf_header_bytes = 256'000'000;
-constexpr uint64_t max_entries = 1 << 18;     // of settings, and of tensors
+constexpr uint64_t max_entries = 1 << 18;     // of metadata keys, and of tensors
 constexpr uint64_t max_list_items = 1 << 23;  // in all lists together
 constexpr uint32_t max_gguf_dimensions = 4;
 constexpr int64_t default_alignment = 32;

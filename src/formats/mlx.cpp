@@ -105,7 +105,7 @@ MlxMatrix read_mlx_matrix(const ModelFile& file, std::string_view name) {
     const std::string own = text("quantization.{}.{}", module, setting);
     return file.metadata.has(own) ? own : text("quantization.{}", setting);
   };
-  // A module with settings of its own takes no mode from the model's.
+  // A module with its own quantisation config does not inherit the model's mode.
   const std::string mode = key("bits") == "quantization.bits" ? key("mode") : text("quantization.{}.mode", module);
   if (file.metadata.has(mode) && file.metadata.string(mode) != "affine") {
     fail("{}: MLX's quantisation mode '{}' is not supported; use a folder in the affine mode", file.path.string(),

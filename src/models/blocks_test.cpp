@@ -1,4 +1,4 @@
-// The op suite on whole layers of Qwen4 and of mixtures: a row's bits, the pocket, and gradients.
+// The op suite on whole layers of Qwen4 and of MoE models: batch invariance, the pocket, and gradients.
 #include "models/blocks.h"
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// Intel's matrix unit, as a source of exact dot products between 16 rows of inputs and a panel of 16 features.
+// Intel AMX-INT8: exact dot products between 16 rows of inputs and a panel of 16 features. AMX-BF16 would spare scaling
+// each sum of 32 terms in vector registers, but would not be bit-identical to the kernels for small batches.
 #pragma once
 
 #include <array>
@@ -8,7 +9,7 @@ namespace silt::cpu {
 
 #ifdef __x86_64__
 
-// Products overlap, in two sets of tiles that take turns: 0 and 1 hold sums, 2 and 3 inputs, 4 and 5 weights.
+// Double-buffered over two sets of tile registers: 0 and 1 hold sums, 2 and 3 inputs, 4 and 5 weights.
 class Amx {
  public:
   static constexpr int rows = 16;

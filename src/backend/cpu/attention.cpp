@@ -1,6 +1,6 @@
-// Attention, forward. The past is cut into chunks by absolute position. Each has its own softmax, and they are merged
-// in order, so that threads can share one long past without changing a bit. Where each row has its own
-// selection, the chunks are cut from that.
+// Attention with an online softmax, as in FlashAttention. The KV cache is divided into chunks by absolute position.
+// Each chunk has its own partial softmax, and these are merged in order, so threads can split a long context (split-KV)
+// with bit-identical results. In sparse attention the chunks divide the row's selection.
 #include "backend/cpu/attention.h"
 
 namespace silt::cpu {
@@ -29,10 +29,10 @@ void Rope::apply(float* head, float direction) const {
 namespace {
 
 constexpr int chunk_tokens = 4 * page_tokens;
-constexpr int score_stride = chunk_tokens + 16;  // rows a power of two apart would share sets of the cache
+constexpr int score_stride = chunk_tokens + 16;  // a power-of-two stride would cause cache set conflicts
 constexpr int queries_in_block = 48;
 
-// Rows of one span, with the query heads of one key head. Its queries are [rows][group].
+// Rows of one span, with the query heads of one KV head. Its queries are [rows][group].
 struct Block {
   int span;
   int row;
@@ -40,7 +40,7 @@ struct Block {
   int kv_head;
 };
 
-// A query's softmax over some positions is `head_size` weighted sums of values, and then these.
+// A query's partial softmax is `head_size` weighted sums of values, followed by these.
 struct SoftmaxStats {
   float largest;
   float sum;
@@ -214,7 +214,7 @@ class Forward : Heads {
   int size_;
   int stride_;  // of a query, and of a softmax
   int block_rows_;
-  float* queries_;  // [kv_heads][rows][group], turned and scaled
+  float* queries_;  // [kv_heads][rows][group], after RoPE and scaling
 };
 
 }  // namespace

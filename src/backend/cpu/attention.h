@@ -1,4 +1,4 @@
-// What attention's forward and backward passes share: where things lie, and the preparation of a head.
+// What attention's forward and backward passes share: the KV cache's layout, and QK norm and RoPE of a head.
 #pragma once
 
 #include <cmath>
@@ -15,7 +15,7 @@ class Rope {
  public:
   Rope(const Attention& op, int position);
 
-  // A direction of -1 undoes it.
+  // A direction of -1 is the inverse rotation.
   void apply(float* head, float direction = 1) const;
 
  private:
@@ -25,8 +25,8 @@ class Rope {
   std::array<float, max_head_size / 2> sines_;
 };
 
-// For each key head, a layer's part of a page holds the keys as F16 panels [page_tokens / width][head_size][width],
-// and then the values [page_tokens][head_size].
+// For each KV head, a layer's part of a page holds the keys as F16 panels [page_tokens / width][head_size][width], and
+// then the values [page_tokens][head_size].
 struct Heads {
   const Run& run;
   const Attention& op;

@@ -1,4 +1,4 @@
-// Attention, backward. A task takes one key head of one span, and recomputes each query's softmax.
+// Attention's backward pass. A task takes one KV head of one span, and recomputes each query's softmax.
 #include "backend/cpu/attention.h"
 
 namespace silt::cpu {
@@ -24,7 +24,7 @@ class Backward : Heads {
       for (const Value gradient : {backward_.d_k, backward_.d_v})
         std::fill_n(head(gradient, row, kv_head_), size_, 0.0F);
     }
-    for (int row = first_ + span_.rows; row-- > first_;) {  // so that a key's gradient is whole when its row is done
+    for (int row = first_ + span_.rows; row-- > first_;) {  // so that a key's gradient is complete when its row is done
       const Rope rope(op, span_.position + row - first_);
       for (int h = kv_head_ * group(); h < (kv_head_ + 1) * group(); ++h) attend_backward(row, h, rope);
       prepare_backward(head(op.k, row, kv_head_), op.k_norm, rope, head(backward_.d_k, row, kv_head_));

@@ -1,5 +1,5 @@
-// The CPU backend: SIMD kernels, chosen at run time, on a pool of threads. A row's bits depend on the SIMD target,
-// but never on the batch or on the number of threads.
+// The CPU backend: SIMD kernels, chosen at run time, on a thread pool. Results depend on the SIMD target, but are
+// bit-identical for any batch and any number of threads.
 #pragma once
 
 #include <memory>
@@ -14,8 +14,8 @@ namespace silt {
 // The SIMD targets of this build that this processor can run, best first.
 std::vector<std::string> cpu_targets();
 
-// Where matrices are kept. Those in their file take no memory beyond the page cache, and give the same bits. They are
-// rearranged anew for each batch, which is slower, and no gradient can be taken through them.
+// Where matrices are kept. Those left in their mapped file take no memory beyond the page cache, and give the same
+// results. They are repacked for each batch, which is slower, and support no backward pass.
 enum class Residence : uint8_t { memory, file };
 
 // An empty target means the one that SILT_CPU_TARGET names, or else the best.

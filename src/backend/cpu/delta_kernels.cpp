@@ -32,8 +32,8 @@ void convolve(const float* const* inputs, int rows, const float* weights, int ch
 
 int strip(int value_size) { return value_size % (4 * lanes) == 0 ? 4 * lanes : lanes; }
 
-// A strip of the matrix stays in the first-level cache for all rows. The read after the write is found from the
-// matrix before it, as decay * (S q) + (q . k) * write, so that both reads share one pass.
+// A strip of the state matrix stays in the L1 cache for all rows. The output is computed from the old state, as decay *
+// (S q) + (q . k) * write, so that S q and S k share one pass.
 template <int vectors>
 void advance_strip(const DeltaRule& rule, int column) {
   constexpr int width = vectors * lanes;

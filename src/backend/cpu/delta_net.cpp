@@ -42,7 +42,7 @@ DeltaGates DeltaHeads::gates(int row, int head) const {
   const float step = time_step(row, head);
   const float softplus = std::max(step, 0.0F) + std::log1p(std::exp(-std::abs(step)));
   const float exponent = values_of(op.decay)[head] * softplus;
-  return {.decay = exponent < -60 ? 0 : std::exp(exponent),  // subnormal products are slow
+  return {.decay = exponent < -60 ? 0 : std::exp(exponent),  // subnormals are slow to multiply
           .beta = sigmoid(run.row(op.b, row)[head]),
           .q_dot_k = run.kernels.dot(mixed_at(queries(head), row), mixed_at(keys(head), row), op.key_size)};
 }

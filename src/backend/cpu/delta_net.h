@@ -1,5 +1,5 @@
 // What the forward and backward passes of Gated DeltaNet share. A layer's part of a state is a matrix for each value
-// head, as DeltaRule lays it out, and then the convolution's last inputs [taps - 1][channels], oldest first.
+// head, as DeltaRule lays it out, and then the conv state [taps - 1][channels], oldest first.
 #pragma once
 
 #include <cmath>
@@ -16,7 +16,7 @@ inline constexpr float l2_epsilon = 1e-6F;
 struct Channels {
   int first;
   int count;
-  float length;  // that the L2 norm gives them; 0 for a value head
+  float length;  // after L2 normalisation; 0 for a value head
 };
 
 struct DeltaHeads {

@@ -1,4 +1,5 @@
-// Gated DeltaNet, backward. It keeps a matrix for each chunk of rows, and recomputes those of one chunk at a time.
+// Gated DeltaNet's backward pass, with checkpointing: it stores the state at the start of each chunk of rows, and
+// recomputes the states within one chunk at a time.
 #include "backend/cpu/delta_net.h"
 
 namespace silt::cpu {
@@ -8,7 +9,7 @@ constexpr int chunk_rows = 8;
 
 using HeadVector = std::array<float, max_delta_head_size>;
 
-// The gradients by each value head's own view of q, k and v: [value_heads][rows][q, k, v].
+// The gradients of each value head's own view of q, k and v: [value_heads][rows][q, k, v].
 struct HeadGradients {
   const DeltaNet& op;
   int64_t rows;
@@ -70,7 +71,7 @@ class Recurrence {
     }
   }
 
-  // `error` becomes v less what the decayed matrix recalls.
+  // `error` becomes v - decay * S k.
   void advance(int row, const float* before, float* after, HeadVector& error) const {
     const DeltaGates gates = heads_.gates(row, head_);
     const float* k = heads_.mixed_at(heads_.keys(head_), row);
@@ -87,7 +88,7 @@ class Recurrence {
     heads_.run.normalize(o.data(), op_.norm, d_z, values_);
     kernels_.multiply(d_z, d_out, 1, d_z, values_);
     HeadVector d_o;
-    if (op_.sigmoid_gate) {  // whose slope is sigmoid(z) * sigmoid(-z)
+    if (op_.sigmoid_gate) {  // whose derivative is sigmoid(z) * sigmoid(-z)
       kernels_.scale(z, -1, d_o.data(), values_);
       kernels_.gate(d_o.data(), d_z, d_z, values_);
     }
@@ -97,7 +98,8 @@ class Recurrence {
     return d_o;
   }
 
-  // Turns d_matrix from the gradient by the matrix after the row, which follows `before`, into that by `before`.
+  // Turns d_matrix from the gradient of the state after the row into that of `before`. The state after the row follows
+  // `before` in memory.
   void step_backward(int row, const float* before, const HeadVector& error, float* d_matrix) const {
     const DeltaGates gates = heads_.gates(row, head_);
     const float* after = before + size_;
@@ -140,7 +142,7 @@ class Recurrence {
   int64_t size_;
 };
 
-// The gradient by a row of `mixed`: the sum over the value heads that read it.
+// The gradient of a row of `mixed`: the sum over the value heads that read it.
 HeadVector gather_gradient(const DeltaHeads& heads, HeadGradients gradients, int index, int row) {
   const DeltaNet& op = heads.op;
   HeadVector sum{};

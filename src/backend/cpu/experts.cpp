@@ -1,5 +1,5 @@
-// The mixture of experts. Each expert in turn runs as a small dense MLP on the rows that chose it, so a row's terms are
-// added in the order of the experts' numbers, whatever its company.
+// Mixture of experts. Rows are grouped by expert, and each expert runs as a small dense MLP on its rows. A row's terms
+// are summed in the order of the expert indices, so the result is batch-invariant.
 #include <cmath>
 #include <numeric>
 
@@ -20,7 +20,7 @@ void route(const Run& run, const Experts& op, int row) {
   std::copy_n(all.begin(), op.used, run.row(op.choices, row));
 }
 
-// A row's softmax over the experts that take part in it.
+// A row's routing weights.
 class Softmax {
  public:
   Softmax(const Run& run, const Experts& op, int row) : logits_(run.row(op.logits, row)) {
@@ -39,13 +39,14 @@ class Softmax {
   float total_ = 0;
 };
 
+// A (row, expert) pair.
 struct Assignment {
   int expert;
   int row;
   float weight;
 };
 
-// Calls body(the visits to one expert) for each expert that has any.
+// Calls body(the assignments to one expert) for each expert that has any.
 template <class Body>
 void each_expert(const Run& run, const Experts& op, const Body& body) {
   std::vector<Assignment> assignments;
@@ -73,7 +74,7 @@ class ExpertMlp {
     arena_ = outer.workspace.expert.get(plan_.size);
   }
 
-  // Gathers the visitors' rows into x.
+  // Gathers the assigned rows into x.
   Run start(std::span<const Assignment> assignments) {
     const int expert = assignments.front().expert;
     view(op_.gate, op_.gate_row(expert), op_.hidden(), gate);

@@ -1,4 +1,4 @@
-// Products with F32, F16 and BF16 panels, and the transposes that make panels.
+// GEMM microkernels for F32, F16 and BF16 panels, and the transposes that make panels.
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/targets.h"
 
@@ -24,7 +24,7 @@ HWY_INLINE Floats load_step(const std::byte* step, int second) {
   return hn::BitCast(f32, second != 0 ? hn::And(both, hn::Set(u32, 0xffff0000)) : hn::ShiftLeft<16>(both));
 }
 
-// Weights to bring into the cache during the arithmetic, a little with each step.
+// Software prefetch of the next weights, a little with each step.
 struct Prefetcher {
   const std::byte* next;
   int64_t stride;

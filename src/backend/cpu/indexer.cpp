@@ -1,5 +1,5 @@
-// The indexer of sparse attention. Its part of a page holds the F16 raw keys [page_tokens][head_size], and then the
-// blocks' keys [head_size][block_keys_in_page].
+// The indexer of block-sparse attention. Its part of a KV page holds the F16 raw keys [page_tokens][head_size], and
+// then the pooled block keys [head_size][block_keys_in_page].
 #include <numeric>
 
 #include "backend/cpu/attention.h"

@@ -1,7 +1,8 @@
-// The inner loops, as tables of functions for one SIMD target. The ops that call them are compiled only once.
+// The SIMD kernels, as tables of functions for one target (run-time dispatch). The ops that call them are compiled
+// once.
 //
-// In every product a vector's lanes are output features, and each lane adds its terms in the order of the input.
-// That is why a row's bits do not depend on how the work is tiled or shared among threads.
+// In every matmul a vector's lanes are output features, and each lane accumulates in input order. That makes the result
+// batch-invariant and independent of tiling and thread count.
 #pragma once
 
 #include <cstddef>
@@ -27,7 +28,7 @@ struct VectorKernels {
   void (*from_halves)(const uint16_t* x, float* out, int count);
 };
 
-// c = a * b, or c += a * b. The matrix b is cut into panels of two vectors' width.
+// GEMM: c = a * b, or c += a * b. The matrix b is divided into panels that are two vectors wide.
 struct Gemm {
   int rows;
   int depth;
@@ -41,7 +42,7 @@ struct Gemm {
   float* c;
   int64_t c_stride;
   bool add = false;
-  bool prefetch_next = false;  // the panels after b are wanted next
+  bool prefetch_next = false;  // the panels after b will be used next
 };
 
 struct FloatKernels {
@@ -58,40 +59,40 @@ struct FloatKernels {
   void (*expand)(Type type, const std::byte* panel, int columns, float* out);
 };
 
-// 32 activations, rounded to int8.
+// 32 activations, quantised to int8 with one scale.
 struct InputBlock {
   int8_t codes[32];
   float scale;
   float sum;           // of the codes
   float half_sums[2];  // of each 16
-  int32_t starts[2];   // what a dot product of each 16 starts from, to take 32 off every weight's code
-  int32_t start;       // and one of all 32, to take off 128
+  int32_t starts[2];   // initial accumulator for each 16, which corrects for a weight zero point of 32
+  int32_t start;       // and for all 32, with a zero point of 128
 };
 
-// The same numbers for targets whose product of bytes would saturate on 8-bit weights.
+// The same in 16 bits, for targets whose byte multiply-add would saturate on 8-bit weights.
 struct WideInputBlock {
   int16_t codes[32];  // each four in the order 0, 2, 1, 3
-  float scale;        // divided by 256, as the weights that meet these are multiplied by it
+  float scale;        // divided by 256, as the matching weights are multiplied by 256
   float sum;          // multiplied by 256
 };
 
-// Rounded activations are [rows / input_tile][blocks][input_tile], or the same with amx_tile.
+// Quantised activations are [rows / input_tile][blocks][input_tile], or the same with amx_tile.
 inline constexpr int input_tile = 4;
 inline constexpr int amx_tile = 16;
-inline constexpr int min_amx_rows = 64;  // fewer wait for the weights, and gain nothing
+inline constexpr int min_amx_rows = 64;  // fewer are memory-bound, and gain nothing
 
-// A product of more rows than this computes whole tiles of them.
+// A matmul of more rows than this is a GEMM, which computes whole tiles of rows.
 inline constexpr int max_gemv_rows = 2;
 
 // out = inputs * the transpose of some pairs of panels.
 struct QuantizedGemm {
   int rows;
-  int tile;  // of the inputs; amx_tile asks for that unit
+  int tile;  // of the inputs; amx_tile selects AMX
   int columns;
   int features;  // a multiple of 2 * lanes
   const std::byte* panels;
   const void* inputs;
-  float* out;  // with room for whole tiles of rows
+  float* out;  // padded to whole tiles of rows
   int64_t out_stride;
 };
 
@@ -99,14 +100,14 @@ struct PackedFormat {
   bool wide;  // takes WideInputBlock
   void (*multiply)(const QuantizedGemm& gemm);
 
-  // Writes some blocks of two panels, `stride` bytes apart, as one F32 panel.
+  // Dequantises some blocks of two panels, `stride` bytes apart, into one F32 panel.
   void (*expand)(const std::byte* panel, int64_t stride, int columns, float* out);
 };
 
 struct PackedKernels {
   PackedFormat (*format)(Type type);
 
-  // Rounds one row. Either output may be null.
+  // Quantises one row of activations. Either output may be null.
   void (*quantize)(const float* x, int columns, int tile, InputBlock* blocks, WideInputBlock* wide_blocks);
 };
 

@@ -1,4 +1,4 @@
-// Products with weights. The input is normalised and rounded once; then each task takes some features of some rows.
+// The Linear op. The input is normalised and quantised once; then each task computes a tile of rows by features.
 #include "backend/cpu/run.h"
 
 namespace silt::cpu {
@@ -83,7 +83,7 @@ void multiply_panels(const Kernels& kernels, const Matrix& matrix, const std::by
   format.multiply({tile.rows, inputs.tile, matrix.columns, features, panels, quantized, out, stride});
 }
 
-// A matrix that is left in its file is rearranged in `scratch`, a panel at a time.
+// A matrix that stays in its file is repacked into `scratch`, a panel at a time.
 void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs, Tile tile, float* out, int stride,
               std::byte* scratch) {
   if (matrix.panels) return multiply_panels(kernels, matrix, matrix.panel(tile.feature), inputs, tile, out, stride);
@@ -95,7 +95,7 @@ void multiply(const Kernels& kernels, const Matrix& matrix, const Inputs& inputs
   }
 }
 
-// That room, in floats.
+// The size of that scratch memory, in floats.
 int64_t panel_scratch_size(const Kernels& kernels, const Linear& op) {
   size_t row_bytes = 0;
   for (const Linear::Segment& segment : op.segments) {
@@ -108,7 +108,7 @@ int64_t panel_scratch_size(const Kernels& kernels, const Linear& op) {
 // Each thread has to fetch its tasks' inputs from the others' caches, so with many threads a task takes fewer.
 int max_task_rows(const Run& run) { return run.pool.size() < many_threads ? 256 : 128; }
 
-// With few rows a task streams its weights, and long runs keep the memory busy. With many, its sums fill the cache.
+// With few rows a task is memory-bound, and long runs stream best. With many, its sums must fit the cache.
 int features_in_task(const Run& run, const Linear& op, int rows) {
   int total = 0;
   for (const Linear::Segment& segment : op.segments) total += segment.weight->rows;

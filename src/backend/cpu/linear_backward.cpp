@@ -1,12 +1,12 @@
-// Products with transposed weights, in F32. A task owns a strip of columns, and turns the weights of that strip into
-// panels of the transpose a few rows at a time.
+// Matmuls with transposed weights, in F32. A task owns a strip of columns, and dequantises that strip into panels of
+// the transpose a few rows at a time.
 #include "backend/cpu/run.h"
 #include "base/error.h"
 
 namespace silt::cpu {
 namespace {
 
-constexpr int depth = 128;  // rows of weights in one product
+constexpr int depth = 128;  // rows of weights in one GEMM
 constexpr int min_strip = 64;
 
 struct Strip {
@@ -14,7 +14,7 @@ struct Strip {
   int columns;
 };
 
-// `expanded` is room for one panel of the strip.
+// `expanded` is scratch memory for one panel of the strip.
 void transpose_rows(const Kernels& kernels, const Matrix& matrix, Strip strip, int first, int count, float* expanded,
                     float* panels) {
   const int lanes = kernels.floats.lanes;

@@ -42,7 +42,7 @@ void permute_masks(std::byte* words, int count, Direction direction) {
   for (; count > 0; --count, words += 4) {
     uint32_t x = 0;
     std::memcpy(&x, words, 4);
-    // Each round parts the even bits from the odd ones. Five rounds restore the word.
+    // Each round is an unshuffle: it separates the even bits from the odd ones. Five rounds restore the word.
     for (int round = direction == Direction::into_panel ? 2 : 3; round > 0; --round) {
       x = swap(swap(swap(swap(x, 0x22222222, 1), 0x0c0c0c0c, 2), 0x00f000f0, 4), 0x0000ff00, 8);
     }

@@ -1,4 +1,5 @@
-// Weights as the CPU holds them. A matrix is rearranged once, at its stored size, so that a vector spans several rows.
+// The layout of repacked weights on the CPU. A matrix is repacked once, at its stored size, into interleaved panels, so
+// that a vector spans several rows.
 //
 // F32, F16 and BF16 lie in panels of 2 * lanes rows, column after column. A block format lies in panels of `lanes`
 // rows, block after block: first a vector for each 32-bit word of the stored block, then the 16-bit scales if the
@@ -32,7 +33,7 @@ inline const float* values_of(const Weight* weight) { return matrix_of(weight).v
 constexpr int divide_up(int count, int unit) { return (count + unit - 1) / unit; }
 constexpr int round_up(int count, int unit) { return divide_up(count, unit) * unit; }
 
-// From 2 * lanes rows of a stored matrix, or what is left of them.
+// Repacks 2 * lanes rows of a stored matrix, or as many as are left.
 void repack_panel(const HostTensor& tensor, int first_row, const Kernels& kernels, std::byte* to);
 
 Memory make_panels(const HostTensor& tensor, const Kernels& kernels, ThreadPool& pool, Slabs& slabs);

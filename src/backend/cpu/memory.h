@@ -1,4 +1,4 @@
-// Memory straight from the system: aligned, resident only once it is touched, and in huge pages where it can be.
+// Memory from mmap: aligned, resident only once it is touched, and in huge pages where possible.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,7 @@ using Memory = std::shared_ptr<std::byte>;
 // `purpose` goes into the error if there is not enough.
 Memory allocate_memory(size_t bytes, std::string_view purpose);
 
-// Lays allocations end to end, so that small ones share huge pages. A slab goes when all that lies in it has gone.
+// A bump allocator, so that small allocations share huge pages. A slab is freed with its last allocation.
 class Slabs {
  public:
   Memory allocate(size_t bytes, std::string_view purpose);
@@ -23,7 +23,7 @@ class Slabs {
   size_t free_ = 0;
 };
 
-// Room that an op uses while it runs. It only grows, and keeps no content from one call to the next.
+// An op's temporary memory. It only grows, and keeps no content from one call to the next.
 class Scratch {
  public:
   template <class Element = float>

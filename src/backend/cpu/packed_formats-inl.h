@@ -1,7 +1,7 @@
 // Reads each block format from a panel (see matrix.h). tensor/quant/blocks.cpp is the specification.
 //
-// For a block of `lanes` rows, codes(quad) gives four consecutive codes of each row, and affine(group) the numbers
-// that make them weights: scale * code - minimum. Both are called with constants, in unrolled loops.
+// For a block of `lanes` rows, codes(quad) gives four consecutive codes of each row, and affine(group) the parameters
+// that dequantise them: scale * code - minimum. Both are called with constants, in unrolled loops.
 #if defined(SILT_CPU_PACKED_FORMATS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SILT_CPU_PACKED_FORMATS_INL
 #undef SILT_CPU_PACKED_FORMATS_INL
@@ -23,7 +23,7 @@ inline constexpr bool sums_in_16_bits = HWY_ARCH_X86 != 0 && !has_vnni;
 struct Codes {
   int group;         // elements that share a scale
   int bits;          // codes are below 2^bits, unless they are signed
-  bool has_minimum;  // if not, unsigned codes stand for 2^(bits - 1) less
+  bool has_minimum;  // if not, unsigned codes have the zero point 2^(bits - 1)
 
   constexpr bool is_signed() const { return bits == 8 && !has_vnni; }
   constexpr bool centred() const { return !has_minimum && !is_signed(); }

@@ -1,5 +1,5 @@
-// Products of block formats with activations rounded to int8. A few rows decode the panels as they stream by; more
-// rows share panels that are unpacked into the cache. All go through add_term(), and so give the same bits.
+// Matmuls of quantised weights with int8 activations. The GEMV decodes panels as it streams them; the GEMM unpacks
+// panels into the L1 cache and shares them among rows. Both accumulate with add_term(), so they are bit-identical.
 #include <cstring>
 #include <type_traits>
 #include <utility>
@@ -19,7 +19,7 @@ HWY_BEFORE_NAMESPACE();
 namespace silt::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int unpacked_bytes = 20 << 10;  // stays in the first-level cache, beside the inputs
+constexpr int unpacked_bytes = 20 << 10;  // fits the L1 cache beside the inputs
 constexpr int prefetch_bytes = 2048;
 
 template <Codes kind>
@@ -106,7 +106,7 @@ HWY_INLINE Floats add_term(Ints dots, const Affine& affine, int group, const Inp
   return hn::MulAdd(term, splat(x.scale), sum);
 }
 
-// `x` is the block of inputs that the group meets.
+// `x` is the block of inputs for this group.
 template <Codes kind, int rows, int panels, class Source>
 HWY_INLINE void add_group(const Source& source, int group, const Input<kind>* x, Floats (&sums)[rows][panels]) {
   constexpr bool in_halves = sums_in_16_bits && kind.bits == 5;
@@ -196,7 +196,7 @@ HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT panels, int64_t stride, i
   }
 }
 
-// Weights to bring into the cache during the arithmetic, a few lines with each block.
+// Software prefetch of the next weights, a few cache lines with each block.
 struct Prefetcher {
   const std::byte* next;
   const std::byte* end;
@@ -226,12 +226,13 @@ HWY_NOINLINE void multiply_tile(const Unpacked<kind>* weights, int blocks, const
   for (int i = 0; i < 2 * input_tile; ++i) store(sums[i / 2][i % 2], out + i / 2 * out_stride + i % 2 * lanes);
 }
 
-// The matrix unit takes signed bytes, 32 at a time.
+// AMX takes signed bytes, 32 at a time.
 template <Codes kind>
 constexpr bool suits_amx = has_vnni && kind.group == 32 && (kind.bits < 8 || kind.centred());
 
 #if HWY_TARGET == HWY_AVX3_DL
-// All of a product's rows, for some blocks from `first` on. The unit runs some dot products ahead of the vectors.
+// All rows of a GEMM, for some blocks from `first` on. Software-pipelined: AMX runs ahead of the vector code that
+// scales its sums.
 template <Codes kind>
 HWY_NOINLINE void multiply_on_amx(Unpacked<kind>* weights, int first, int blocks, const QuantizedGemm& gemm, float* out,
                                   Prefetcher& prefetcher) {

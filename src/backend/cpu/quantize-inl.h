@@ -1,4 +1,4 @@
-// Rounds activations to int8 in blocks of 32, with the sums that the block formats' products need.
+// Dynamic int8 quantisation of activations in blocks of 32, with the sums that the quantised matmuls need.
 #if defined(SILT_CPU_QUANTIZE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SILT_CPU_QUANTIZE_INL
 #undef SILT_CPU_QUANTIZE_INL

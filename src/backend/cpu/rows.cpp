@@ -1,4 +1,4 @@
-// The ops that treat each row by itself and multiply no matrix.
+// Elementwise and row-wise ops.
 #include <cmath>
 
 #include "backend/cpu/run.h"

@@ -34,7 +34,7 @@ struct StoredNeurons : Neurons {
 
 // Shared by a backend's programs, as only one op runs at a time.
 struct Workspace {
-  Scratch rows;      // an op's input, made ready
+  Scratch rows;      // an op's preprocessed input
   Scratch partials;  // what one pass of an op leaves for the next
   Scratch blocks;
   Scratch wide_blocks;
@@ -51,7 +51,7 @@ struct ThreadScratch {
   float* operator[](int thread) const { return start + thread * size; }
 };
 
-// One batch on its way through a graph.
+// The context of one batch's run through a graph.
 struct Run {
   const Graph& graph;
   const MemoryPlan& plan;

@@ -41,7 +41,7 @@ float largest(const float* x, int count) {
   return hn::ReduceMax(f32, maximum);
 }
 
-// Gives 0 for what would be nearly subnormal, which is slow to multiply. Keeps a NaN.
+// exp(x), flushed to 0 where it would be nearly subnormal, which is slow to multiply. Keeps a NaN.
 HWY_INLINE Floats flushed_exp(Floats x) {
   const Floats power = hn::Exp(f32, hn::Max(x, splat(-64)));
   return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenElseZero(hn::Gt(x, splat(-64)), power));

@@ -115,7 +115,7 @@ class CudaProgram final : public Program {
     return reinterpret_cast<Element*>(memory_.emplace_back(device().allocate(count * sizeof(Element), purpose)).get());
   }
 
-  // Rehearses the largest batch for each choice of kernels.
+  // Sizes the scratch memory by a dry run of the largest batch for each choice of kernels.
   void allocate_scratch() {
     Run run = start_;
     run.dry_run = true;
@@ -165,7 +165,7 @@ class CudaProgram final : public Program {
   std::vector<int> last_uses_;
   Capacity capacity_;
   BatchUploader uploader_;
-  Run start_;  // what each run begins as, with the last batch
+  Run start_;  // the initial state of each run, with the last batch
   std::vector<Buffer> memory_;
   Pinned<SampleResult> samples_;
   std::deque<Capture> captures_;

@@ -1,4 +1,4 @@
-// Runs a graph on the GPU: prefill kernel by kernel, decode as a captured CUDA graph for each size of batch.
+// Runs a graph on the GPU: prefill kernel by kernel, decode as a captured CUDA graph for each batch size.
 #pragma once
 
 #include "backend/backend.h"

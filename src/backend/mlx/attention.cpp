@@ -41,7 +41,7 @@ Arrays make_rope_tables(const Rope& rope, const std::vector<int>& positions) {
   return {make_array(partners, {1, 1, 1, size}), make_array(cosines, {rows, size}), make_array(sines, {rows, size})};
 }
 
-// Of elements, their partners, cosines and sines.
+// The inputs are the elements, their partners, the cosines and the sines.
 Arrays rotate(const Arrays& in) { return {in[0] * in[2] + in[1] * in[3]}; }
 Arrays rotate_to_halves(const Arrays& in) { return {mx::astype(rotate(in)[0], mx::float16)}; }
 
@@ -61,7 +61,7 @@ array selected_positions(const Span& span, const array& blocks, int block_tokens
   return mx::concatenate({mx::flatten(chosen), mx::arange(end - end % block_tokens, end)});
 }
 
-// Whether each row sees each position. A block that is lacking, -1, marks a spare last column.
+// The attention mask. A padding block, -1, marks a spare last column.
 array selection_mask(const Span& span, const array& blocks, int block_tokens) {
   const int end = span.position + span.rows;
   const array chosen = mx::put_along_axis(mx::zeros({span.rows, end / block_tokens + 2}, mx::bool_),

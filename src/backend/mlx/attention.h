@@ -8,19 +8,19 @@ namespace silt::mlx {
 
 array by_heads(const array& x, int heads);
 
-// Its angles come from the host. MLX's own op takes the reciprocals of the frequencies, and the last bit that is lost
-// there turns a pair by a degree at the end of a long context.
+// RoPE with angles from the host. MLX's own op takes the reciprocals of the frequencies, and the last bit that is lost
+// there rotates a pair by a degree at the end of a long context.
 struct Rope {
   const Weight* frequencies;
   RopePairs pairs;
   int head_size;
 
-  // Turns each row to its position in the batch, or to the one given.
+  // Rotates each row by its position in the batch, or by the one given.
   array operator()(Run& run, const array& heads, mx::Dtype type) const;
   array operator()(const Run& run, const array& heads, mx::Dtype type, const std::vector<int>& positions) const;
 };
 
-// For each of a span's rows, the count of whole blocks up to and with it: [rows, 1].
+// For each of a span's rows, the count of complete blocks up to and including it: [rows, 1].
 array whole_blocks(const Span& span, int block_tokens);
 
 }  // namespace silt::mlx

@@ -22,14 +22,14 @@ const Arrays& l2_norm_scales(Run& run, const DeltaNet& op) {
   return scales;
 }
 
-// Of what each tap meets, and then of the taps' weights. A chain of sums would be deeper than MLX fuses.
+// The inputs are each tap's input, and then the taps' weights. A chain of sums would be deeper than MLX fuses.
 Arrays convolve(const Arrays& in) {
   static_assert(taps == 4);
   const auto term = [&](int tap) { return widen(in[tap]) * in[taps + tap]; };
   return {silu((term(0) + term(1)) + (term(2) + term(3)))};
 }
 
-// Of a, b, dt_bias and decay: the decay and the strength of the write.
+// From a, b, dt_bias and decay to the decay factor and beta.
 Arrays gates(const Arrays& in) {
   return {mx::exp(in[3] * mx::logaddexp(widen(in[0]) + in[2], array(0.0F))), mx::sigmoid(widen(in[1]))};
 }
@@ -48,7 +48,7 @@ Arrays fresh_state(const DeltaNet& op, mx::Dtype input_type) {
   return zeros;
 }
 
-// What each tap meets. Moves the window in `state` on.
+// Returns each tap's input, and advances the conv state in `state`.
 Arrays shift_window(const array& qkv, Arrays& state) {
   const int rows = qkv.shape(row_axis);
   Arrays tap_inputs(state.begin(), state.begin() + past);
@@ -63,7 +63,7 @@ Arrays shift_window(const array& qkv, Arrays& state) {
   return tap_inputs;
 }
 
-// Takes `state` over some rows of qkv, z, a and b, and returns what they recall.
+// Advances `state` over some rows of qkv, z, a and b, and returns the outputs before their norm.
 array advance(Run& run, const DeltaNet& op, const Arrays& in, int first, int rows, Arrays& state) {
   const auto input = [&](int index) { return slice_axis(in[index], row_axis, first, rows); };
   const Arrays& weights = run.taps_of(op.convolution, taps);
@@ -84,7 +84,7 @@ array advance(Run& run, const DeltaNet& op, const Arrays& in, int first, int row
   return after[0];
 }
 
-// Returns the output's gate, and what passes it.
+// Returns the output's gate and the gated value.
 Arrays over_spans(Run& run, const DeltaNet& op, const Arrays& in, Run::Keep keep) {
   const array output =
       run.scan_spans(op.state_offset, fresh_state(op, in[0].dtype()), keep,

@@ -1,4 +1,4 @@
-// The mixture of experts, forward and backward. A pair is a row with one of its experts, and is a matrix of one row.
+// Mixture of experts, forward and backward. An assignment is a (row, expert) pair, and is a matrix of one row.
 #include <mlx/transforms.h>
 
 #include "backend/mlx/linear.h"
@@ -8,7 +8,7 @@ namespace {
 
 constexpr int min_sorted_assignments = 64;
 
-// Few pairs are [rows, used]. Many are one list in the order of the experts, so that these can share their weights.
+// Few assignments are [rows, used]. Many are one list sorted by expert, so that they share weight loads.
 class Assignments {
  public:
   Assignments(const Run& run, const Experts& op, const array& choices)
@@ -49,7 +49,7 @@ class Assignments {
     return {multiply(x, op_.gate, true), multiply(x, op_.up, true)};
   }
 
-  // What the down matrix meets, with the pair's weight in it.
+  // The down projection's input, multiplied by the routing weight.
   array hidden(const array& gate, const array& up, const array& logits) const {
     const array weights = op_.normalized ? mx::softmax(mx::take_along_axis(logits, choices_, 2), 2)
                                          : mx::take_along_axis(mx::softmax(logits, 2), choices_, 2);

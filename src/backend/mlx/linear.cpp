@@ -5,10 +5,10 @@
 namespace silt::mlx {
 namespace {
 
-// Of rows and their gains.
+// The inputs are the rows and their gains.
 Arrays shrink(const Arrays& in) { return {mx::astype(in[0] / mx::maximum(in[1], array(1e-30F)), mx::float16)}; }
 
-// Of products and their gains, and what is added to them.
+// The inputs are the matmul's result, the gains and the addend.
 Arrays restore(const Arrays& in) { return {widen(in[0]) * in[1]}; }
 Arrays restore_and_add(const Arrays& in) { return {widen(in[0]) * in[1] + in[2]}; }
 

@@ -5,8 +5,8 @@
 
 namespace silt::mlx {
 
-// Rows in the type of the weights, as MLX multiplies no others. For F16, a row that no norm has bounded is divided by
-// its gain: its largest element, or gated_gain.
+// Rows in the type of the weights, as MLX multiplies no others. For F16, a row that no norm has bounded is divided by a
+// scale, its gain: its largest magnitude, or gated_gain.
 struct Operand {
   array rows;
   std::optional<array> gains;
@@ -14,7 +14,7 @@ struct Operand {
   Operand(const Run& run, const array& x, const std::optional<Norm>& norm = {});
   Operand(array divided, float gain) : rows(std::move(divided)), gains(array(gain)) {}
 
-  // Gives a product of these rows their gains back.
+  // Multiplies a matmul of these rows by their gains.
   array finish(const Run& run, const array& result, const std::optional<array>& addend = {}) const;
 };
 

@@ -39,7 +39,8 @@ struct Machine {
     }
   }
 
-  // Waits for the work before it: until that has let go of an array, MLX would copy it instead of updating it.
+  // Waits for the previous work first: while that holds a reference to an array, MLX would copy it instead of updating
+  // it in place.
   void start(const Arrays& wanted) const {
     if (graph_file) {
       std::ofstream file(*graph_file, std::ios::app);
@@ -112,7 +113,7 @@ class MlxProgram final : public Program {
     return wanted;
   }
 
-  // The host shares the GPU's memory, so it reads the logits where they lie.
+  // Memory is unified, so the host samples from the logits in place.
   void sample_rows(const Sample& op, const Batch& batch) {
     for (size_t row = 0; row < batch.sampling.size(); ++row) {
       const auto logits = read(op.logits).subspan(row * graph_.width(op.logits), op.vocabulary);

@@ -102,7 +102,7 @@ TEST_P(Mlx, RunsAndDifferentiatesWholeLayers) {
   });
 }
 
-// The sequences' pages are dealt out in turn, so each step of one alone moves pages of both.
+// The sequences' pages are interleaved, so each step of one alone moves pages of both.
 TEST_P(Mlx, KeepsEverySequenceWhileItDefragmentsOne) {
   check(unrounded_limit, [](Rig& rig) {
     rig.graph.result(rig.graph.attention(rig.attention_on_inputs({2, 2, 16, 16, false, false})));

@@ -1,5 +1,5 @@
-// Keys and values. MLX's attention reads one array, so a layer's part of every page lies in one, a slot for each page.
-// A span whose slots follow each other is read where it lies; any other is gathered first.
+// The paged KV cache. MLX's attention reads one array, so a layer's part of every page lies in one pool array, with a
+// slot for each page. A span whose slots are consecutive is read in place; any other is gathered first.
 #pragma once
 
 #include <compare>
@@ -9,7 +9,7 @@
 
 namespace silt::mlx {
 
-// Names one array of a pool, which is F16 and [1, heads, places, size].
+// Names one array of a pool, which is F16 and [1, heads, token slots, size].
 struct Plane {
   int64_t offset;  // of the layer
   int index;       // within the layer
@@ -25,7 +25,7 @@ class Page;
 
 class PagePool {
  public:
-  // Stores a row at each place, and returns the plane, which is still to be evaluated.
+  // Stores a row at each of these token slots, and returns the plane, which is still to be evaluated.
   array write(Plane plane, const std::vector<int>& places, const array& rows);
 
   // The span's positions from `begin` to before `end`.
@@ -33,7 +33,7 @@ class PagePool {
 
   void copy(const Page& from, const Page& to);
 
-  // Gives the span's pages the first slots, in order. Pages that were there take the slots that these leave.
+  // Moves the span's pages to the first slots, in order, by swapping with the pages that were there.
   void defragment(const Span& span);
 
  private:

@@ -1,4 +1,4 @@
-// The ops that treat each row by itself.
+// Elementwise and row-wise ops.
 #include <limits>
 
 #include "backend/mlx/run.h"

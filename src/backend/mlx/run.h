@@ -1,6 +1,6 @@
 // What the ops share while they turn one batch into a graph of MLX's lazy arrays, and the ops themselves.
 //
-// A value is [1, rows, width]. It is F32, but for the output of a product, which its reader widens.
+// A value is [1, rows, width]. It is F32, except for a matmul's output, which its consumer widens.
 #pragma once
 
 #include <mlx/fast.h>
@@ -25,11 +25,11 @@ struct StoredNeurons : Neurons {
   Arrays gate_up_down;
 };
 
-// Works element by element, so MLX can make one kernel of it.
+// An elementwise function, which mx::compile fuses into one kernel.
 using Elementwise = Arrays (*)(const Arrays&);
 
-// What passes a gate is divided by this to become an F16 operand, so that it, and a product of it, may reach a million.
-// A fixed gain fuses into the gate's kernel, where that of each row would cost three more.
+// A gate's output is divided by this to become an F16 operand, so that it and a matmul of it may reach a million. A
+// fixed scale fuses into the gate's kernel, where a per-row scale would cost three more kernels.
 inline constexpr float gated_gain = 16;
 
 template <Elementwise gate>
@@ -43,7 +43,7 @@ using Constants = std::map<const Weight*, Arrays>;
 struct Run {
   const Graph& graph;
   const Batch& batch;
-  mx::Dtype operand;  // of products and attention
+  mx::Dtype operand;  // of matmuls and attention
   Constants& constants;
   std::vector<std::optional<array>> values;  // by Value::id
   std::map<std::pair<const Weight*, int>, Arrays>
@@ -82,7 +82,7 @@ struct Run {
     return mx::concatenate(std::move(parts), axis);
   }
 
-  // Takes each span's part of the recurrent state, `fresh` if it has none, through advance(first row, rows, that part).
+  // Calls advance(first row, rows, state) with each span's part of the recurrent state, or with `fresh` if it has none.
   enum class Keep : uint8_t { nothing, states };
   array scan_spans(int64_t offset, const Arrays& fresh, Keep keep,
                    const std::function<array(int, int, Arrays&)>& advance);
@@ -96,14 +96,14 @@ inline array silu(const array& x) { return x * mx::sigmoid(x); }
 inline array normalize(const array& x, Norm norm) { return mx::fast::rms_norm(x, array_of(norm.scale), norm.epsilon); }
 array slice_axis(const array& x, int axis, int first, int count);
 
-// Of a gate and what passes it.
+// The inputs are the gate and the gated value.
 Arrays glu(const Arrays& in);
 Arrays sigmoid_gate(const Arrays& in);
 
-// The places of a row's `count` largest elements, from the largest down and the first among equals.
+// The indices of a row's `count` largest elements, in descending order; ties go to the first.
 array top_k_indices(const array& x, int count);
 
-// Sets the gradient by each of a function's inputs, for the gradient `d_out` by its result.
+// Vector-Jacobian product: sets the gradient of each of a function's inputs, given the gradient `d_out` of its result.
 void differentiate(Run& run, const std::function<array(const Arrays&)>& function, std::initializer_list<Value> inputs,
                    Value d_out, std::initializer_list<Value> gradients);
 

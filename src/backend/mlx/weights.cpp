@@ -64,7 +64,7 @@ void keep_codes(const HostTensor& tensor, int row, Matrix& matrix, std::span<uin
   const TypeInfo& format = info(tensor.type);
   const auto [bits, lowest, step] = code_range(tensor.type);
   const std::byte* bytes = tensor.row(row);
-  const int group = matrix.is_padded() ? padding_columns : matrix.group;  // without its gap
+  const int group = matrix.is_padded() ? padding_columns : matrix.group;  // without its padding
   Block block{};
   for (int column = 0; column < matrix.columns; column += format.block_elements, bytes += format.block_bytes) {
     unpack_block(tensor.type, bytes, block);

@@ -1,4 +1,4 @@
-// Weights as MLX holds them: a block format in its affine form, weight = scale * code + bias, and the rest as floats.
+// Weights in MLX's layout: quantised types in its affine form, weight = scale * code + bias, and the rest as floats.
 #pragma once
 
 #include <mlx/array.h>
@@ -23,12 +23,12 @@ struct Matrix : Weight {
   int bits = 0;
   int group = 0;
 
-  // Q2_K has a scale for each 16 elements, and MLX for 32 at least. Each 16 columns are therefore followed by 16 unused
-  // ones, which is exact and takes less memory than rounding to 8 bits.
+  // Q2_K has a scale for each 16 elements, and MLX for at least 32. Each 16 columns are therefore padded with 16 unused
+  // ones, which is exact and takes less memory than requantising to 8 bits.
   bool is_padded() const { return type == Type::q2_k; }
   int padded_columns() const { return is_padded() ? 2 * columns : columns; }
 
-  // Between rows as wide as the matrix and rows as wide as it is held. The gaps get zeros.
+  // These convert rows between the matrix's width and its padded width. The padding is zeros.
   array pad_columns(const array& x) const;
   array unpad_columns(const array& x) const;
 };

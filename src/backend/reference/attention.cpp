@@ -9,7 +9,7 @@
 namespace silt::reference {
 namespace {
 
-// A direction of -1 undoes the turn.
+// A direction of -1 is the inverse rotation.
 Vector apply_rope(Vector x, const Weight* table, RopePairs pairs, int position, double direction = 1) {
   const auto frequencies = values_of(table);
   for (size_t i = 0; i < frequencies.size(); ++i) {
@@ -92,7 +92,7 @@ struct Heads {
     for (int i = 0; op.gated && i < op.head_size; ++i) out[i] *= sigmoid(gate(op.q, row, index)[i]);
   }
 
-  // Adds to d_k the gradient by the keys as they are cached.
+  // Adds to d_k the gradient of the cached keys, which are after norm and RoPE.
   void attend_backward(const AttentionBackward& backward, int row, int index) const {
     const Vector q = prepare(query(op.q, row, index), op.q_norm, row);
     const Vector p = probabilities(q, row, index);
@@ -171,7 +171,7 @@ void run(const Run& run, const AttentionBackward& op) {
   for (const Value gradient : {op.d_q, op.d_k, op.d_v}) std::ranges::fill(run.all(gradient), 0);
   run.each_span([&](const Span& span, int first) {
     const Heads heads{run, op.forward, span, first};
-    for (int row = first + span.rows; row-- > first;) {  // so that a key's gradient is whole when its row is done
+    for (int row = first + span.rows; row-- > first;) {  // so that a key's gradient is complete when its row is done
       for (int index = 0; index < op.forward.heads; ++index) heads.attend_backward(op, row, index);
       for (int index = 0; index < op.forward.kv_heads; ++index) {
         heads.prepare_backward(heads.head(op.forward.k, row, index), op.forward.k_norm, row,

@@ -31,7 +31,7 @@ struct Step {
   Vector k;
   double decay;
   double beta;
-  Vector error;  // v less what the decayed matrix recalls
+  Vector error;  // v - decay * S k
   Vector o;      // before the gated norm
 };
 
@@ -168,7 +168,7 @@ class Recurrence {
     return normalize_backward(o, op_.norm, d_normed);
   }
 
-  // Turns d_matrix from the gradient by the matrix after the row into that by the matrix before it.
+  // Turns d_matrix from the gradient of the state after the row into that of the state before it.
   void step_backward(const DeltaNetBackward& op, const Vector& before, int row, int head, Vector& d_matrix,
                      Vector& d_mixed) const {
     Vector after = before;

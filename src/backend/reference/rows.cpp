@@ -1,4 +1,4 @@
-// The ops that treat each row by itself and have no matrix.
+// Elementwise and row-wise ops.
 #include <algorithm>
 #include <numeric>
 

@@ -37,7 +37,7 @@ struct Rounding {
   bool probabilities;
 };
 
-// One batch on its way through a graph.
+// The context of one batch's run through a graph.
 struct Run {
   const Graph& graph;
   const MemoryPlan& plan;
@@ -75,7 +75,7 @@ double dot(ConstRow a, ConstRow b);
 void add_scaled(Row to, double scale, ConstRow from);
 Vector matrix_row(const Weight* weight, int row);
 
-// The places of up to `count` values, with the first among equals.
+// The indices of the `count` largest values, in descending order; ties go to the first.
 std::vector<int> top_k_indices(ConstRow values, int count);
 
 // `first` is where x's part of the scale begins.

@@ -50,7 +50,7 @@ class Rig {
   Graph graph;
   Inputs inputs = Inputs::normal;
   float input_scale = 1;
-  std::function<HostTensor(const HostTensor&)> replace_matrix;  // if set, for those of products
+  std::function<HostTensor(const HostTensor&)> replace_matrix;  // if set, applied to the matrices of matmuls
   std::vector<Floats> records;                                  // each result of each run
 
   int below(int count);
@@ -98,7 +98,7 @@ class Rig {
   std::unique_ptr<Program> program_;
 };
 
-// In F32, with whatever rounding the backend gives the weights of its products.
+// In F32, with whatever requantisation the backend applies to matmul weights.
 HostTensor as_held_by(Backend& backend, const HostTensor& matrix);
 
 // Makes every row an output.

@@ -1,7 +1,8 @@
-// Attention on the tensor cores, a page of keys at a time. Heads are padded with zeros to 64, 128 or 256.
+// FlashAttention over the paged KV cache, on the tensor cores, a page at a time. Heads are padded to 64, 128 or 256.
 //
-// In prefill a block takes a tile of rows and one head, and each warp 16 of the rows. In decode a block takes one row,
-// the heads that share a key head and a split of the pages, and each warp 16 keys of every page.
+// In prefill a block takes a tile of rows and one head, and each warp 16 of the rows. Decode is split-KV, as in
+// Flash-Decoding: a block takes one row, the query heads of one KV head and a split of the pages, and each warp 16 keys
+// of every page.
 #include "backend/cuda/attention/attention.cuh"
 #include "backend/cuda/runtime/tile.cuh"
 
@@ -15,14 +16,14 @@ constexpr int max_splits = 64;
 constexpr int min_split_pages = 2;
 constexpr float min_score = -1e30F;  // finite, so that differences are never NaN
 
-// The running softmax of a warp's 16 queries. Scores are in powers of two.
+// The online softmax of a warp's 16 queries. Scores are in base 2.
 template <int size>
 struct OnlineSoftmax {
   float accumulator[size / 8][4] = {};
   float row_max[2] = {min_score, min_score};
   float row_sums[2] = {};  // of this lane's keys
 
-  // Turns scores into weights. Query r sees the keys before first_masked + r * mask_step.
+  // Turns scores into unnormalised probabilities. Query r sees the keys before first_masked + r * mask_step.
   template <int pieces>
   __device__ __forceinline__ void update(float (&scores)[pieces][4], float scale, int first_masked, int mask_step) {
     if (first_masked < 8 * pieces) {
@@ -55,7 +56,7 @@ struct OnlineSoftmax {
   }
 };
 
-// The pages that a block reads, and a warp's part in it.
+// The KV pages that a block reads, and a warp's causal mask.
 struct KvRange {
   uint16_t* const* pages;
   int kv_head;
@@ -72,7 +73,7 @@ __device__ void prefetch_page(const AttentionParams& op, uint16_t* page, int kv_
   warp_prefetch(start + warp_index() % 2 * share, share * sizeof(uint16_t));
 }
 
-// The values arrive while the scores are made, and the next keys while the values are mixed.
+// Software pipeline: V loads during Q K^T, and the next K during P V.
 template <int size, bool decode>
 __device__ __forceinline__ void attend(const AttentionParams& op, const KvRange& range, Tile<size> queries,
                                        Tile<size> keys, OnlineSoftmax<size>& softmax) {
@@ -113,7 +114,7 @@ __device__ __forceinline__ void attend(const AttentionParams& op, const KvRange&
   for (float& total : softmax.row_sums) total = warp_sum<4>(total);
 }
 
-// Blocks are [row, heads and then key heads]; a warp takes one.
+// The grid is [row, query heads and then KV heads]; a warp takes one head.
 __global__ void __launch_bounds__(threads) prepare_rows(AttentionParams op, const RowData* rows, uint16_t* queries) {
   __shared__ __align__(16) float scratch[warps][max_head_size];
   const int row = blockIdx.x;
@@ -182,18 +183,18 @@ __global__ void __launch_bounds__(threads)
   }
 }
 
-// What each split leaves for each row and head.
+// Each split's partial result for each row and head.
 struct Splits {
   float* accumulators;  // [row, head, split, size]
-  float2* weights;      // [row, head, split]: the largest score and the total
+  float2* weights;      // [row, head, split]: the softmax's maximum and sum
 
-  // The position alone decides, so that a row's bits do not depend on its batch.
+  // For batch invariance, the position alone decides.
   static __device__ int count(int position) {
     return min(max_splits, ceil_div(position / page_tokens + 1, min_split_pages));
   }
 };
 
-// Adds up the warps' parts of a split.
+// Merges the warps' partial softmaxes of a split.
 template <int size>
 __device__ __forceinline__ void merge_warps(const AttentionParams& op, const OnlineSoftmax<size>& softmax,
                                             float* scratch, int heads, int64_t first_slot, const Splits& splits) {
@@ -229,8 +230,8 @@ __device__ __forceinline__ void merge_warps(const AttentionParams& op, const Onl
   __syncthreads();
 }
 
-// Blocks are [splits, up to 16 heads of a group, row]. Each caches those rows of its span that it reads, so several
-// blocks may write the same bits to one place.
+// The grid is [splits, up to 16 heads of a group, row]. Each block appends to the KV cache those rows of its span that
+// it reads, so several blocks may write the same bits to one address.
 template <int size>
 __global__ void __launch_bounds__(threads) flash_decode(AttentionParams op, BatchView batch, Splits splits) {
   release_next_kernel();
@@ -291,7 +292,7 @@ __global__ void __launch_bounds__(threads) flash_decode(AttentionParams op, Batc
   }
 }
 
-// Blocks are [head, row], with a thread for each column.
+// The grid is [head, row], with a thread for each column.
 __global__ void __launch_bounds__(max_head_size) merge_splits(AttentionParams op, const RowData* rows, Splits splits) {
   constexpr int batch = 16;  // reads in flight
   release_next_kernel();

@@ -1,4 +1,5 @@
-// What attention's kernels share: the op as they see it, and the preparation of a head, of which a lane holds Eight.
+// What the attention kernels share: the op's parameters, and QK norm and RoPE of a head, of which a lane holds a
+// Float8.
 #pragma once
 
 #include <numbers>
@@ -16,7 +17,7 @@ struct HeadNorm {
   float epsilon = 0;
 };
 
-// The cosines and sines by which a position turns the pairs that a lane takes.
+// RoPE's cosines and sines at one position, for the pairs that a lane rotates.
 struct RopeAngles {
   static constexpr int per_lane = max_head_size / 2 / 32;
 
@@ -101,7 +102,7 @@ struct AttentionParams {
     return load(scratch);
   }
 
-  // What a head needs besides its own numbers. It can be made before they are ready.
+  // The norm's scale and RoPE's angles, which can be loaded before the head's values are ready.
   struct Preparation {
     const HeadNorm& norm;
     Float8 scale;
@@ -127,10 +128,10 @@ struct AttentionParams {
   }
 };
 
-// Caches the batch's keys and values, and writes its queries as F16 [row, head, size].
+// Appends the batch's keys and values to the KV cache, and writes its queries as F16 [row, head, size].
 void prepare_heads(const AttentionParams& op, uint16_t* queries, Run& run);
 
-// Does the whole op, unless every row of the batch sees all before it.
+// Runs the whole op, unless attention is dense for every row of the batch.
 bool try_sparse_attention(const AttentionParams& op, Run& run);
 
 inline AttentionParams describe_attention(const Attention& op, const Run& run) {

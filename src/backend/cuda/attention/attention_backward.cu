@@ -1,5 +1,5 @@
-// Attention's backward pass, in F32 so that gradients of any size keep their precision. Scores are made again for
-// squares of 32 queries and 32 keys: once by the blocks that own the queries, and once by those that own the keys.
+// Attention's backward pass, as in FlashAttention, but in F32 so that gradients of any size keep their precision.
+// Scores are recomputed in tiles of 32 queries by 32 keys: once for dQ, and once for dK and dV.
 #include "backend/cuda/attention/attention.cuh"
 
 namespace silt::cuda {
@@ -8,7 +8,7 @@ namespace {
 constexpr int threads = 128;
 constexpr int warps = threads / 32;
 constexpr int side_rows = 32;
-constexpr int slice_columns = 64;  // a block makes the gradient of so many columns of a head
+constexpr int slice_columns = 64;  // a block computes the gradient of this many columns of a head
 constexpr int lane_group = 8;      // neighbouring lanes, which share two of the block's own rows
 
 struct Gradients {
@@ -17,17 +17,17 @@ struct Gradients {
   float* d_k;
   float* d_v;
   float* queries;       // [row, head, size], prepared and scaled
-  float* d_ungated;     // likewise: by the out before its gate
+  float* d_ungated;     // likewise: the gradient of the output before its gate
   float* means;         // [row, head]: d_out . out
   float* log_sum_exps;  // [row, head]
 };
 
-// A slice of queries with their d_ungated, or of keys with their values.
+// A slice of queries with their output gradients, or of keys with their values.
 struct TileOperands {
   __align__(16) float qk[side_rows][slice_columns + 4];
   __align__(16) float pv[side_rows][slice_columns + 4];
 
-  // read(row, column, scoring, mixing) is called for what is present.
+  // read(row, column, qk, pv) is called for the elements that exist.
   template <class Read>
   __device__ __forceinline__ void load(int rows, int slice, int size, Read read) {
     const int column = 8 * (threadIdx.x % lane_group);
@@ -63,12 +63,12 @@ struct TileOperands {
 __device__ int own_row(int i) { return threadIdx.x / lane_group * 2 + i; }
 __device__ int other_row(int j) { return threadIdx.x % lane_group + lane_group * j; }
 
-// A thread's part of a square: [own row][other row].
+// A thread's part of a tile of scores: [own row][other row].
 struct ScoreTile {
   float scores[2][4] = {};
   float d_weights[2][4] = {};
 
-  // load(slice) fills the sides. The block's own slice comes last, and stays.
+  // load(slice) fills both operands. The block's own slice comes last, and stays in shared memory.
   template <class Load>
   __device__ __forceinline__ ScoreTile(const TileOperands& own, const TileOperands& other, Load load) {
     for (int turn = 1; turn <= static_cast<int>(gridDim.z); ++turn) {
@@ -119,7 +119,7 @@ struct Sums {
   }
 };
 
-// Blocks are [half of a row tile, head, slice].
+// The grid is [half of a row tile, head, slice].
 __device__ RowTile own_rows(const BatchView& batch) {
   const RowTile tile = batch.row_tiles[blockIdx.x / 2];
   const int skipped = blockIdx.x % 2 * side_rows;
@@ -225,7 +225,7 @@ __global__ void __launch_bounds__(threads) keys_values_backward(AttentionParams 
   }
 }
 
-// Blocks are [row, heads]; a warp takes one.
+// The grid is [row, heads]; a warp takes one.
 __global__ void __launch_bounds__(threads)
     output_gate_backward(AttentionParams op, const RowData* rows, Gradients grads) {
   __shared__ __align__(16) float scratch[warps][max_head_size];
@@ -252,7 +252,7 @@ __global__ void __launch_bounds__(threads)
   if (lane_index() == 0) grads.means[row * op.heads + head] = mean;
 }
 
-// Blocks are [row, heads and then key heads]; a warp takes one.
+// The grid is [row, query heads and then KV heads]; a warp takes one head.
 __global__ void __launch_bounds__(threads)
     rope_and_norm_backward(AttentionParams op, const RowData* rows, Gradients grads) {
   __shared__ __align__(16) float scratch[warps][max_head_size];

@@ -1,5 +1,6 @@
-// The indexer of sparse attention. Its part of a page holds the F16 raw keys [page_tokens, head_size] and then the
-// blocks' keys likewise. A query is two F16 vectors, the second being what the first lacks.
+// The indexer of block-sparse attention. Its part of a KV page holds the F16 raw keys [page_tokens, head_size] and then
+// the pooled block keys likewise. For precision a query is split into two F16 vectors: its rounded value and the
+// remainder.
 #include "backend/cuda/attention/attention.cuh"
 
 namespace silt::cuda {
@@ -61,7 +62,7 @@ __global__ void __launch_bounds__(32 * (SelectBlocks::max_heads + 1)) prepare_in
                                                        heads.preparation(heads.k_norm, angles), scratch));
 }
 
-// Blocks are [blocks of keys, row]. Both sides of the product take the columns in the same shuffled order.
+// The grid is [blocks of keys, row]. Both MMA operands take the columns in the same permuted order.
 __global__ void __launch_bounds__(threads) score_blocks(Indexer op, int first_row) {
   const int row = first_row + blockIdx.y;
   const RowData data = op.rows[row];
@@ -98,13 +99,13 @@ __global__ void __launch_bounds__(threads) score_blocks(Indexer op, int first_ro
   }
 }
 
-// The last score that is chosen, and how many that equal it are.
+// The k-th largest score, and how many of the scores that equal it are selected.
 struct Threshold {
   uint32_t bits = 0;
   int ties;
 };
 
-// By the whole block, a byte at a time. Scores are not negative, so their bits have their order.
+// Radix select, a byte at a time, by the whole block. Scores are not negative, so their bits sort as they do.
 __device__ Threshold radix_select(const uint32_t* scores, int count, int budget) {
   __shared__ int bins[256];
   __shared__ int2 found;

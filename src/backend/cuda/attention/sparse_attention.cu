@@ -1,5 +1,5 @@
-// Attention to each row's own selection. A block takes one row, up to 16 heads of a key head, and a split of the
-// selection; each of its warps gathers 16 keys at a time.
+// Block-sparse attention, where each row has its own selection of keys. A block takes one row, up to 16 query heads of
+// one KV head, and a split of the selection; each of its warps gathers 16 keys at a time.
 #include "backend/cuda/attention/attention.cuh"
 #include "backend/cuda/runtime/tile.cuh"
 
@@ -16,13 +16,13 @@ constexpr float min_score = -1e30F;  // finite, so that differences are never Na
 struct SplitBuffers {
   uint16_t* queries;    // [row, head, size]
   float* accumulators;  // [row, head, split, size]
-  float2* weights;      // [row, head, split]: the largest score, in powers of two, and the total
-  int splits;           // the op alone decides in decode, so that a row's bits do not depend on its batch
+  float2* weights;      // [row, head, split]: the softmax's maximum, in base 2, and its sum
+  int splits;           // for batch invariance, the op alone decides in decode
 
   __device__ int used(int selected) const { return min(splits, ceil_div(selected, warps * warp_keys)); }
 };
 
-// A warp's running softmax.
+// A warp's online softmax.
 template <int size>
 struct OnlineSoftmax {
   float accumulator[size / 8][4] = {};
@@ -57,7 +57,7 @@ struct OnlineSoftmax {
   }
 };
 
-// Blocks are [row, heads, split].
+// The grid is [row, heads, split].
 template <int size>
 __global__ void __launch_bounds__(threads, 2)
     attend_selection(AttentionParams op, const RowData* rows, SplitBuffers parts) {
@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(threads, 2)
   }
 }
 
-// Blocks are [row, head], with a thread for each column.
+// The grid is [row, head], with a thread for each column.
 __global__ void __launch_bounds__(max_head_size)
     merge_splits(AttentionParams op, const RowData* rows, SplitBuffers parts) {
   const int count = parts.used(op.selection(blockIdx.x, rows[blockIdx.x].position).size());
@@ -179,7 +179,7 @@ bool try_sparse_attention(const AttentionParams& op, Run& run) {
   prepare_heads(op, parts.queries, run);
   (op.size <= 64 ? enqueue_padded<64> : op.size <= 128 ? enqueue_padded<128> : enqueue_padded<256>)(op, parts, run);
   run.launch(merge_splits, {dim3(rows, op.heads), round_up(op.size, 32)}, op, run.batch.rows, parts);
-  return decode || !run.dry_run;  // prefill may go either way, so both are rehearsed
+  return decode || !run.dry_run;  // prefill may take either path, so a dry run measures both
 }
 
 }  // namespace silt::cuda

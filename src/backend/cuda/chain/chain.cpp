@@ -1,4 +1,4 @@
-// Gathers ops into a chain, deals its products to the blocks, and routes their outs.
+// Plans a chain: gathers its ops, assigns their tiles to thread blocks, and routes their outputs.
 #include "backend/cuda/chain/chain.h"
 
 #include <set>
@@ -8,7 +8,7 @@ namespace silt::cuda {
 namespace {
 
 constexpr int min_pass_packed_blocks = 3 * consumer_warps;
-constexpr int max_split_k_rows = 4;              // for more, the kernels of product_split.cu are faster
+constexpr int max_split_k_rows = 4;              // for more, matmul/split_k.cu is faster
 constexpr int reserved_shared_bytes = 8 * 1024;  // for the kernels before and after, which overlap with a chain
 constexpr int float_bytes = sizeof(float);
 constexpr int row_factor_bytes = max_chained_rows * float_bytes;
@@ -29,22 +29,22 @@ int side_bytes(const ChainedMatmul& matmul) {
   return row_factor_bytes + factor_bytes(matmul) + (matmul.write.y != nullptr ? folded : 0) * float_bytes;
 }
 
-// Of one tile of each matrix.
+// The partial sums of one tile of each matrix.
 int sum_bytes(const ChainedMatmul& matmul) {
   return matmul.matrices * matmul.chunks.value * matmul.rows.value * tile_rows * float_bytes;
 }
 
-// Of enough units that a pass keeps the warps busy for a while.
+// The partial sums of enough packed blocks to keep the warps busy for a pass.
 int min_sum_bytes(const ChainedMatmul& matmul) {
   return ceil_div(min_pass_packed_blocks, matmul.matrices * matmul.chunks.value) * sum_bytes(matmul);
 }
 
-// Of the shared memory, besides the ring.
+// The shared memory that a matmul needs besides the ring buffer.
 int work_bytes(const ChainedMatmul& matmul) {
   return side_bytes(matmul) + halves_bytes(matmul) + min_sum_bytes(matmul);
 }
 
-// The segments that have blocks and outs of their own.
+// The segments that have thread blocks and outputs of their own.
 template <class AnyMatmul>
 auto assignments_of(AnyMatmul& matmul) {
   const auto count = std::ranges::count_if(matmul.segments,
@@ -52,7 +52,7 @@ auto assignments_of(AnyMatmul& matmul) {
   return std::span(matmul.segments, matmul.matrices > 1 ? 1 : count);
 }
 
-// Gives each next block of a team to the segment whose blocks have the most bytes.
+// Greedy load balancing: each further block of a split-K group goes to the segment with the most bytes per block.
 ChainedMatmul assign_tiles(ChainedMatmul matmul, int split_groups, const Device& device) {
   const int chunks = split_groups > 1 ? matmul.split_chunks : matmul.input.chunks();
   const Matrix& first_matrix = matmul.segments[0].matrix;
@@ -84,7 +84,7 @@ ChainedMatmul assign_tiles(ChainedMatmul matmul, int split_groups, const Device&
   return matmul;
 }
 
-// In the time of a unit's multiplication.
+// In multiplications of one packed block.
 int estimated_cost(const ChainedMatmul& matmul) {
   constexpr int exchange_cost = 24;
   const int tiles = std::ranges::max(assignments_of(matmul), {}, &TileAssignment::block_tiles).block_tiles;
@@ -105,7 +105,7 @@ size_t input_count(const ChainedMatmul& matmul) {
   return static_cast<size_t>(matmul.rows.value) * matmul.input.columns;
 }
 
-// Calls visit(out, its mail, how many numbers it has) for each of a link's outs.
+// Calls visit(output, its polled buffer, its element count) for each output of a matmul.
 template <class Visit>
 void each_output(ChainedMatmul& matmul, Visit visit) {
   const auto rows = static_cast<size_t>(matmul.rows.value);
@@ -128,7 +128,7 @@ size_t max_polled_bytes(std::span<ChainedMatmul> matmuls) {
 
 bool fits(const ChainedMatmul& matmul, const Device& device) { return work_bytes(matmul) <= shared_budget(device) / 2; }
 
-// With teams or without, whichever ends sooner: the bits are the same. A norm and a GLU need whole sums.
+// Uses split-K if that is faster; the result is bit-identical. A fused norm or GLU needs complete sums.
 ChainedMatmul plan_matmul(const Matmul& source, const Device& device) {
   ChainedMatmul matmul{{.input = source.input,
                         .sum_columns = source.sum_columns,
@@ -165,7 +165,8 @@ std::vector<ChainedMatmul> plan_matmuls(const Op& op, const Run& run) {
   return matmuls;
 }
 
-// Each team's columns must lie in one stream, with a warp for each of their chunks and for every two of the stream's.
+// Each split-K group's columns must lie in one stream, with a warp for each of their chunks and for every two of the
+// stream's.
 bool try_fusing_write(const StreamWrite& write, ChainedMatmul& matmul, const Device& device) {
   const int split_groups = ceil_div(matmul.input.chunks(), matmul.split_chunks);
   if (write.x == nullptr || write.gates == nullptr || write.normed != matmul.input.x ||
@@ -180,7 +181,7 @@ bool try_fusing_write(const StreamWrite& write, ChainedMatmul& matmul, const Dev
   return true;
 }
 
-// Moves the next op from the run to the links. A write of streams goes with the product after it.
+// Moves the next op from the run into the chain. A WriteStreams is fused with the matmul after it.
 bool try_adding(std::vector<ChainedMatmul>& matmuls, Run& run) {
   const auto* write = std::get_if<WriteStreams>(&run.later.front());
   const size_t ops = write != nullptr ? 2 : 1;
@@ -196,7 +197,7 @@ bool try_adding(std::vector<ChainedMatmul>& matmuls, Run& run) {
   return true;
 }
 
-// The outs of these ops that are read after them.
+// The outputs of these ops that later ops read.
 std::set<const float*> live_outputs(std::span<const Op> ops, const Run& run) {
   std::set<const float*> outputs;
   for (const Op& op : ops) {
@@ -207,8 +208,8 @@ std::set<const float*> live_outputs(std::span<const Op> ops, const Run& run) {
   return outputs;
 }
 
-// How many of the first links each take in all that the one before put out. Whoever makes an out of one of them knows
-// that the earlier ones have read their inputs.
+// The length of the prefix in which each matmul consumes the whole output of its predecessor. A block that computes an
+// output there knows that all earlier matmuls have read their inputs, and needs no barrier.
 size_t count_ordered(std::span<const ChainedMatmul> matmuls) {
   size_t count = 0;
   for (; count < matmuls.size() && matmuls[count].write.y == nullptr; ++count) {
@@ -219,7 +220,7 @@ size_t count_ordered(std::span<const ChainedMatmul> matmuls) {
   return count;
 }
 
-// From the last link back, since values take turns at an address.
+// Connects producers to consumers with polled buffers. It goes backwards, because the memory plan reuses addresses.
 void route(std::span<ChainedMatmul> matmuls, std::set<const float*> live, Scratch& polled) {
   const size_t ordered = count_ordered(matmuls);
   std::vector<const float**> readers;
@@ -242,7 +243,7 @@ void route(std::span<ChainedMatmul> matmuls, std::set<const float*> live, Scratc
   }
 }
 
-// The ring comes first in the shared memory, and then each link's factors, halves and sums. Returns the ring's slots.
+// Lays out shared memory: the ring buffer, then each matmul's factors, operand and sums. Returns the ring's slot count.
 int lay_out(std::span<ChainedMatmul> matmuls, int budget) {
   const int max_work = work_bytes(*std::ranges::max_element(matmuls, {}, work_bytes));
   const int slots = std::min(max_ring_slots, (budget - ring_barrier_bytes - max_work) / ring_slot_bytes);
@@ -260,7 +261,7 @@ int lay_out(std::span<ChainedMatmul> matmuls, int budget) {
 }  // namespace
 
 bool try_chain(Run& run) {
-  if (run.dry_run) return false;  // it counts the costlier way
+  if (run.dry_run) return false;  // the unfused kernels need more scratch memory
   const std::span<const Op> ops = run.later;
   std::vector<ChainedMatmul> matmuls;
   while (!run.later.empty() && try_adding(matmuls, run)) continue;

@@ -1,8 +1,9 @@
-// A chain is the products of a few rows that one kernel does in turn. chain.cpp plans it, and product_chain.cu runs it.
+// The fused decode kernel. A chain is a sequence of GEMVs (matmuls of a few rows) that one persistent kernel runs.
+// chain.cpp plans it, and kernel.cu runs it.
 //
-// Its links hand their outs on as mail: memory that is filled with `not_ready`, and that the reader polls until the
-// numbers have come. That takes one trip through the L2 cache, where a barrier takes three. Each chain wipes the last
-// one's mail.
+// Each matmul passes its outputs to the next through a polled buffer: memory that is filled with `not_ready`, and that
+// the consumer spins on until the values arrive. That takes one round trip to the L2 cache, where a grid barrier takes
+// three. Each chain resets the previous chain's polled buffers.
 #pragma once
 
 #include "backend/cuda/ops/streams.h"
@@ -10,28 +11,28 @@
 namespace silt::cuda {
 
 inline constexpr int max_chain_length = 9;
-inline constexpr int consumer_warps = 16;  // that multiply
+inline constexpr int consumer_warps = 16;
 inline constexpr int max_chained_rows = 8;
-inline constexpr uint32_t not_ready = ~0U;  // a NaN that no arithmetic gives
+inline constexpr uint32_t not_ready = ~0U;  // a NaN that no arithmetic produces
 
-// The ring of shared memory through which a block streams its weights. A load is one filling of a slot.
+// The ring buffer in shared memory through which a block streams its weights. A load fills one slot.
 inline constexpr int ring_slot_bytes = 10240;
 inline constexpr int max_ring_slots = 24;
 inline constexpr int ring_barrier_bytes = 1152;
 inline constexpr int max_blocks_per_load = 4;
 
-// As many as fit a slot, whatever their scales.
+// The packed blocks that fit a slot, whatever their scale layout.
 __host__ __device__ constexpr int blocks_per_load(Codes codes) {
   return ring_slot_bytes / (code_bits(codes) * plane_bytes +
                             scale_bytes(codes == Codes::bits6 ? Scales::signed_bytes : Scales::half_pairs));
 }
 
-// The operand in shared memory has its columns in order. These gaps, of 16 bytes, spread a warp's reads over the banks.
+// The operand in shared memory has its columns in order, with 16 bytes of padding against bank conflicts.
 inline constexpr int quarter_stride = chunk_columns / 32 + 1;
 inline constexpr int chunk_stride = 4 * quarter_stride;
 __host__ __device__ inline int row_stride(int chunks) { return chunks * chunk_stride | 4; }
 
-// Divides small numbers without the long integer sequence.
+// Divides small numbers by multiplying with a precomputed reciprocal.
 struct FastDivisor {
   int value;
   uint32_t inverse;
@@ -44,49 +45,51 @@ struct FastDivisor {
 #endif
 };
 
-// A segment, whose tiles are dealt to neighbouring blocks. It has an `out` only if that outlives the chain.
+// A segment whose tiles are assigned to a range of thread blocks. `out` is set only if the output outlives the chain.
 struct TileAssignment : MatmulSegment {
-  float* polled;  // if later links read the out
+  float* polled;  // set if later matmuls of the chain read the output
   int block_tiles;
   FastDivisor blocks_per_load;
 };
 
-// A write and norm of streams that makes a link's input. Each block works out the one stream that its columns lie in.
+// A WriteStreams and StreamNorm, fused into the staging of a matmul's input. Each block computes the one stream that
+// its columns lie in.
 struct FusedStreamWrite : StreamWrite {
   float* out_polled;
   float* normed_polled;
   FastDivisor stream_chunks;
 };
 
-// What is the same for all blocks of a link. They take their tiles in passes of as many as there is room for the sums
-// of. If there are several teams, each takes one split of the columns, and they mail each other their sums.
+// The parameters that all blocks of a matmul share. A block processes `pass_tiles` tiles at a time, limited by shared
+// memory for partial sums. With split-K, each group of blocks covers one range of K; the groups exchange partial sums
+// through polled buffers.
 struct MatmulPlan {
   Input input;
   FusedStreamWrite write;  // if it has a y
   int sum_columns;
   const float* residual;
-  const float* streams;  // if given, the product is a StreamRead's, and the outs gate these
+  const float* streams;  // if set, this is a StreamRead's matmul, whose outputs gate these streams
   float* split_sums;     // as Matmul::sums
-  // Outs that outlive the chain may lie where its inputs did. Unless the mail shows that those have been read, these
-  // count the blocks at each Arrival.
+  // Outputs that outlive the chain may alias its inputs. Unless data dependencies prove that the inputs have been read,
+  // these counters form a grid barrier for each Arrival.
   uint32_t* arrivals;
-  int matrices;            // that a block takes the same tiles of: a GLU's two, or the part of one for each stream
-  FastDivisor interleave;  // all of those, or 1 if their layouts differ
+  int matrices;            // of which a block takes the same tiles: a GLU's two, or one part for each stream
+  FastDivisor interleave;  // how many of those are interleaved: all, or 1 if their layouts differ
   int split_groups;
   int split_chunks;
   int pass_tiles;
   FastDivisor rows;
   FastDivisor chunks;   // of a block
   uint32_t operand_at;  // in the dynamic shared memory
-  uint32_t factors_at;  // after those of the rows
+  uint32_t factors_at;  // after the rows' norm factors
   uint32_t sums_at;
 };
 
 struct ChainedMatmul : MatmulPlan {
   TileAssignment segments[Matmul::max_segments];
   FastDivisor group_blocks;
-  FastDivisor last_chunks;  // of a block of the last team
-  int writing_block;        // of each team: it stores the FusedStreamWrite's outs
+  FastDivisor last_chunks;  // of a block of the last split-K group
+  int writing_block;        // the block of each split-K group that stores the FusedStreamWrite's outputs
 };
 
 struct Chain {
@@ -94,7 +97,7 @@ struct Chain {
   FastDivisor slots;
   std::span<std::byte> polled;
   std::span<std::byte> stale_polled;
-  ChainedMatmul matmuls[max_chain_length + 1];  // the one after the last is only called into the cache
+  ChainedMatmul matmuls[max_chain_length + 1];  // the one after the last is only prefetched
 };
 
 void enqueue_chain(const Chain& chain, size_t shared_bytes, Run& run);

@@ -1,4 +1,4 @@
-// The op suite: shapes for which a chain splits a product among teams, and folds a write of streams into one.
+// The op suite: shapes for which a chain uses split-K, and fuses a WriteStreams into a matmul.
 #include "backend/testing/suite.h"
 #include "base/error.h"
 
@@ -21,7 +21,7 @@ Value hyper_connected_mlp(Rig& rig, Value x, int streams) {
   return graph.write_streams({x, low[1], 2, y, streams});
 }
 
-// Every batch starts with the same token, whose bits must not change.
+// Every batch starts with the same token, whose result must be bit-identical.
 void decode_in_any_batch(Rig& rig) {
   rig.compile({9, 1});
   for (const int rows : {1, 3, 8, 9, 1}) {

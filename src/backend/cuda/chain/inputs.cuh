@@ -1,4 +1,4 @@
-// How a block of a chain makes a link's operand.
+// The prologue of a chained matmul: a block stages its input as an F16 operand in shared memory.
 #pragma once
 
 #include "backend/cuda/chain/polled_buffer.cuh"
@@ -11,7 +11,7 @@ __device__ inline uint4* operand_place(const Operand& operand, int chunks, int r
   return operand.halves + row * row_stride(chunks) + chunk * chunk_stride + lane + lane / 8;
 }
 
-// The chunks of all rows are dealt to the warps, which read several at once.
+// The chunks of all rows are distributed over the warps, which load `batch` at once.
 template <int batch, bool norm>
 __device__ __forceinline__ void stage_input(const Chain& chain, const Task& task, int warp, bool is_first) {
   const Input input = task.input;
@@ -55,7 +55,7 @@ __device__ __forceinline__ void publish_float8(float* polled, float* out, int at
   store_aligned_float8(out + at, 0, 8, x);
 }
 
-// With the bits of write_and_normalize(). A warp takes two chunks of the stream, the first of them one of the block's.
+// Bit-identical to write_and_normalize(). A warp takes two chunks of the stream; the first is one of the block's own.
 __device__ __forceinline__ void stage_written(const Chain& chain, const Task& task, int warp, bool is_first) {
   const FusedStreamWrite& write = task.write;
   const int chunks = write.stream_chunks.value;

@@ -1,5 +1,6 @@
-// The links of a chain in one kernel, with a block for each processor. While a block's feeders fetch the weights, its
-// workers take the links in turn: they receive and stage the input, share out the units, and send the outs.
+// The chain kernel: persistent and warp-specialised, with one block per SM. While the producer warps load weights, the
+// consumer warps run each matmul: they poll and stage its input, multiply the packed blocks, and publish the outputs.
+// Attention and DeltaNet stay outside: one persistent kernel for the whole step is 14 to 25% slower on an H100.
 #include "backend/cuda/chain/inputs.cuh"
 #include "backend/cuda/chain/outputs.cuh"
 #include "backend/cuda/chain/producer.cuh"
@@ -11,13 +12,13 @@ namespace {
 constexpr int warps = consumer_warps;
 static_assert(warps <= Ring::max_consumers && max_chain_length < warps);
 
-// What a lane needs in order to multiply the units of a pass.
+// A lane's state for multiplying the packed blocks of one pass.
 struct GemvPass {
   const uint4* halves;
   AccumulatorStore places;
   FastDivisor chunks;
   int sums_per_packed_block;
-  uint32_t packed_blocks;  // of a weave
+  uint32_t packed_blocks;  // of one matrix set
 
   __device__ GemvPass(const Task& task, int tiles, uint32_t lane)
       : halves(task.operand().halves + min(lane / 4, task.rows.value - 1) * row_stride(task.chunks.value) +
@@ -27,7 +28,8 @@ struct GemvPass {
         sums_per_packed_block(task.rows.value * tile_rows),
         packed_blocks(task.set_packed_blocks(tiles)) {}
 
-  // Takes every so many of a weave's units, from `packed_block` on. The pass has had `earlier` units before the weave.
+  // Strides by warps over a matrix set's packed blocks, from `packed_block` on. `earlier` counts the pass's blocks
+  // before this set.
   template <Codes codes>
   __device__ __forceinline__ void multiply_packed_blocks(const Matrix& matrix, const Ring& ring, int first_load,
                                                          uint32_t packed_block, int earlier) const {
@@ -45,7 +47,7 @@ struct GemvPass {
   }
 };
 
-// By the warp for that row, once the input is staged.
+// Called by the warp for that row, once the input is staged.
 __device__ __forceinline__ void end_staging(const Task& task, int row, bool is_first) {
   const float factor = norm_factor(task.input, task.operand().squares, row);
   if (lane_index() == 0) task.row_factors()[row] = factor;
@@ -55,8 +57,8 @@ __device__ __forceinline__ void end_staging(const Task& task, int row, bool is_f
   if (task.out != nullptr) task.await_all(Arrival::staged);
 }
 
-// A lone warp takes about five cycles for an instruction. So all that can be is worked out while others keep the
-// processor busy, or the input is still on its way. `load` counts the ring's loads.
+// A lone warp issues an instruction about every five cycles, so address arithmetic is placed where other warps keep the
+// SM busy or the input is still in flight. `load` counts the ring's loads.
 __device__ __forceinline__ void run_pass(const Chain& chain, const Task& task, const Ring& ring, int done, int warp,
                                          bool is_first, int& load) {
   const auto tiles = [&] { return min(task.pass_tiles, task.tiles - done); };
@@ -65,8 +67,8 @@ __device__ __forceinline__ void run_pass(const Chain& chain, const Task& task, c
   const bool ends_staging = done == 0 && row >= 0 && row < task.rows.value;
   const GemvPass pass(task, tiles(), fresh_lane_index());
   InterleavedMatrices matrix_set = task.matrix_sets[0];
-  const int first_output =
-      (warps - 1 - warp) * task.split_groups + task.split_group;  // the last warps have the fewest chunks and units
+  // The last warps have the least other work.
+  const int first_output = (warps - 1 - warp) * task.split_groups + task.split_group;
   int index = first_output < outputs ? first_output : -1;
   const bool has_second = task.set_count() == 2;
   if (done == 0) stage(chain, task, warp, is_first);
@@ -114,7 +116,7 @@ __device__ void prefetch_scales(const ChainedMatmul& matmul) {
   if (scale != nullptr) warp_prefetch(scale, matmul.input.columns * sizeof(float));
 }
 
-// A spill would cost several percent: the L1 cache that the ring leaves is too small to keep it.
+// A register spill would cost several percent: the ring buffer leaves too little L1 cache to hold it.
 __global__ void __maxnreg__(96) chained_gemv(const __grid_constant__ Chain chain) {
   __shared__ __align__(16) std::byte task_memory[(max_chain_length + 1) * sizeof(Task)];
   auto* tasks = shared_at<Task>(warp_uniform(shared_address(task_memory)));

@@ -1,6 +1,7 @@
-// How a block of a chain turns the sums of its units into outs, with the bits of apply_epilogue() or gate_and_read().
+// The epilogue of a chained matmul: reduces a block's partial sums to outputs, bit-identical to apply_epilogue() or
+// gate_and_read().
 //
-// A warp takes a row of a tile. Four lanes take each of its parts, which are the splits or else the streams of a read.
+// A warp takes one row of a tile, with four lanes for each part: a K split, or a stream of a ReadStreams.
 #pragma once
 
 #include "backend/cuda/chain/polled_buffer.cuh"
@@ -8,7 +9,7 @@
 
 namespace silt::cuda {
 
-// In the order of pairwise_sum(). A lane is left with the column lane / 8 of its four.
+// In the order of pairwise_sum(). A lane ends with column lane / 8 of its four.
 __device__ __forceinline__ float reduce_parts(float4 sum) {
   static_assert(max_splits == 8 && max_streams == 8);
   const auto exchange = [lane = lane_index()](float low, float high, int bit) {
@@ -18,7 +19,7 @@ __device__ __forceinline__ float reduce_parts(float4 sum) {
   return half + __shfl_xor_sync(all_lanes, half, 4);
 }
 
-// A lane's place in a row of one of a pass's tiles. The index counts such rows.
+// A lane's position in one row of one of a pass's tiles. `index` counts such rows.
 struct OutputPosition {
   uint32_t lane;
   int tile;
@@ -43,14 +44,14 @@ struct OutputPosition {
                                      first_column);
   }
 
-  // What the sums meet, if anything: four of the stream that they gate, or one of the residual.
+  // The epilogue's other input, if any: four elements of the gated stream, or one of the residual.
   __device__ const float* epilogue_input(const Task& task) const {
     if (task.streams == nullptr) return task.residual != nullptr && has_output() ? task.residual + at() : nullptr;
     return part() < task.matrices ? task.streams + (row * task.matrices + part()) * width + first_column : nullptr;
   }
 };
 
-// A lane's four sums of some neighbouring units of one row.
+// A lane's four partial sums from each of some consecutive packed blocks, for one row.
 struct PartialSums {
   uint32_t sums_at;  // in shared memory
   uint32_t factors_at;
@@ -65,7 +66,7 @@ struct PartialSums {
         stride(task.rows.value * tile_rows),
         length(count) {}
 
-  // With that of the run that lies so many units further, for a count of 2.
+  // With a count of 2, also sums the run that lies `further` packed blocks on: a GLU's second matrix.
   template <int count>
   __device__ __forceinline__ void add(float4 (&totals)[count], int further = 0) const {
     const float* sums = shared_at<float>(sums_at);
@@ -93,7 +94,7 @@ __device__ __forceinline__ void publish_split_sums(const Task& task, int done, i
   }
 }
 
-// All that a lane can work out about an out before the sums are there.
+// One output element. prepare() does everything that does not need the sums, to take it off the critical path.
 class OutputElement {
  public:
   __device__ __forceinline__ void prepare(const Task& task, int done, int tiles, int index) {
@@ -116,7 +117,7 @@ class OutputElement {
     load_relaxed_if(from != nullptr && !gates, epilogue_input_.x, from);
   }
 
-  // For the same out as prepare().
+  // For the same element as prepare().
   __device__ __forceinline__ void publish(const Chain& chain, const Task& task, int done, int index) {
     if (__any_sync(all_lanes, highest_word(epilogue_input_) == not_ready)) {
       const float* from = OutputPosition(task, done, index).epilogue_input(task);

@@ -1,4 +1,4 @@
-// How the links of a chain read their inputs and write their outs. chain.h says what mail is.
+// Polled buffers, through which the matmuls of a chain pass their outputs. chain.h describes the protocol.
 #pragma once
 
 #include "backend/cuda/chain/chain.h"
@@ -16,14 +16,14 @@ __device__ inline bool is_polled(const Chain& chain, const void* at) {
   return static_cast<size_t>(static_cast<const std::byte*>(at) - chain.polled.data()) < chain.polled.size();
 }
 
-// By a whole warp, until the numbers that the lanes have read at `from` are sent ones.
+// Called by a whole warp. Reloads `numbers` from `from` until no lane holds `not_ready`.
 template <class Numbers>
 __device__ __forceinline__ void poll_until_ready(Numbers& numbers, const Numbers* from, bool polls) {
   while (__any_sync(all_lanes, polls && highest_word(numbers) == not_ready))
     load_relaxed_if(polls && highest_word(numbers) == not_ready, numbers, from);
 }
 
-// A lane's part of a chunk. Two lanes share each 32 bytes, which is what the L2 cache sends; see deinterleave().
+// A lane's part of a chunk. Two lanes share each 32-byte L2 sector; see deinterleave().
 struct ChunkPart {
   const float* from;
   bool has_low;
@@ -33,7 +33,7 @@ struct ChunkPart {
   __device__ ChunkPart(const float* chunk, bool whole, uint32_t lane)
       : from(chunk + lane / 2 * 16 + lane % 2 * 4), has_low(whole), has_high(whole) {}
 
-  // The row has so many columns from the chunk on.
+  // `columns` counts from the chunk's start to the row's end.
   __device__ ChunkPart(const float* chunk, int columns, uint32_t lane) : ChunkPart(chunk, true, lane) {
     has_low = columns > static_cast<int>(lane / 2 * 16);
     has_high = columns > static_cast<int>(lane / 2 * 16 + 8);
@@ -45,15 +45,15 @@ struct ChunkPart {
   }
 };
 
-// By a whole warp: the lane's eight neighbouring columns, from the ChunkParts.
+// Called by a whole warp. Turns the ChunkParts into the lane's eight neighbouring columns.
 __device__ inline Float8 deinterleave(const Float8& x, uint32_t lane) {
   const bool odd = lane % 2 == 1;
   const float4 other = each(odd ? x.low : x.high, [](float sent) { return __shfl_xor_sync(all_lanes, sent, 1); });
   return {odd ? other : x.low, odd ? x.high : other};
 }
 
-// By a whole warp. Reads the parts, and again all that are late, so that their trips overlap. While many are late it
-// watches only one number, or all blocks together would fill the L2 cache's queues.
+// Called by a whole warp. Loads the parts, and reloads all late ones together so that their latencies overlap. While
+// many are late it polls only one value, or the blocks together would saturate the L2 cache's queues.
 template <int count, class ByMail>
 __device__ __forceinline__ void poll_chunks(Float8 (&x)[count], const ChunkPart (&parts)[count], ByMail polls) {
   constexpr int few_lanes = 16;
@@ -78,7 +78,7 @@ __device__ __forceinline__ void poll_chunks(Float8 (&x)[count], const ChunkPart 
   }
 }
 
-// By some warps of each block.
+// Called by `warps` warps of each block.
 __device__ inline void reset_polled(std::span<std::byte> polled, int warp, int warps) {
   for (size_t at = (blockIdx.x * warps + warp) * 32 + lane_index(); at < polled.size() / 16;
        at += gridDim.x * warps * 32)

@@ -1,4 +1,5 @@
-// The feeders of a chain's block. They stream its tiles of all the links through the ring, and never wait for an input.
+// The producer warps of the chain kernel. They stream the block's tiles of all matmuls through the ring buffer, and
+// never wait for an input.
 #pragma once
 
 #include "backend/cuda/chain/polled_buffer.cuh"
@@ -7,9 +8,9 @@
 
 namespace silt::cuda {
 
-inline constexpr int prefetch_bytes = 256 * 1024;  // of the next chain, which a block calls into the L2 cache
+inline constexpr int prefetch_bytes = 256 * 1024;  // of the next chain's weights, per block, into the L2 cache
 
-// A lane's piece of the load that has a weave's units from `first` to `end`.
+// A lane's piece of the load that covers a matrix set's packed blocks from `first` to `end`.
 __device__ __forceinline__ Ring::Piece own_piece(const Task& task, int matrix_set, int first, int end) {
   const int packed_block_bytes = task.matrix_sets[matrix_set].matrix.packed_block_bytes;
   const int packed_block = first + lane_index() % max_blocks_per_load;
@@ -22,7 +23,7 @@ __device__ __forceinline__ Ring::Piece own_piece(const Task& task, int matrix_se
           packed_block < end};
 }
 
-// In the order of multiply_packed_blocks(). The feeders take the loads in turn, and `load` is this one's next.
+// In the order of multiply_packed_blocks(). The producers take loads round-robin, and `load` is this one's next.
 __device__ __forceinline__ void stream_weights(const Task& task, const Ring& ring, int& first_load, int& load) {
   for (int done = 0; done < task.tiles; done += task.pass_tiles) {
     const int begin = task.set_packed_blocks(done);
@@ -57,7 +58,7 @@ __device__ __forceinline__ void run_producer(const Chain& chain, const Task* tas
   for (int matmul = 0; matmul < chain.count; ++matmul) stream_weights(tasks[matmul], ring, loads, load);
   cp_async_wait_all();
   if (producer == 0) {
-    if (loads > 1) ring.acquire(loads - 2);  // not much earlier, as it would hold up this chain's loads
+    if (loads > 1) ring.acquire(loads - 2);  // any earlier, the prefetch would delay this chain's loads
     prefetch_weights(tasks[chain.count]);
   }
   await_inputs();

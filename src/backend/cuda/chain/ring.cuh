@@ -1,5 +1,6 @@
-// Slots in shared memory that a few warps fill with units, taking turns, and the block's others empty.
-// Both sides count the loads, and know which units each has.
+// A multi-stage producer-consumer pipeline: a ring buffer in shared memory with full and empty mbarriers. Producer
+// warps fill its slots with packed blocks, and consumer warps empty them. Both sides count the loads, and know which
+// packed blocks each holds.
 #pragma once
 
 #include "backend/cuda/chain/chain.h"
@@ -9,14 +10,14 @@ namespace silt::cuda {
 
 class Ring {
  public:
-  static constexpr int producer_warps = 4;  // one warp alone would be the limit while its scheduler is busy
+  static constexpr int producer_warps = 4;  // one alone would be the bottleneck while its warp scheduler is busy
   static constexpr int max_consumers = 16;
 
   // The barriers lie at the start of the dynamic shared memory, and then the slots.
   __device__ explicit Ring(const FastDivisor& slots)
       : start_(warp_uniform(shared_address(dynamic_shared<std::byte>()))), slots_(slots) {}
 
-  // By so many warps, before a barrier of the block. Lanes could not share the work, as they would take turns.
+  // Called by `warps` warps, before a block-wide barrier. Spreading it over lanes would only serialise them.
   template <int warps>
   __device__ void prepare(int warp) const {
     if (lane_index() != 0) return;
@@ -29,10 +30,10 @@ class Ring {
     fence_async_proxy();
   }
 
-  // By one thread, as the takers start on a link and as they end it.
+  // Called by one thread when the consumers start multiplying, and again when they finish.
   __device__ void toggle_consuming() const { mbarrier_arrive(consuming()); }
 
-  // What one of a load's lanes copies: nothing, if another lane's piece covers its unit or there is no such unit.
+  // What one lane of a load copies: nothing, if another lane's piece covers its packed block or there is no such block.
   struct Piece {
     const std::byte* from;
     int offset;  // in the slot
@@ -40,7 +41,7 @@ class Ring {
     bool has_packed_block;
   };
 
-  // By a whole warp, whose lanes each take a unit of its next so many loads. `load` is the lane's.
+  // Called by a whole warp for its next `count` loads, with one lane per packed block. `load` is the lane's own.
   __device__ __forceinline__ void fill(int load, const Piece& piece, int count) const {
     std::byte* to = slot(load) + piece.offset;
 #pragma unroll 1
@@ -58,21 +59,22 @@ class Ring {
     return slot(load);
   }
 
-  // Once for each unit, by the warp that has used what it read of it. A read that is only started could be overtaken
-  // by the next copy.
+  // Call once per packed block, after the warp has used the data. A read that is merely issued could be overtaken by
+  // the next copy.
   __device__ void release(int load) const {
     __syncwarp();
     if (lane_index() == 0) mbarrier_arrive(barrier(empty_barriers(), load));
   }
 
  private:
-  // A barrier tells its turns apart only by their parity, so no warp may wait for a load before the one that had its
-  // barrier last is over. A taker waits at most max_consumers + 1 loads beyond its last, and the feeders stay close.
+  // An mbarrier distinguishes phases only by parity, so no warp may wait for a load until the previous load on the same
+  // barrier is complete. A consumer waits at most max_consumers + 1 loads beyond its last, and the producers stay
+  // close.
   static constexpr int barrier_count = 64;
   static_assert((2 * barrier_count + 1) * sizeof(uint64_t) <= ring_barrier_bytes);
 
-  // Long queues in the memory system hold up every block's mail. So a load starts only if few are under way, the fewest
-  // while the takers wait for mail, or if they are running out of weights.
+  // Throttles the loads, because long queues in the memory system delay every block's polling. A load starts only if
+  // few are in flight (fewest while the consumers poll), or if the consumers are running out of weights.
   __device__ __forceinline__ void await_free_slot(int load) const {
     constexpr int min_in_flight = 1;
     constexpr int max_in_flight = 4;
@@ -92,7 +94,7 @@ class Ring {
   static __device__ int parity(uint32_t load) { return load / barrier_count % 2; }
   static __device__ void await(uint64_t* all, int load) { mbarrier_wait(barrier(all, load), parity(load)); }
 
-  // Before the first load lies a turn that counts as over.
+  // The phase before the first load counts as complete.
   static __device__ bool is_complete(uint64_t* all, int load) {
     return mbarrier_test(barrier(all, load), parity(load));
   }

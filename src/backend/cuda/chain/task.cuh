@@ -1,4 +1,4 @@
-// A block's part of a link of a chain.
+// One thread block's share of a chained matmul.
 #pragma once
 
 #include "backend/cuda/chain/chain.h"
@@ -10,20 +10,20 @@ inline constexpr int consumer_threads = 32 * consumer_warps;
 
 __device__ inline void sync_consumers() { named_barrier_sync<consumer_threads>(); }
 
-// A block has begun a link when all its warps have ended the last one.
+// A block has begun a matmul when all its warps have finished the previous one.
 enum class Arrival : uint8_t { begun, staged };
 
-// The matrices of a link that have one layout. Their tiles take turns: the first of each, the second of each, and so
-// on.
+// The matrices of a matmul that share a layout. Their tiles are interleaved: the first of each, the second of each, and
+// so on.
 struct InterleavedMatrices {
-  Matrix matrix;  // from the block's first unit of the first one
+  Matrix matrix;  // starts at the thread block's first packed block of the first matrix
   FastDivisor blocks_per_load;
 };
 
-// Its places in shared memory are addresses.
+// Here operand_at, factors_at and sums_at are shared memory addresses, not offsets.
 struct alignas(16) Task : MatmulPlan {
   InterleavedMatrices matrix_sets[2];
-  int64_t matrix_stride;  // in a weave
+  int64_t matrix_stride;  // between interleaved matrices
   const float* bias;
   float* out;
   float* polled;
@@ -66,12 +66,12 @@ struct alignas(16) Task : MatmulPlan {
     if (member != matmul.writing_block) write.out = write.normed = write.out_polled = write.normed_polled = nullptr;
   }
 
-  // By one thread.
+  // Called by one thread.
   __device__ void arrive(Arrival at) const {
     if (arrivals != nullptr) increment_relaxed(arrivals + static_cast<int>(at));
   }
 
-  // By a whole warp. A count starts from `not_ready`.
+  // Called by a whole warp. A counter starts from `not_ready`, which is -1.
   __device__ void await_all(Arrival at) const {
     if (arrivals == nullptr) return;
     while (__any_sync(all_lanes, load_relaxed(arrivals + static_cast<int>(at)) != gridDim.x - 1)) continue;
@@ -79,7 +79,7 @@ struct alignas(16) Task : MatmulPlan {
 
   __device__ int set_count() const { return interleave.value == matrices ? 1 : 2; }
 
-  // The units of so many tiles of one weave are runs of the block's chunks.
+  // The packed blocks in `tile_count` tiles of one matrix set. They form runs of the thread block's chunks.
   __device__ int set_packed_blocks(int tile_count) const { return tile_count * interleave.value * chunks.value; }
 
   __device__ const std::byte* run_start(int matrix_set, int run) const {
@@ -94,7 +94,7 @@ struct alignas(16) Task : MatmulPlan {
 
   __device__ float* row_factors() const { return shared_at<float>(factors_at) - max_chained_rows; }
 
-  // [row, tile_rows] for each unit of a pass.
+  // [row, tile_rows] for each packed block of a pass.
   __device__ float* sums(int packed_block) const {
     return shared_at<float>(sums_at) + packed_block * rows.value * tile_rows;
   }

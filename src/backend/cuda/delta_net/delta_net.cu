@@ -1,4 +1,4 @@
-// DeltaNet row after row in F32, as decode runs it, and the last step of the chunked form.
+// The recurrent form of Gated DeltaNet in F32, for decode, and the epilogue of the chunked form.
 #include "backend/cuda/delta_net/delta_net.cuh"
 
 namespace silt::cuda {
@@ -58,13 +58,13 @@ class Channel {
   int index_;  // -1 past the vector's end
 };
 
-// What the threads of a part hand to each other in a round of rows.
+// The shared memory through which a part's threads exchange the data of one round of rows.
 struct Round {
   __align__(16) float vectors[round_rows][2][max_vector_size];  // the query and the key
   __align__(16) float squares[round_rows][2][part_warps];
   __align__(8) float values[round_rows][part_values];
   __align__(8) float outputs[round_rows][part_values];
-  float2 gates[round_rows];  // the fade and beta
+  float2 gates[round_rows];  // alpha (the decay) and beta
   Channel value_channels[part_values];
 
   __device__ float inverse_norm(int row, int vector) const {
@@ -117,9 +117,9 @@ __device__ __forceinline__ void step_row(const DeltaNetParams& op, int row, Stat
   if (lane_index() % 8 == 0) *reinterpret_cast<float2*>(round.outputs[row] + line) = out;
 }
 
-// Blocks are [value head, span, parts], and fetch their state while the projection before this kernel still runs. All
-// parts of a group's heads share the windows of their query and key, which the last one to have read them replaces.
-// A part's warps each gate one row of a round, the last warp the first.
+// The grid is [value head, span, parts]. Blocks load their state while the projection before this kernel still runs
+// (PDL). All parts of a group's heads share the conv state of their query and key, which its last reader updates. Each
+// warp of a part gates one row of a round, the last warp the first row.
 __global__ void __launch_bounds__(block_parts* part_threads, block_parts == 1 ? 5 : 1)
     recurrent_delta_rule(DeltaNetParams op, const SpanData* spans, uint32_t* readers) {
   __shared__ Round rounds[block_parts];

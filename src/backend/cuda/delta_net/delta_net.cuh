@@ -1,4 +1,4 @@
-// What DeltaNet's kernels share: the op as they see it, the convolution, and a state matrix in a block's registers.
+// What the Gated DeltaNet kernels share: the op's parameters, the convolution, and a state matrix held in registers.
 #pragma once
 
 #include "backend/cuda/runtime/math.cuh"
@@ -98,7 +98,7 @@ inline LaunchShape convolving_shape(const DeltaNetParams& op, const Run& run) {
 
 __device__ inline int convolved_vector() { return blockIdx.y * (convolving_threads / 32) + warp_index(); }
 
-// Blocks are [part of a row tile, vectors], and a warp takes a vector. Calls use(row, the lane's sums before silu).
+// The grid is [part of a row tile, vectors], and a warp takes a vector. Calls use(row, the lane's sums before silu).
 template <class Use>
 __device__ __forceinline__ void convolve_rows(const DeltaNetParams& op, const BatchView& batch, Use use) {
   constexpr int rows = convolved_rows;
@@ -131,7 +131,7 @@ __device__ __forceinline__ void convolve_rows(const DeltaNetParams& op, const Ba
   }
 }
 
-// Writes the rows' channels as the delta rule takes them, in F32 or F16.
+// Convolution, SiLU and L2 norm: writes q, k and v for the delta rule, in F32 or F16.
 template <class Element>
 __global__ void __launch_bounds__(convolving_threads) mix_channels(DeltaNetParams op, BatchView batch, Element* mixed) {
   const int vector = convolved_vector();
@@ -215,7 +215,7 @@ struct StateMatrix {
       lines[i].store(state + op.matrix_at(head) + (first_line() + i) * op.key_size, op.key_size);
   }
 
-  // matrix = fade * matrix + by_line * transpose(along)
+  // matrix = alpha * matrix + by_line * transpose(along)
   __device__ __forceinline__ void update(float alpha, float2 by_line, const LineVector& along) {
 #pragma unroll
     for (int part = 0; part < 4; ++part) {
@@ -233,7 +233,7 @@ struct StateMatrix {
   }
 };
 
-// Writes the outs before their norm, and the matrices of the state.
+// Writes the outputs before their norm, and the state matrices.
 void enqueue_chunks(const DeltaNetParams& op, Run& run);
 
 }  // namespace silt::cuda

@@ -1,6 +1,6 @@
-// DeltaNet's backward pass in F32, without keeping any state but the first. A block sweeps a span four times:
-// forwards for the errors and the outs, backwards with the state's gradient for the values, and then both ways with the
-// matrices transposed for the keys and queries. The gradient by a log decay follows from that of the next row:
+// Gated DeltaNet's backward pass in F32, which stores no state but the initial one. A block sweeps a span four times:
+// forwards for the errors and the outputs, backwards with the state's gradient for the values, and then both ways with
+// the matrices transposed for the keys and queries. The gradient of a log decay follows from that of the next row:
 //   d_log_decay[t] = d_log_decay[t + 1] + d_o[t] . o[t] - d_v[t] . v[t]
 #include "backend/cuda/delta_net/delta_net.cuh"
 
@@ -16,12 +16,12 @@ struct Gradients {
   float* d_a;
   float* d_b;
   float* mixed;      // [row, channel]
-  float* d_mixed;    // likewise; in the end, by the convolution's sums
+  float* d_mixed;    // likewise; in the end, the gradient of the convolution's sums
   float* errors;     // [row, value head, value_size]
   float* d_o;        // likewise
   float* d_queries;  // [row, value head, key_size]
   float* d_keys;     // likewise
-  float2* gates;     // [row, value head]: the fade and beta
+  float2* gates;     // [row, value head]: alpha (the decay) and beta
 };
 
 // One value head at one row.
@@ -51,7 +51,7 @@ struct Step {
   }
 };
 
-// Leaves the outs, before their norm, in d_o.
+// Leaves the outputs, before their norm, in d_o.
 __device__ void recompute_forward(const DeltaNetParams& op, const Gradients& grads, const SpanData& span) {
   StateMatrix matrix;
   matrix.load(op, span.state_in, blockIdx.y);
@@ -65,7 +65,7 @@ __device__ void recompute_forward(const DeltaNetParams& op, const Gradients& gra
   }
 }
 
-// By a warp. Leaves d_o . o in d_a.
+// Called by a warp. Leaves d_o . o in d_a.
 __device__ void gated_norm_backward(const DeltaNetParams& op, const Gradients& grads, const Step& step) {
   const int size = op.value_size;
   const int64_t at = step.gate_at * size;
@@ -94,7 +94,7 @@ __device__ void differentiate_values(const DeltaNetParams& op, const Gradients& 
   }
 }
 
-// By a warp. Leaves the row's own term of d_log_decay in d_a.
+// Called by a warp. Leaves the row's own term of d_log_decay in d_a.
 __device__ void differentiate_gates(const DeltaNetParams& op, const Gradients& grads, const Step& step) {
   const float4 d_v = lane_vector(step.d_v, op.value_size);
   const float d_log_beta = warp_sum(dot(d_v, lane_vector(step.error, op.value_size)));
@@ -104,7 +104,7 @@ __device__ void differentiate_gates(const DeltaNetParams& op, const Gradients& g
   grads.d_b[step.gate_at] = d_log_beta * (1 - step.beta);
 }
 
-// By a warp, 32 rows at a time from the last.
+// Called by a warp, 32 rows at a time from the last.
 __device__ void sum_decay_terms(const DeltaNetParams& op, const Gradients& grads, const SpanData& span) {
   const int head = blockIdx.y;
   float later = 0;
@@ -145,7 +145,7 @@ __device__ void differentiate_reads(const DeltaNetParams& op, const Gradients& g
   }
 }
 
-// Blocks are [span, value head].
+// The grid is [span, value head].
 __global__ void __launch_bounds__(StateMatrix::threads)
     delta_rule_backward(DeltaNetParams op, const SpanData* spans, Gradients grads) {
   constexpr int warps = StateMatrix::threads / 32;
@@ -199,7 +199,7 @@ __global__ void __launch_bounds__(convolving_threads)
   });
 }
 
-// Blocks are [row, channels].
+// The grid is [row, channels].
 __global__ void __launch_bounds__(row_threads)
     convolution_backward(DeltaNetParams op, BatchView batch, Gradients grads) {
   const int row = blockIdx.x;

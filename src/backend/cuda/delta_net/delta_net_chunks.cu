@@ -1,11 +1,12 @@
-// DeltaNet for prefill, in chunks of 32 rows on the tensor cores. With G the running sum of a chunk's log decays, S the
-// state before it, and alpha(i, j) = exp(G[i] - G[j]):
+// The chunkwise parallel form of Gated DeltaNet (WY representation), for prefill, in chunks of 32 rows on the tensor
+// cores. With G the cumulative sum of a chunk's log decays and S the state before the chunk:
 //
-//   A(i, j) = beta[i] * k[i] . k[j] * alpha(i, j) for j < i       M(i, j) = q[i] . k[j] * alpha(i, j) for j <= i
-//   T = inverse(I + A) * diag(beta)                              W = T * (V - diag(exp(G)) * K * S)
-//   O = diag(exp(G)) * Q * S + M * W                             S' = exp(G[last]) * S + K' * diag(alpha(last, .)) * W
+//   D(i, j) = exp(G[i] - G[j])
+//   A(i, j) = beta[i] * k[i] . k[j] * D(i, j) for j < i     M(i, j) = q[i] . k[j] * D(i, j) for j <= i
+//   T = inverse(I + A) * diag(beta)                         W = T * (V - diag(exp(G)) * K * S)
+//   O = diag(exp(G)) * Q * S + M * W                        S' = exp(G[last]) * S + K' * diag(D(last, .)) * W
 //
-// T and M need no state, so all chunks make them at once. Operands are F16; the state and all sums are F32.
+// T and M need no state, so all chunks compute them in parallel. Operands are F16; the state and all sums are F32.
 #include "backend/cuda/delta_net/delta_net.cuh"
 #include "backend/cuda/runtime/tile.cuh"
 
@@ -21,7 +22,7 @@ constexpr int stages = 3;
 using Vectors = Tile<max_vector_size>;
 using Solutions = Tile<2 * chunk_rows>;
 
-// For a row and a value head. In shared memory it is a row of Solutions, with the fades in the padding.
+// For a row and a value head. In shared memory it is a row of Solutions, with the decays in the padding.
 struct __align__(16) Solution {
   uint16_t t[chunk_rows];
   uint16_t m[chunk_rows];
@@ -31,7 +32,7 @@ struct __align__(16) Solution {
 };
 static_assert(sizeof(Solution) == Solutions::stride * sizeof(uint16_t));
 
-// Blocks are [half of a row tile, value head]. The first warp makes T, and the second M.
+// The grid is [half of a row tile, value head]. The first warp makes T, and the second M.
 __global__ void __launch_bounds__(solving_threads)
     solve_chunks(DeltaNetParams op, const RowTile* tiles, const uint16_t* mixed, Solution* solutions) {
   __shared__ __align__(16) uint16_t vectors[2 * chunk_rows * Vectors::stride];
@@ -108,7 +109,7 @@ struct Stage {
   __device__ const Solution& solution(int row) const { return *reinterpret_cast<const Solution*>(solutions.at(row)); }
 };
 
-// A warp's 16 columns of everything, transposed, so that each result is the left side of the next product.
+// A warp's 16 columns of every matrix, transposed, so that each result is the A operand of the next MMA.
 struct Columns {
   float state[max_vector_size / 8][4];
 
@@ -167,7 +168,7 @@ struct Columns {
   }
 };
 
-// Blocks are [span, value head, 64 values]. Writes the outs before their norm.
+// The grid is [span, value head, 64 values]. Writes the outputs before their norm.
 __global__ void __launch_bounds__(scanning_threads)
     scan_chunks(DeltaNetParams op, const SpanData* spans, const uint16_t* mixed, const Solution* solutions) {
   const SpanData span = spans[blockIdx.x];

@@ -1,4 +1,4 @@
-// Brings a warp's units through shared memory a piece at a time, so that the next is under way while one is decoded.
+// Streams a warp's packed blocks through shared memory with cp.async, so that one piece loads while another is decoded.
 #pragma once
 
 #include "backend/cuda/matmul/matmul.h"
@@ -6,7 +6,7 @@
 
 namespace silt::cuda {
 
-// A slot holds a piece's planes and then, with a unit's first piece, its scales.
+// A slot holds a piece's planes and then, for a packed block's first piece, its scales.
 __host__ __device__ inline int slot_bytes(const Matrix& matrix) {
   return piece_planes(matrix.codes) * plane_bytes + matrix.scale_bytes();
 }
@@ -35,7 +35,7 @@ class AsyncLoader {
     }
   }
 
-  // After the lane has awaited its copies. The slot is then free.
+  // Call after cp_async_wait_all(). The slot is then free.
   template <Codes codes>
   static __device__ __forceinline__ void take(Dequantizer<codes>& reader, const Matrix& matrix, const std::byte* slot,
                                               int piece) {

@@ -1,5 +1,5 @@
-// Products with units that lie whole in memory: in a chain's ring, or in global memory for kernels whose warps take
-// only a few of them or learn late which they need.
+// MMAs with packed blocks that are fully in memory: in a chain's ring buffer, or in global memory for kernels whose
+// warps read only a few blocks or learn late which they need.
 #pragma once
 
 #include "backend/cuda/matmul/operand.cuh"
@@ -7,8 +7,8 @@
 
 namespace silt::cuda {
 
-// A warp's product of one unit with that chunk of an operand of up to 8 rows, without the factors. The lane's loads of
-// the operand lie `stride` apart.
+// A warp multiplies one packed block with the matching chunk of an operand of up to 8 rows, without the operand's
+// factors. The lane's loads of the operand are `stride` apart.
 template <Codes codes>
 __device__ __forceinline__ void multiply_packed_block(float (&parts)[4], const Matrix& matrix,
                                                       const std::byte* packed_block, const uint4* halves, int stride) {
@@ -27,7 +27,7 @@ __device__ __forceinline__ void multiply_packed_block(float (&parts)[4], const M
   }
 }
 
-// Where a lane's parts of such a product lie in sums[row][tile_rows].
+// Stores a lane's accumulator fragment into sums[row][tile_rows].
 class AccumulatorStore {
  public:
   __device__ AccumulatorStore(float* sums, int rows, uint32_t lane)
@@ -56,12 +56,12 @@ __device__ __forceinline__ void multiply_packed_block(const Matrix& matrix, int 
   AccumulatorStore(sums, rows, lane_index()).store(parts);
 }
 
-// By a warp. Brings neighbouring units into the L2 cache.
+// Called by a whole warp. Prefetches consecutive packed blocks into the L2 cache.
 __device__ inline void prefetch_packed_blocks(const Matrix& matrix, int tile, int chunk, int count) {
   warp_prefetch(matrix.packed_block(tile, chunk), count * matrix.packed_block_bytes);
 }
 
-// An operand of one group of rows at the start of shared memory, and then room for sums.
+// An operand of one group of rows at the start of shared memory, followed by the partial sums.
 struct SharedOperand : Operand {
   float* sums;
 
@@ -80,7 +80,7 @@ struct SharedOperand : Operand {
 
   __device__ const uint4* chunk(int index) const { return halves + index * group_rows * chunk_loads; }
 
-  // A row's sum at one row of a tile, whose units follow each other from `first_packed_block`, as do their chunks.
+  // One output element: the scaled sum over `chunks` consecutive packed blocks from `first_packed_block`.
   __device__ float total(int first_packed_block, int first_factor, int chunks, int row, int tile_row) const {
     float sum = 0;
     for (int i = 0; i < chunks; ++i) {

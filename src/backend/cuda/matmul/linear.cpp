@@ -1,4 +1,4 @@
-// Chooses and orders the kernels of Linear and LinearBackward where no chain takes them.
+// Dispatches the kernels of Linear and LinearBackward where no chain takes them.
 #include <cmath>
 #include <limits>
 
@@ -18,7 +18,8 @@ Input input_of(const Linear& op, const Run& run) {
   return {run.at(op.x), floats_of(norm.scale), norm.epsilon, run.rows(op.x), run.width(op.x)};
 }
 
-// The split that ends soonest, counting a chunk's time for each block's start and end. The rows have no say in it.
+// Chooses the split-K factor with the lowest estimated time, counting one chunk as each block's overhead. For batch
+// invariance, the row count plays no part.
 void choose_splits(Matmul& matmul, int sm_count) {
   const int chunks = matmul.input.chunks();
   int blocks = 0;
@@ -50,7 +51,7 @@ Matmul describe(const Linear& op, int first, const Run& run) {
   return matmul;
 }
 
-// The next op, if it is a product of this one's only out.
+// The next op, if it is a matmul of this one's only output.
 const Linear* next_consumer(const Linear& op, const Run& run) {
   const auto* next = run.later.empty() ? nullptr : std::get_if<Linear>(&run.later.front());
   if (next == nullptr || (!op.glu && op.segments.size() > 1)) return nullptr;
@@ -64,7 +65,7 @@ Operand take_operand(const Input& input, Scratch& memory) {
           memory.take<float>(row_chunks), group_rows};
 }
 
-// Two areas take turns, since a kernel may read one operand's squares while it writes the next operand.
+// Double-buffered, since a kernel may read one operand's squares while it writes the next operand.
 Scratch& handoff_buffer(Run& run) {
   Scratch& memory = run.operands[run.handoffs % 2];
   memory.reset();
@@ -89,7 +90,7 @@ void enqueue_fused_dequant(const Linear& op, int first, Run& run) {
   enqueue_epilogue(matmul, epilogue, run);
 }
 
-// Calls multiply(first row, rows, their F16 weights) for each part of a matrix that is unpacked at once.
+// Calls multiply(first row, rows) for each part of a matrix, after dequantising that part into `halves`.
 template <class Multiply>
 void for_unpacked_parts(const Matrix& matrix, uint16_t* halves, Run& run, Multiply multiply) {
   const int max_tiles = static_cast<int>(max_unpacked_elements / (tile_rows * chunk_columns)) / matrix.chunks;
@@ -110,7 +111,8 @@ uint16_t* take_unpacked(const Segments& segments, Run& run) {
   return run.scratch.take<uint16_t>(std::min(elements, max_unpacked_elements));
 }
 
-// A normalised row is bounded, so one power of two fits all rows into F16, and cuBLAS can write the outs itself.
+// A normalised row is bounded, so one power-of-two scale fits all rows into F16, and cuBLAS can write the outputs
+// itself.
 bool needs_no_epilogue(const Linear& op) {
   return op.norm && !op.glu && !op.residual && std::ranges::all_of(op.segments, [](const Linear::Segment& segment) {
            return segment.bias == nullptr && segment.weight->rows % aligned_elements == 0;

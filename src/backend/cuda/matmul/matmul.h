@@ -1,8 +1,9 @@
-// The kernels of Linear, which linear.cpp chooses among.
+// The matmul kernels of Linear, which linear.cpp chooses among.
 //
-// Up to max_fused_dequant_rows, the tensor cores multiply the packed weights directly, in one order of summation: a
-// chunk is summed from zero, the chunks of a split in turn, and then the splits in pairs. For a few rows, one kernel
-// does a chain of products; for more, each split goes to its own block. Beyond, weights are unpacked for cuBLAS.
+// Up to max_fused_dequant_rows, kernels dequantise in registers and multiply on the tensor cores. They are
+// batch-invariant because all sum in one order: each chunk from zero, the chunks of a K split in sequence, and the
+// splits pairwise. A few rows go to the chained GEMV kernel (chain/), and more to a split-K GEMM. Larger batches
+// dequantise the weights to F16 for cuBLAS.
 #pragma once
 
 #include "backend/cuda/runtime/run.h"
@@ -20,11 +21,11 @@ struct Input {
   __host__ __device__ int chunks() const { return ceil_div(columns, chunk_columns); }
 };
 
-// An input as F16, each chunk of each row under its own power of two.
+// An input staged as F16, with a power-of-two scale for each chunk of each row.
 struct Operand {
   uint4* halves = nullptr;   // [group of rows, chunk, 8 loads of a lane, row of the group, 4 lanes]
-  float* factors = nullptr;  // [row, chunk]: undoes the power of two
-  float* squares = nullptr;  // [row, chunk]: summed for the norm
+  float* factors = nullptr;  // [row, chunk]: the inverse of the scale
+  float* squares = nullptr;  // [row, chunk]: sums of squares for the fused RMSNorm
   int group_rows = 0;
 };
 
@@ -43,39 +44,39 @@ struct Matmul {
   Input input;
   MatmulSegment segments[max_segments];
   int count = 0;
-  bool glu = false;  // of the two segments, into the out of the first
+  bool glu = false;  // SwiGLU of the two segments, written to the first one's output
   const float* residual = nullptr;
   int split_chunks = 0;
   int splits = 0;
-  float* sums = nullptr;  // [split, row, sum_columns], where several kernels do the work
+  float* sums = nullptr;  // split-K partial sums [split, row, sum_columns], if the epilogue is a separate kernel
   int sum_columns = 0;    // each segment is padded to whole chunks
 };
 
 inline constexpr int max_splits = 8;
 inline constexpr int split_block_rows = 128;  // of the weights
 
-// The op's segments from `first` on, as many as a product holds, and their splits.
+// Describes up to max_segments of the op's segments from `first` on, and chooses their K splits.
 Matmul describe_matmul(const Linear& op, int first, const Run& run);
 
 void stage_operand(const Input& input, const Operand& operand, Run& run);
 void enqueue_split_k(Matmul matmul, const Operand& operand, Run& run);
 
-// What turns a product's sums into its outs, besides the matrices' scales.
+// What the epilogue needs to turn a matmul's partial sums into outputs, besides the matrices' scales.
 struct Epilogue {
   const float* squares = nullptr;      // an Operand's, for the norm
   const float* row_factors = nullptr;  // from convert_rows()
-  Operand next;                        // if it has memory, the one out is staged there as well
+  Operand next;                        // if set, the single output is also staged there for the next matmul
   const float* next_norm_scale = nullptr;
 };
 
 void enqueue_epilogue(Matmul matmul, const Epilogue& epilogue, Run& run);
 
-// For cuBLAS. Within each chunk, unpacked rows have their columns in the order in which a warp decodes them.
+// Dequantises for cuBLAS. Within each chunk, the columns are permuted into the order in which a warp decodes them.
 void unpack_tiles(const Matrix& matrix, int first_tile, int tiles, uint16_t* halves, Run& run);
 
 struct Conversion {
   uint16_t* halves = nullptr;    // [row, whole chunks]
-  float* row_factors = nullptr;  // if given, each row gets its own power of two, and this undoes it
+  float* row_factors = nullptr;  // if set, each row gets its own power-of-two scale, and this receives the inverse
   float gain = 1;                // otherwise
   bool decoded_order = true;
 };

@@ -1,5 +1,5 @@
-// The steps before and after a product's multiplications. All kernels share them, so that all give the same bits.
-// A warp takes a chunk of a row, and a lane eight neighbouring columns of it.
+// The prologue and epilogue steps of a matmul. All kernels share them, so that their results are bit-identical. A warp
+// takes one chunk of a row, and a lane eight neighbouring columns.
 #pragma once
 
 #include "backend/cuda/matmul/matmul.h"
@@ -46,7 +46,7 @@ __device__ inline void stage_chunk(const Operand& operand, uint4* place, int ind
   }
 }
 
-// Into an operand that is read in groups of rows.
+// Stages a chunk into an operand that is read in groups of rows.
 __device__ inline void stage_grouped(const Operand& operand, int row, int chunk, int chunks, const Float8& x,
                                      bool norm = false, const Float8& scale = {}) {
   const int load = (row / operand.group_rows * chunks + chunk) * 8 + lane_index() % 8;
@@ -54,7 +54,7 @@ __device__ inline void stage_grouped(const Operand& operand, int row, int chunk,
   stage_chunk(operand, place, row * chunks + chunk, x, norm, scale);
 }
 
-// By a whole warp.
+// RMSNorm's factor for a row, or 1 without a norm. Called by a whole warp.
 __device__ inline float norm_factor(const Input& input, const float* squares, int row) {
   if (input.norm_scale == nullptr) return 1;
   float sum = 0;
@@ -77,7 +77,7 @@ __device__ inline float gate_stream(float sum, float matrix_scale, float x) {
   return __fmul_rn(sigmoid(__fmul_rn(sum, matrix_scale)), x);
 }
 
-// Of part(0) to part(7): a product's splits, or the streams of a read.
+// Sums part(0) to part(7) as a tree. The parts are a matmul's K splits, or the streams of a ReadStreams.
 template <class Part>
 __device__ __forceinline__ auto pairwise_sum(Part part) {
   return ((part(0) + part(4)) + (part(2) + part(6))) + ((part(1) + part(5)) + (part(3) + part(7)));

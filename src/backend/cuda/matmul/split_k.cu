@@ -1,4 +1,4 @@
-// A Linear in three kernels: one makes the operand, one sums each split, and one finishes the outs.
+// Split-K GEMM with fused dequantisation, in three kernels: stage the input as F16, sum each split, apply the epilogue.
 #include "backend/cuda/matmul/async_loader.cuh"
 #include "backend/cuda/matmul/operand.cuh"
 
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(threads) stage_rows(Input input, Operand opera
   stage_grouped(operand, row, chunk, input.chunks(), x, norm, scale);
 }
 
-// Blocks are [tiles, split, group of 8 * octets rows]. Rows past the last are multiplied too, and not stored.
+// The grid is [tiles, split, group of 8 * octets rows]. Padding rows are multiplied too, but not stored.
 template <Codes codes, int octets>
 __device__ __forceinline__ void sum_split(const Matmul& matmul, const MatmulSegment& segment, const Operand& operand) {
   constexpr int loads = 8 * octets * chunk_loads;
@@ -130,7 +130,7 @@ __device__ Float8 add_splits(const Matmul& matmul, const MatmulSegment& segment,
   return pairwise_sum(part);
 }
 
-// Blocks are [row, chunks of a segment's outs].
+// The grid is [row, chunks of a segment's outputs].
 __global__ void __launch_bounds__(threads, 6) apply_epilogue(const __grid_constant__ Matmul matmul, Epilogue epilogue) {
   release_next_kernel();
   const MatmulSegment& segment = matmul.segments[segment_of_block(matmul, blockIdx.y)];

@@ -1,4 +1,4 @@
-// Writes weights and activations out in plain forms: as F16 for cuBLAS, and a table's rows as F32 for Embed.
+// Dequantisation and conversion to plain layouts: F16 weights and activations for cuBLAS, and F32 rows for Embed.
 #include "backend/cuda/matmul/operand.cuh"
 #include "backend/cuda/quant/packed_block.cuh"
 
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(threads) dequantize_to_f16(Matrix matrix, int 
                    [&](int side, int load, uint4 weights) { out[8 * side * stride + 4 * load] = weights; });
 }
 
-// Blocks are [row, chunks].
+// The grid is [row, chunks].
 __global__ void __launch_bounds__(threads) gather_rows(Matrix table, const RowData* rows, int width, float* out) {
   release_next_kernel();
   const int chunk = blockIdx.y * warps + warp_index();
@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(threads) convert(Input input, Conversion conve
   }
 }
 
-// Blocks are [row, chunks].
+// The grid is [row, chunks].
 __global__ void __launch_bounds__(threads)
     collect(const float* sums, const float* row_factors, bool accumulate, int width, float* out) {
   begin_kernel();

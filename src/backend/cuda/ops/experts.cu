@@ -1,5 +1,5 @@
-// The mixture of experts. For a few rows two kernels do all, and each visit reads its own weights. For more, the visits
-// are grouped by expert on the device.
+// Mixture of experts. For a few rows, two fused GEMV kernels route and multiply, and each assignment reads its own
+// weights. For more, the assignments are sorted by expert on the device and run as a grouped GEMM.
 #include "backend/cuda/ops/experts.cuh"
 
 namespace silt::cuda {
@@ -15,7 +15,7 @@ constexpr int block_features = warps * warp_tiles * tile_rows;
 constexpr int octets = AssignmentTile::max_assignments / 8;
 constexpr int stage_loads = AssignmentTile::max_assignments * chunk_loads;
 
-// By a warp. Lane s gets the expert of slot s, for the first `slots`.
+// Called by a warp. Lane s gets the expert of rank s, for the first `slots`.
 template <int each>
 __device__ __forceinline__ int warp_top_k(const float* logits, int count, int slots) {
   uint32_t keys[each];  // ordered as the logits are; 0 once taken
@@ -54,7 +54,7 @@ __device__ void record(const MoeParams& op, int row, int choice) {
   op.weights[row * op.used + lane_index()] = weight;
 }
 
-// By a warp, into an operand whose groups are single rows.
+// Called by a warp, into an operand whose groups are single rows.
 __device__ void stage_input(const Input& input, int row, int chunk, const Operand& operand, int operand_row) {
   const int column = chunk * chunk_columns + 8 * lane_index();
   const bool norm = input.norm_scale != nullptr;
@@ -67,8 +67,8 @@ __device__ float activate(float gate, float up, float factor) {
   return swiglu(__fmul_rn(gate, factor), __fmul_rn(up, factor));
 }
 
-// Blocks are [tile of the hidden features, slot, row]. Each routes its row, and fetches its share of the down matrix.
-// One more block of each slot does no product, and that of the first records the route.
+// The grid is [tile of the hidden features, slot, row]. Each block routes its row, and prefetches its share of the down
+// matrix. One extra block per slot multiplies nothing; that of the first slot records the routing.
 __global__ void __launch_bounds__(gemv_threads, 2)
     moe_gate_up_gemv(const __grid_constant__ MoeParams op, float* hidden) {
   __shared__ int chosen;
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(gemv_threads, 2)
   if (part == 0) hidden[(row * op.used + slot) * op.hidden() + tile * tile_rows + lane_index()] = value;
 }
 
-// Blocks are [tile of the out's columns, row].
+// The grid is [tile of the output's columns, row].
 __global__ void __launch_bounds__(gemv_threads, 2)
     moe_down_gemv(const __grid_constant__ MoeParams op, const float* hidden, const float* residual, float* out) {
   begin_kernel();
@@ -154,7 +154,7 @@ __global__ void __launch_bounds__(threads)
     stage_input(op.input, row, chunk, operand, row);
 }
 
-// One block, with a thread for each expert. The order of an expert's visits is arbitrary, and has no effect.
+// A counting sort in one block, with a thread per expert. The order within an expert is arbitrary and has no effect.
 __global__ void __launch_bounds__(Experts::max_experts)
     sort_by_expert(const float* choices, int assignments, Grouping grouping) {
   __shared__ int places[Experts::max_experts];
@@ -194,11 +194,11 @@ struct GroupedGemm {
   int count;
   Grouping grouping;
   Operand operand;          // in groups of one row
-  int assignments_per_row;  // how many visits share a row of it
-  float* sums;              // [visit, matrix, its rows]
+  int assignments_per_row;  // that share a row of the operand
+  float* sums;              // [assignment, matrix, its rows]
 };
 
-// The tile's rows of the operand are gathered a chunk ahead. Places past its last visit repeat that one.
+// The tile's rows of the operand are gathered one chunk ahead. Positions past its last assignment repeat that one.
 template <Codes codes>
 __device__ __forceinline__ void multiply_tile(const GroupedGemm& gemm, const ExpertMatrix& matrix, AssignmentTile tile,
                                               int first_feature, float* sums_out) {
@@ -271,7 +271,7 @@ __device__ __forceinline__ void multiply_tile(const GroupedGemm& gemm, const Exp
   }
 }
 
-// Blocks run through the features of each matrix, and then through the tiles of visits.
+// Blocks cover the features of each matrix, and then the tiles of assignments.
 __global__ void __launch_bounds__(threads, 3) grouped_gemm(const __grid_constant__ GroupedGemm gemm) {
   begin_kernel();
   const int parts = ceil_div(gemm.matrices[0].rows, block_features);
@@ -285,7 +285,7 @@ __global__ void __launch_bounds__(threads, 3) grouped_gemm(const __grid_constant
   });
 }
 
-// A warp takes a visit.
+// One warp per assignment.
 __global__ void __launch_bounds__(threads)
     activate_and_stage(const __grid_constant__ MoeParams op, GateUp gate_up, Operand operand) {
   begin_kernel();
@@ -302,7 +302,7 @@ __global__ void __launch_bounds__(threads)
   }
 }
 
-// Blocks are [row, columns].
+// The grid is [row, columns].
 __global__ void __launch_bounds__(threads) add_weighted(const float* by_assignment, const float* weights, int used,
                                                         int64_t width, const float* residual, float* out) {
   begin_kernel();

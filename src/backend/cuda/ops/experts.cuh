@@ -1,14 +1,14 @@
-// What the kernels of Experts share. A visit is one row's use of one expert, and has the number row * used + slot.
+// What the MoE kernels share. An assignment is a (row, expert) pair, and has the index row * used + slot.
 //
-// All ways through the op add in one order, so that a row's bits do not depend on its company: a chunk from zero, the
-// chunks in turn, and then the row's experts from the largest logit down.
+// For batch invariance, all paths sum in one order: each chunk from zero, the chunks in sequence, and then the row's
+// experts by descending logit.
 #pragma once
 
 #include "backend/cuda/matmul/direct_block.cuh"
 
 namespace silt::cuda {
 
-// One of an expert's matrices, within those of all.
+// One of an expert's matrices, within the stack of all experts.
 struct ExpertMatrix {
   Matrix all;
   int first_tile;
@@ -21,8 +21,8 @@ struct ExpertMatrix {
 struct MoeParams {
   Input input;
   const float* logits;
-  float* choices;  // by visit
-  float* weights;  // by visit
+  float* choices;  // by assignment
+  float* weights;  // by assignment
   ExpertMatrix gate_and_up[2];
   ExpertMatrix down;
   int count;
@@ -33,7 +33,7 @@ struct MoeParams {
   __host__ __device__ int hidden() const { return gate_and_up[0].rows; }
   __device__ const float* logits_of(int row) const { return logits + int64_t{row} * count; }
 
-  // By a warp, whose lanes hold a row's choices by slot. The softmax of any expert is exp(logit - x) * y.
+  // Called by a warp whose lanes hold a row's top-k choices. Any expert's probability is then exp(logit - x) * y.
   __device__ float2 softmax(int row, int choice) const {
     const float logit = lane_index() < used ? logits_of(row)[choice] : -INFINITY;
     const float largest = __shfl_sync(all_lanes, logit, 0);
@@ -50,7 +50,7 @@ struct MoeParams {
 
 MoeParams describe_moe(const Experts& op, Run& run);
 
-// Visits to one expert.
+// Assignments to one expert.
 struct AssignmentTile {
   static constexpr int max_assignments = 32;
 
@@ -62,20 +62,20 @@ struct AssignmentTile {
 struct Grouping {
   int* assignments;
   AssignmentTile* tiles;
-  int tile_count;  // at the most
+  int tile_count;  // an upper bound
 };
 
-// The gates and ups of many rows, before the norm's factor.
+// The gate and up projections of many rows, before the norm's factor.
 struct GateUp {
   Grouping grouping;
-  float* sums;  // [visit, gate or up, hidden]
+  float* sums;  // [assignment, gate or up, hidden]
   const float* squares;
 };
 
-// Fills in the weights, and with `choose` the choices as well.
+// Fills in the routing weights, and with `choose` the choices as well.
 GateUp grouped_gate_up(const MoeParams& op, bool choose, Run& run);
 
-// out = residual + the weighted sum of each row's visits
+// out = residual + the weighted sum of each row's assignments
 void combine_assignments(const MoeParams& op, const float* by_assignment, const float* residual, float* out, Run& run);
 
 }  // namespace silt::cuda

@@ -1,4 +1,4 @@
-// The backward pass of Experts, on the visits that the forward pass recorded.
+// The backward pass of Experts, with the routing that the forward pass recorded.
 #include "backend/cuda/ops/experts.cuh"
 
 namespace silt::cuda {
@@ -15,19 +15,19 @@ __device__ __forceinline__ Half2 transposed(Half2 part) {
   return result;
 }
 
-// out (+)= gradients * matrix, by visit
+// out (+)= gradients * matrix, by assignment
 struct TransposedGemm {
   ExpertMatrix matrix;
   Grouping grouping;
   const float* gradients;
   int gradient_stride;
-  int assignments_per_row;  // how many visits share a row of them
+  int assignments_per_row;  // that share a row of the gradients
   float* out;
   int columns;
   bool accumulate;
 };
 
-// A warp takes 16 visits and a chunk of the columns, and a lane ends with 64 columns of two visits.
+// A warp takes 16 assignments and a chunk of the columns, and a lane ends with 64 columns of two assignments.
 template <Codes codes>
 __device__ __forceinline__ void multiply_transposed(const TransposedGemm& gemm, AssignmentTile tile) {
   const ExpertMatrix& matrix = gemm.matrix;
@@ -85,7 +85,7 @@ __device__ __forceinline__ void multiply_transposed(const TransposedGemm& gemm, 
   }
 }
 
-// Blocks are [tile of visits, chunk].
+// The grid is [tile of assignments, chunk].
 __global__ void __launch_bounds__(2 * AssignmentTile::max_assignments)
     grouped_gemm_transposed(const __grid_constant__ TransposedGemm gemm) {
   begin_kernel();
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(2 * AssignmentTile::max_assignments)
   with_codes(gemm.matrix.all.codes, [&](auto codes) { multiply_transposed<codes.value>(gemm, tile); });
 }
 
-// A warp takes a visit, and turns its gates and ups into their gradients, as if its weight were 1.
+// One warp per assignment. Replaces its gate and up values with their gradients, for a routing weight of 1.
 __global__ void __launch_bounds__(threads)
     swiglu_backward(int assignments, int hidden, const float* d_hidden, float* gate_up, float* d_weights) {
   begin_kernel();

@@ -1,4 +1,4 @@
-// The ops that treat each row by itself and have no matrix.
+// Elementwise and row-wise ops.
 #include "backend/cuda/runtime/math.cuh"
 #include "backend/cuda/runtime/run.h"
 
@@ -44,7 +44,8 @@ __global__ void __launch_bounds__(threads)
   }
 }
 
-// A thread takes four elements. Each value's room is a whole number of fours, so the last may pass its rows' end.
+// A thread takes four elements. Each value's memory is padded to a multiple of four, so the last may pass the rows'
+// end.
 template <class Function>
 __global__ void __launch_bounds__(threads) map_elements(Function function, int64_t count) {
   begin_kernel();
@@ -91,7 +92,7 @@ struct GluBackwardElements {
   }
 };
 
-// Blocks are [row, columns].
+// The grid is [row, columns].
 __global__ void __launch_bounds__(threads) select_rows(const float* x, const int32_t* outputs, int width, float* out) {
   const int64_t row = outputs[blockIdx.x];
   const int column = blockIdx.y * threads + threadIdx.x;
@@ -107,7 +108,8 @@ __global__ void __launch_bounds__(threads)
   if (column < width) d_x[row_start(width) + column] = output < 0 ? 0 : d_out[output * width + column];
 }
 
-// The tokens that the target does not list are summed by themselves, since their share may be far below rounding.
+// The tokens that the target does not list are summed separately, since their share may be far below the rounding
+// error.
 __global__ void __launch_bounds__(loss_threads) cross_entropy(const float* logits, const TargetData* targets, int width,
                                                               int vocabulary, float* losses, float* gradient) {
   const TargetData target = targets[blockIdx.x];

@@ -1,6 +1,6 @@
-// The steps of backend/sampling.h. Many blocks apply the penalties and note the largest of every 256 logits; one block
-// for each row then reads only the groups that can matter. Nothing is sorted, and sums of weights are integers, so that
-// the order in which threads meet tokens has no effect.
+// The sampler of backend/sampling.h, without sorting. Many blocks apply the penalties and record the maximum of every
+// 256 logits; one block per row then reads only the groups that can matter. Probabilities are summed in fixed point, so
+// the result is deterministic.
 #include "backend/cuda/runtime/math.cuh"
 #include "backend/cuda/runtime/run.h"
 #include "backend/sampling.h"
@@ -33,7 +33,7 @@ struct Logits {
 
 __device__ bool adjusts(const SamplingData& sampling) { return sampling.seen_count > 0 || sampling.allowed != nullptr; }
 
-// Blocks are [row, tokens]; a warp takes a group.
+// The grid is [row, tokens]; a warp takes a group.
 __global__ void __launch_bounds__(process_threads) process_logits(Logits logits, const SamplingData* all) {
   __shared__ float slice[process_tokens];
   const SamplingData sampling = all[blockIdx.x];
@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(process_threads) process_logits(Logits logits,
     logits.groups[row * logits.group_count() + first / group_tokens] = group;
 }
 
-// Unsigned numbers in the order of the floats.
+// Maps floats to unsigned integers in the same order, as for a radix sort.
 __device__ uint32_t ordered_key(float x) {
   const uint32_t bits = __float_as_uint(x + 0.0F);  // -0 becomes 0
   return bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
@@ -89,7 +89,7 @@ __device__ uint32_t ordered_key(float x) {
 
 __device__ float float_of(uint32_t rank) { return __uint_as_float(rank >> 31 != 0 ? rank & 0x7fffffffU : ~rank); }
 
-// A score with its token: the larger is the likelier, or the lower id among equals. 0 is none.
+// A score packed with its token, for argmax: the higher score is larger, and among equals the lower id. 0 is none.
 using ScoredToken = unsigned long long;
 
 __device__ ScoredToken scored_token(float score, int token) {
@@ -97,7 +97,7 @@ __device__ ScoredToken scored_token(float score, int token) {
 }
 __device__ int token_of(ScoredToken choice) { return static_cast<int>(~static_cast<uint32_t>(choice)); }
 
-// The largest finite floor for which enough(floor) holds, to so many leading bits.
+// Bitwise binary search for the largest finite cutoff for which enough(cutoff) holds, to `bits` leading bits.
 template <class Enough>
 __device__ float highest_cutoff(int bits, Enough enough) {
   constexpr uint32_t lowest = 0x00800000U;  // the rank of the lowest finite float
@@ -108,8 +108,8 @@ __device__ float highest_cutoff(int bits, Enough enough) {
   return float_of(max(rank, lowest));
 }
 
-// A row's tokens from some logit up, for a whole block: one in each thread if they are that few, else read again on
-// every visit.
+// A row's tokens at or above a cutoff, held by a whole block: one per thread if they are that few, and otherwise
+// rescanned on every use.
 class Candidates {
  public:
   __device__ Candidates(const Logits& logits, bool adjusted)
@@ -125,7 +125,7 @@ class Candidates {
   __device__ float best() const { return block_reduce(own_largest_, Max{}, masked); }
   __device__ float logit(int token) const { return logits_[token]; }
 
-  // No more than the logit of that rank, counting from 1.
+  // A lower bound of the logit of that rank, counting from 1.
   __device__ float bound(int rank) const {
     return highest_cutoff(18, [&](float cutoff) { return __syncthreads_count(own_largest_ >= cutoff) >= rank; });
   }
@@ -144,7 +144,7 @@ class Candidates {
     __syncthreads();
   }
 
-  // These take a floor that is no lower than that of gather().
+  // These take a cutoff that is no lower than that of gather().
   __device__ int count(float cutoff) const {
     if (few_) return __syncthreads_count(own_.log_probability >= cutoff);
     return static_cast<int>(reduce(cutoff, Sum{}, [](int, float) { return ScoredToken{1}; }));
@@ -166,7 +166,7 @@ class Candidates {
     return adjusted_ ? groups_[group].largest_adjusted : groups_[group].largest;
   }
 
-  // Groups are dealt to the warps in turn, and a lane looks at one group's largest.
+  // Groups go to the warps round-robin, and each lane tests one group's maximum.
   template <class Visit>
   __device__ void scan(float cutoff, Visit visit) const {
     constexpr int warps = threads / 32;
@@ -197,7 +197,7 @@ class Candidates {
   TokenScore own_{};  // with its logit for a score
 };
 
-// Top-p needs no threshold: a draw outside the nucleus is repeated among the larger logits, with the same noise.
+// Top-p by rejection sampling: a sample outside the nucleus is repeated among the larger logits, with the same noise.
 __device__ int sample_row(Candidates candidates, const SamplingData& sampling) {
   const float best = candidates.best();
   const float temperature = sampling.temperature;

@@ -10,7 +10,7 @@ constexpr int warps = threads / 32;
 constexpr int stream_threads = 512;
 constexpr int gated_rows = 8;  // in a block of gate_and_read
 
-// Where blocks are [row, stream]: a thread's fours of the block's stream.
+// For a grid of [row, stream]: loops over a thread's float4s of the block's stream.
 template <class Body>
 __device__ __forceinline__ void each_four(int width, Body body) {
   const int64_t start = (int64_t{blockIdx.x} * gridDim.y + blockIdx.y) * width;
@@ -20,7 +20,7 @@ __device__ __forceinline__ void each_four(int width, Body body) {
 
 __device__ int stream_slot() { return blockIdx.x * gridDim.y + blockIdx.y; }
 
-// A warp takes a chunk at a time, as in a chain. The limit on registers lets it start beside one.
+// A warp takes a chunk at a time, as in a chain. The register limit lets this kernel overlap with a chain kernel.
 __global__ void __maxnreg__(48) write_and_normalize(StreamWrite op) {
   release_next_kernel();
   const float* scale = op.scale + blockIdx.y * op.width;
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(threads) apply_silu(const float* x, const floa
   if (at < count) out[at] = d_out == nullptr ? silu(x[at]) : silu_derivative(x[at]) * d_out[at];
 }
 
-// Blocks are [row, columns].
+// The grid is [row, columns].
 __global__ void __launch_bounds__(threads)
     read_streams(const float* x, const float* gates, int streams, int width, float* out) {
   begin_kernel();
@@ -91,7 +91,8 @@ __global__ void __launch_bounds__(threads)
   vector_at(out + int64_t{blockIdx.x} * width + column) = sum;
 }
 
-// A whole fused ReadStreams. Blocks are [tile of the out's columns, group of rows], and take that tile of every stream.
+// A whole fused ReadStreams. The grid is [tile of the output's columns, group of rows]; a block takes that tile of
+// every stream.
 __global__ void __launch_bounds__(threads, 3)
     gate_and_read(Input low, const __grid_constant__ Matrix matrix, const float* x, int streams, float* out) {
   release_next_kernel();

@@ -1,4 +1,4 @@
-// The ops of hyper-connections as kernels take them: their own, and a chain.
+// The parameters of the hyper-connection ops, for their own kernels and for the chain kernel.
 #pragma once
 
 #include <optional>
@@ -33,7 +33,7 @@ struct StreamWrite {
   __host__ __device__ Input stream() const { return {.norm_scale = scale, .epsilon = epsilon, .columns = width}; }
 };
 
-// If it is fused, and one kernel can do it for any number of rows.
+// Empty unless the op is fused and one kernel can run it for any number of rows.
 std::optional<StreamRead> describe_read(const ReadStreams& op, const Run& run);
 StreamWrite describe_write(const WriteStreams& op, const Run& run);
 

@@ -1,4 +1,4 @@
-// Turns a lane's share of a unit into F16 weights. weights.h describes the layout, and repack.cu writes it.
+// Dequantises a lane's part of a packed block to F16. runtime/weights.h describes the layout, and repack.cu writes it.
 #pragma once
 
 #include <type_traits>
@@ -10,7 +10,7 @@ namespace silt::cuda {
 
 inline constexpr int packed_block_groups = 4;
 
-// Pair p of a group lies in the lane's row p % 2, at column 2 * (p / 2). Four pairs are one tensor-core operand.
+// Pair p of a group lies in the lane's row p % 2, at column 2 * (p / 2). Four pairs are one A fragment.
 inline constexpr int group_pairs = 16;
 
 // Stored scales are multiplied by 2^24, to undo the codes' exponent; stored offsets by 2^10, to stay normal numbers.
@@ -38,8 +38,8 @@ __device__ __forceinline__ void with_codes(Codes codes, Function function) {
   }
 }
 
-// As with_codes(). Also passes a copy of the matrix, whose scales the compiler knows if they are those of 256 columns,
-// which most files have. That spares a unit an eighth of its instructions.
+// Like with_codes(), but also passes a copy of the matrix whose scale layout is a compile-time constant if it is that
+// of a K-quant, as in most files. That saves an eighth of the instructions for a packed block.
 template <class Function>
 __device__ __forceinline__ void with_layout(Matrix matrix, Function function) {
   with_codes(matrix.codes, [&](auto codes) {
@@ -54,9 +54,9 @@ __device__ __forceinline__ void with_layout(Matrix matrix, Function function) {
   });
 }
 
-static __constant__ uint32_t minus_one = ~0U;  // which the compiler cannot see through
+static __constant__ uint32_t minus_one = ~0U;  // opaque to the compiler
 
-// ~bits, as a product: the units for logic are busier than those that multiply.
+// ~bits as an integer multiply-add, because the ALU pipe is busier than the FMA pipe.
 __device__ __forceinline__ uint32_t inverted(uint32_t bits) { return bits * minus_one + minus_one; }
 
 // Four IQ4 levels plus 128, a byte each, for the four low nibbles. A nibble meant for the other table picks a sign: 0.
@@ -197,7 +197,7 @@ class Dequantizer {
   Half2 affines_[2][packed_block_groups];  // the scale and the offset, by row
 };
 
-// Reads a unit that lies whole in memory.
+// Dequantises a packed block that is fully in memory, shared or global.
 template <Codes codes>
 class DirectDequantizer {
  public:

@@ -1,5 +1,5 @@
-// Rewrites stored matrices in the layout of weights.h. Packed codes and scales keep their values; F32 and BF16 become
-// F16 under a common power of two.
+// Repacks matrices from their file layout to that of runtime/weights.h. Quantised codes and scales keep their values;
+// F32 and BF16 become F16 with one power-of-two scale per matrix.
 #include <algorithm>
 
 #include "backend/cuda/quant/packed_block.cuh"
@@ -59,7 +59,7 @@ Layout layout_of(Type type) {
   }
 }
 
-// Sixteen elements of a row: scale * step * (code - zero) - minimum * drop, as in tensor/quant/blocks.h.
+// Sixteen elements of a row: scale * sub_scale * (code - zero) - minimum * sub_minimum, as in tensor/quant/blocks.h.
 struct Group {
   float scale = 0;
   float minimum = 0;
@@ -67,7 +67,7 @@ struct Group {
   int sub_minimum = 1;
 };
 
-// One block, or one element of a type that is not packed.
+// One quantisation block in file layout, or one element of an unquantised type.
 class StoredBlock {
  public:
   __device__ StoredBlock(const Stored& stored, int row, int column)
@@ -147,7 +147,7 @@ class StoredBlock {
   __device__ uint32_t bit(int at, int i) const { return b_[at + i / 8] >> i % 8 & 1; }
   __device__ uint32_t nibble(int at, int i) const { return b_[at + i % 16] >> 4 * (i / 16) & 15; }
 
-  // Runs of 32 elements fill the fields of 32 bytes in turn.
+  // Successive runs of 32 elements fill successive bit fields of 32 bytes.
   __device__ uint32_t plane(int width, int at, int i) const {
     const int shift = i / 32 * width;
     return b_[at + 32 * (shift / 8) + i % 32] >> shift % 8 & ((1 << width) - 1);
@@ -158,7 +158,7 @@ class StoredBlock {
   const uint8_t* b_;
 };
 
-// The largest number that the layout must hold as F16, before the matrix's own scale. A thread takes a group.
+// The largest magnitude that the layout must hold as F16, before the matrix's own scale. One thread per group.
 __global__ void find_abs_max(Stored stored, Matrix matrix, uint32_t* largest) {
   begin_kernel();
   const int64_t index = int64_t{blockIdx.x} * threads + threadIdx.x;
@@ -229,7 +229,7 @@ __device__ void place_scales(uint32_t& first, uint32_t& second, const Matrix& ma
   }
 }
 
-// A warp writes a unit.
+// One warp per packed block.
 __global__ void write_packed_blocks(Stored stored, Matrix matrix) {
   begin_kernel();
   const int index = blockIdx.x * (threads / 32) + warp_index();

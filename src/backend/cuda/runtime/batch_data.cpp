@@ -11,8 +11,8 @@ namespace {
 
 constexpr size_t min_bytes = 64 * 1024;
 
-// Lays arrays out in a host buffer, and gives the addresses that they will have on the device. What does not fit is
-// only counted.
+// Packs arrays into a host buffer, and returns the addresses that they will have on the device. Arrays that do not fit
+// are only counted.
 class Packer {
  public:
   Packer(std::span<std::byte> staged, const std::byte* on_device) : staged_(staged), on_device_(on_device) {}
@@ -137,7 +137,8 @@ const TargetData* pack_targets(const Batch& batch, Packer& packer) {
   return all.empty() ? nullptr : reserved;
 }
 
-// The arrays that the view names come first, and then those whose sizes change from step to step.
+// The arrays that the view points to come first, so that their addresses are stable. Those whose sizes change from step
+// to step follow.
 BatchView pack(const Batch& batch, Packer& packer) {
   BatchView view{.role = batch.role, .row_count = batch.rows(), .output_count = static_cast<int>(batch.outputs.size())};
   std::vector<SpanData> spans = describe_spans(batch);

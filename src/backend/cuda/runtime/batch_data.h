@@ -1,4 +1,4 @@
-// A batch as kernels read it. All of it is data on the device, so that one captured graph serves any batch of its size.
+// A batch's metadata in device memory. None of it is a kernel argument, so one CUDA graph serves any batch of its size.
 #pragma once
 
 #include <vector>
@@ -8,8 +8,9 @@
 
 namespace silt::cuda {
 
-// A page holds, for each layer, the F16 keys [kv_heads, page_tokens, head_size] and then the values. A recurrent state
-// holds, for each layer, the F32 matrices [value_heads, value_size, key_size] and then the last inputs [3, channels].
+// A KV page holds, for each layer, the F16 keys [kv_heads, page_tokens, head_size] and then the values. A recurrent
+// state holds, for each layer, the F32 matrices [value_heads, value_size, key_size] and then the conv state [3,
+// channels].
 struct DeviceState : State {
   Buffer memory;
   size_t bytes = 0;
@@ -99,7 +100,7 @@ struct BatchView {
   int row_tile_count = 0;
   int pocket_tile_count = 0;
   int max_neurons = 0;  // that a span may see
-  int max_length = 0;   // the most positions that a sequence has; in prefill only
+  int max_length = 0;   // the longest sequence's length; in prefill only
   const RowData* rows = nullptr;
   const int32_t* outputs = nullptr;
   const SpanData* spans = nullptr;
@@ -115,7 +116,7 @@ class BatchUploader {
  public:
   explicit BatchUploader(Device& device) : device_(device) {}
 
-  // The view holds until the next call.
+  // The view is valid until the next call.
   BatchView upload(const Batch& batch);
 
  private:

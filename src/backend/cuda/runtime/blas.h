@@ -1,4 +1,4 @@
-// Large matrix products by cuBLASLt, which is loaded on first use so that the program starts without it.
+// Large GEMMs by cuBLASLt, which is loaded on first use so that the program starts without it.
 #pragma once
 
 #include <memory>

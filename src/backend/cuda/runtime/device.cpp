@@ -35,7 +35,7 @@ cudaDeviceProp find_gpu() {
   return gpu;
 }
 
-// What the code that will run was written for, as 10 * major + minor.
+// The virtual architecture of the code that will run, as 10 * major + minor.
 int code_architecture(const cudaDeviceProp& gpu) {
   cudaFuncAttributes attributes{};
   const cudaError_t status = cudaFuncGetAttributes(&attributes, any_kernel());
@@ -146,7 +146,7 @@ cudaLaunchConfig_t Device::configure(const void* kernel, const LaunchShape& shap
     attributes_[count].id = cudaLaunchAttributeClusterDimension;
     attributes_[count++].val.clusterDim = {1, 1, shape.blocks.z};
   }
-  if (shape.co_resident && is_shared_) {  // two such kernels could each hold half of the GPU for ever
+  if (shape.co_resident && is_shared_) {  // two such kernels could deadlock, each on half of the SMs
     attributes_[count].id = cudaLaunchAttributeCooperative;
     attributes_[count++].val.cooperative = 1;
   }

@@ -1,4 +1,4 @@
-// One GPU, the stream that all work runs on, and memory whose life is ordered by that stream.
+// One GPU, the stream that all work runs on, and stream-ordered memory allocation.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -39,7 +39,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<destroy>>;
 
 Owned<cudaEvent_t, cudaEventDestroy> make_event();
 
-// Host memory that the GPU can reach.
+// Pinned (page-locked) host memory.
 template <class Element>
 using Pinned = Owned<Element*, cudaFreeHost>;
 
@@ -56,17 +56,17 @@ struct FreeOnStream {
   void operator()(std::byte* memory) const { cudaFreeAsync(memory, stream); }
 };
 
-// Work that was submitted before its destruction may go on using it.
+// Freed in stream order: work that was submitted before its destruction may still use it.
 using Buffer = std::unique_ptr<std::byte, FreeOnStream>;
 
-inline constexpr int portable_shared_bytes = 99 * 1024;  // what a block may have on every supported GPU
+inline constexpr int portable_shared_bytes = 99 * 1024;  // the per-block limit on every supported GPU
 
 struct LaunchShape {
   dim3 blocks;
   int threads = 0;
   size_t shared_bytes = 0;
-  bool clustered = false;    // the blocks along z form a cluster; from sm_90 on
-  bool co_resident = false;  // the blocks wait for each other
+  bool clustered = false;    // the blocks along z form a thread block cluster; from sm_90 on
+  bool co_resident = false;  // the blocks wait for each other, so all must be resident at once
 };
 
 class Device {
@@ -78,25 +78,25 @@ class Device {
 
   cudaStream_t stream() const { return stream_; }
   int sm_count() const { return sm_count_; }
-  int max_shared_bytes() const { return shared_bytes_ - static_shared_bytes; }  // that a launch may ask for
-  bool runs_sm_90_code() const { return runs_sm_90_code_; }  // or later: kernels overlap, and have clusters
+  int max_shared_bytes() const { return shared_bytes_ - static_shared_bytes; }  // dynamic, per block
+  bool runs_sm_90_code() const { return runs_sm_90_code_; }                     // or later: has PDL and clusters
   const std::string& description() const { return description_; }
   size_t free_bytes() const;
   size_t peak_bytes() const;
 
   Buffer allocate(size_t bytes, std::string_view purpose);
-  void upload(void* to, const void* from, size_t bytes);    // `from` is free on return, unless it is pinned
+  void upload(void* to, const void* from, size_t bytes);    // `from` may be reused on return, unless it is pinned
   void download(void* to, const void* from, size_t bytes);  // waits
   void wait();
 
-  // The kernel may start before the one ahead of it ends: see await_inputs().
+  // Programmatic dependent launch (PDL): the kernel may start before its predecessor ends. See await_inputs().
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
     launch_overlapped(false, kernel, shape, arguments...);
   }
 
-  // Kernels share a processor only if they divide its memory alike between shared memory and cache. Those that are
-  // started `max_carveout` others all take the most shared memory.
+  // Kernels overlap on an SM only if they have the same shared memory carveout. With `max_carveout`, a kernel asks for
+  // the largest.
   template <class... Parameters>
   void launch_overlapped(bool max_carveout, void (*kernel)(Parameters...), const LaunchShape& shape,
                          std::type_identity_t<Parameters>... arguments) {
@@ -105,7 +105,7 @@ class Device {
   }
 
  private:
-  static constexpr int static_shared_bytes = 4096;  // allowed for, in the kernels that take all there is
+  static constexpr int static_shared_bytes = 4096;  // reserved in the kernels that take all shared memory
 
   cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape, bool max_carveout);
   size_t pool_bytes(cudaMemPoolAttr attribute) const;
@@ -116,12 +116,12 @@ class Device {
   std::string description_;
   int shared_bytes_ = 0;
   bool runs_sm_90_code_ = false;
-  bool is_shared_ = false;  // with kernels that may run at the same time as ours
+  bool is_shared_ = false;  // other kernels may run concurrently: MPS, or a second Device
   std::array<cudaLaunchAttribute, 4> attributes_{};
   std::unordered_set<const void*> configured_;
 };
 
-// Any one of our kernels, for asking the driver which of their builds it would run.
+// Any of our kernels, for asking the driver which architecture's code it would run.
 const void* any_kernel();
 
 }  // namespace silt::cuda

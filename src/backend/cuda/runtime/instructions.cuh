@@ -1,4 +1,4 @@
-// The PTX instructions that kernels use, as functions. A Pair is two F16 numbers, the first in the low half.
+// Wrappers of the PTX instructions that kernels use. A Half2 is two F16 numbers, the first in the low half.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +14,7 @@ __device__ __forceinline__ Element* dynamic_shared() {
   return reinterpret_cast<Element*>(memory);
 }
 
-// threadIdx.x, read anew. What follows from it is then not worked out ahead of an outer loop, and spilled.
+// threadIdx.x as a volatile read, so that values derived from it are not hoisted out of an outer loop and spilled.
 __device__ __forceinline__ uint32_t fresh_thread_index() {
   uint32_t index;
   asm volatile("mov.u32 %0, %tid.x;" : "=r"(index));
@@ -23,25 +23,25 @@ __device__ __forceinline__ uint32_t fresh_thread_index() {
 
 __device__ __forceinline__ uint32_t fresh_lane_index() { return fresh_thread_index() % 32; }
 
-// The same number, which the compiler then keeps and does not work out again for each use.
+// Makes a value warp-uniform, so that the compiler keeps it instead of recomputing it at each use.
 __device__ __forceinline__ uint32_t warp_uniform(uint32_t number) { return __shfl_sync(~0U, number, 0); }
 
-// From sm_90 on, lets the next kernel start as soon as there is room for it.
+// Programmatic dependent launch (PDL), from sm_90 on: lets the next kernel start as soon as an SM has resources for it.
 __device__ __forceinline__ void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// Waits until all earlier kernels have ended. Every kernel calls this, and before it reads only what no kernel of the
-// same run writes (weights, the batch, its own layer's state), and writes nothing.
+// PDL: waits until all earlier kernels have completed. Every kernel calls this. Until then it must write nothing, and
+// may read only what no kernel of the same run writes: weights, the batch and its own layer's state.
 __device__ __forceinline__ void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Starts to bring memory into the L2 cache. The whole warp calls it; address and size are multiples of 16.
+// Prefetches into the L2 cache. Called by a whole warp; address and size are multiples of 16.
 __device__ __forceinline__ void warp_prefetch(const void* memory, int bytes) {
 #if __CUDA_ARCH__ >= 900
   if (threadIdx.x % 32 == 0 && bytes > 0)
@@ -63,7 +63,7 @@ __device__ __forceinline__ Element* shared_at(uint32_t address) {
   return reinterpret_cast<Element*>(start + static_cast<int>(address - shared_address(start)));
 }
 
-// Starts to copy 16 bytes to shared memory, or to write zeros there without reading.
+// Asynchronously copies 16 bytes to shared memory, or writes zeros there without reading.
 __device__ __forceinline__ void cp_async(void* shared, const void* global, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
                "r"(present ? 16 : 0)
@@ -73,7 +73,7 @@ __device__ __forceinline__ void cp_async(void* shared, const void* global, bool 
 // Waits for this thread's copies.
 __device__ __forceinline__ void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// Or, with copies closed into groups, for all but the last few groups.
+// Commits this thread's copies as a group. cp_async_wait() waits for all but the last `pending` groups.
 __device__ __forceinline__ void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int pending>
@@ -81,7 +81,7 @@ __device__ __forceinline__ void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 
-// A barrier in shared memory ends a turn after so many arrivals.
+// An mbarrier in shared memory completes a phase after `arrivals` arrivals.
 __device__ __forceinline__ void mbarrier_init(uint64_t* barrier, int arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }
@@ -104,8 +104,8 @@ __device__ constexpr int copy_arrivals([[maybe_unused]] int active_lanes) {
 #endif
 }
 
-// By a whole warp. Starts to copy data that is read only once, a piece for each lane that is due. Those have the same
-// barrier, which gets copy_arrivals() when all is there.
+// Called by a whole warp. Each active lane starts a copy of data that is read only once: a TMA bulk copy from sm_90 on,
+// and cp.async before. The lanes share one mbarrier, which gets copy_arrivals() arrivals when all data has landed.
 __device__ __forceinline__ void bulk_copy(bool is_active, std::byte* shared, const std::byte* global, int bytes,
                                           uint64_t* barrier) {
 #if __CUDA_ARCH__ >= 900
@@ -135,7 +135,7 @@ __device__ __forceinline__ void bulk_copy(bool is_active, std::byte* shared, con
 #endif
 }
 
-// The first turn has parity 0.
+// Waits for a phase to complete. The first phase has parity 0.
 __device__ __forceinline__ void mbarrier_wait(uint64_t* barrier, int parity) {
   asm volatile(
       "{.reg .pred done; again:"
@@ -159,13 +159,13 @@ __device__ __forceinline__ bool mbarrier_test(uint64_t* barrier, int parity) {
   return completed != 0;
 }
 
-// As __syncthreads(), among the block's first threads.
+// Like __syncthreads(), among the block's first `threads` threads.
 template <int threads>
 __device__ __forceinline__ void named_barrier_sync() {
   asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory");
 }
 
-// Reads and writes that meet those of other blocks in the L2 cache. They put no other access in order.
+// Relaxed GPU-scope accesses, coherent between blocks through the L2 cache. They order no other access.
 __device__ __forceinline__ void increment_relaxed(uint32_t* counter) {
   asm volatile("red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(counter));
 }
@@ -197,15 +197,15 @@ __device__ __forceinline__ void store_relaxed(float4* to, float4 v) {
                "f"(v.w));
 }
 
-// Before sm_90 a cluster is one block, and these four need no barriers.
-// By all threads, once the barriers for cluster_receive() are made, each for one arrival.
+// Thread block clusters. Before sm_90 a cluster is one block, and these four functions use no mbarriers.
+// Called by all threads, after the mbarriers for cluster_receive() are initialised for one arrival each.
 __device__ __forceinline__ void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
 }
 
-// By all threads, before any tells the others something.
+// Called by all threads, before the first cluster_broadcast().
 __device__ __forceinline__ void cluster_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.wait;" ::: "memory");
@@ -213,7 +213,8 @@ __device__ __forceinline__ void cluster_wait() {
   __syncthreads();
 }
 
-// Writes to that place in the shared memory of every block of the cluster. The whole warp calls it.
+// Writes `value` at the same address in the distributed shared memory of every block of the cluster. Called by a whole
+// warp.
 template <int blocks>
 __device__ __forceinline__ void cluster_broadcast(float* shared, float value, [[maybe_unused]] uint64_t* barrier) {
   if (threadIdx.x % 32 >= blocks) return;
@@ -228,7 +229,7 @@ __device__ __forceinline__ void cluster_broadcast(float* shared, float value, [[
 #endif
 }
 
-// By all threads, until the block has been told so many bytes.
+// Called by all threads. Waits until the block has received `bytes` bytes of broadcasts.
 __device__ __forceinline__ void cluster_receive([[maybe_unused]] uint64_t* barrier, [[maybe_unused]] int parity,
                                                 [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
@@ -273,7 +274,7 @@ __device__ __forceinline__ uint32_t byte_permute(uint32_t low, uint32_t high, ui
   return picked;
 }
 
-// Too large a number becomes the largest F16.
+// Saturates to the largest finite F16.
 __device__ __forceinline__ Half2 pack_half2(float first, float second) {
   Half2 pair;
   asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));

@@ -1,4 +1,4 @@
-// Reductions and small functions that kernels share. Every reduction has one fixed order.
+// Reductions and small functions that kernels share. Every reduction has a fixed order, so it is deterministic.
 #pragma once
 
 #include <cmath>
@@ -13,10 +13,11 @@ inline constexpr unsigned all_lanes = 0xffffffffU;
 __device__ inline int lane_index() { return threadIdx.x % 32; }
 __device__ inline int warp_index() { return threadIdx.x / 32; }
 
-// The same, in a way that lets the compiler keep it, and all that follows from it, once for the warp.
+// The same as a warp-uniform value, which the compiler can keep in uniform registers along with all that derives from
+// it.
 __device__ inline int uniform_warp_index() { return __shfl_sync(all_lanes, warp_index(), 0); }
 
-// For a kernel that has nothing to fetch ahead of its inputs.
+// The PDL prologue of a kernel that has nothing to prefetch.
 __device__ inline void begin_kernel() {
   release_next_kernel();
   await_inputs();
@@ -36,7 +37,7 @@ struct Max {
   }
 };
 
-// Over each group of `lanes` neighbours; all of them get the result.
+// Butterfly all-reduce over each group of `lanes` neighbouring lanes.
 template <int lanes = 32, class Number, class Combine>
 __device__ Number warp_reduce(Number value, Combine combine) {
 #pragma unroll
@@ -51,7 +52,6 @@ __device__ float warp_sum(float value) {
   return warp_reduce<lanes>(value, Sum{});
 }
 
-// Of this lane and those before it.
 __device__ inline float warp_inclusive_scan(float value) {
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) {

@@ -1,4 +1,4 @@
-// What an op needs in order to start its kernels, and the functions that do so.
+// The context in which an op launches its kernels, and the launch function of each op.
 #pragma once
 
 #include <algorithm>
@@ -14,12 +14,12 @@ class Blas;
 
 inline constexpr int max_decode_rows = 256;
 
-// Up to here, and in any decode batch, products read the packed weights directly.
+// Up to this many rows, and in any decode batch, matmuls dequantise in the kernel. Larger ones go to cuBLAS.
 inline constexpr int max_fused_dequant_rows = 160;
 
 inline constexpr size_t polled_arena_bytes = size_t{8} << 20U;
 
-// Memory for one op, handed out again to the next.
+// A bump allocator for one op's temporary memory. It is reset for the next op.
 class Scratch {
  public:
   static constexpr size_t alignment = 256;
@@ -39,7 +39,7 @@ class Scratch {
   size_t peak() const { return peak_; }
 
  private:
-  uintptr_t start_ = 0;  // a number, since a rehearsal counts from null
+  uintptr_t start_ = 0;  // an integer, since a dry run counts from null
   size_t used_ = 0;
   size_t peak_ = 0;
 };
@@ -50,17 +50,17 @@ struct Run {
   const Graph& graph;
   const MemoryPlan& plan;
   BatchView batch;
-  bool dry_run = false;  // nothing is started: the run only measures its scratch memory
+  bool dry_run = false;  // launches nothing, and only measures the scratch memory
   float* arena = nullptr;
   Scratch scratch;
-  Scratch operands[2];  // where one product leaves the F16 input of the next
+  Scratch operands[2];  // double buffer in which one matmul's epilogue stages the next one's F16 input
   int handoffs = 0;
-  const Linear* staged = nullptr;      // whose input was left there last
-  std::span<const Op> later;           // the ops that are still to come
-  Scratch counters;                    // zeros, which a kernel leaves as it found them
-  std::byte* polled_arenas = nullptr;  // two, that chains take in turn; wiped, apart from the stale mail
+  const Linear* staged = nullptr;      // the op whose input was staged there last
+  std::span<const Op> later;           // the remaining ops
+  Scratch counters;                    // zeroed; a kernel must leave them zeroed
+  std::byte* polled_arenas = nullptr;  // two, used by alternate chains; all not_ready except for `stale_polled`
   std::span<std::byte> stale_polled;
-  std::span<const int> last_uses;  // by value, the index of an op; past them all for a result
+  std::span<const int> last_uses;  // by value: the index of its last reader, or the op count for a result
   SampleResult* samples = nullptr;
 
   float* at(Value value) const { return value && !dry_run ? arena + plan.offsets[value.id] : nullptr; }
@@ -76,7 +76,7 @@ struct Run {
   }
 };
 
-// Takes as many of the later ops as one kernel can do in turn, if any.
+// Fuses as many of the remaining ops as possible into one chain kernel. Returns false if it took none.
 bool try_chain(Run& run);
 
 void enqueue(const Embed& op, Run& run);

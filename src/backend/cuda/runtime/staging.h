@@ -1,4 +1,4 @@
-// Copies weights to the GPU. Several threads read the file into pinned memory while the piece before is under way.
+// Uploads weights through a pinned double buffer. Several threads fill one half while the other is being copied.
 #pragma once
 
 #include <array>

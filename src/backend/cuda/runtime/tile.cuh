@@ -1,25 +1,25 @@
-// F16 matrices in shared memory, and a warp's products with them on the tensor cores. A warp's result has 16 rows and
-// is an array of the 16 x 8 pieces that mma() describes.
+// F16 tiles in shared memory, and a warp's MMAs with them. A warp's result has 16 rows and is an array of pieces: the
+// 16 x 8 accumulator fragments that mma() describes.
 #pragma once
 
 #include "backend/cuda/runtime/math.cuh"
 
 namespace silt::cuda {
 
-// Which row and column of a result the lane's element i of a piece is.
+// The row and column, in a result, of element i of the lane's accumulator fragment.
 __device__ inline int result_row(int i) { return lane_index() / 4 + 8 * (i / 2); }
 __device__ inline int result_column(int piece, int i) { return 8 * piece + 2 * (lane_index() % 4) + i % 2; }
 
 template <int columns>
 struct Tile {
-  static constexpr int stride = columns + 8;  // so that eight rows meet all the banks
+  static constexpr int stride = columns + 8;  // padded against bank conflicts
 
   uint16_t* data;
 
   __device__ uint16_t* at(int row, int column = 0) const { return data + row * stride + column; }
   __device__ Tile from_row(int row) const { return {at(row)}; }
 
-  // By the whole block. What lies outside the present rows and columns becomes zeros.
+  // Called by the whole block. Elements outside the present rows and columns become zeros.
   template <int rows, int threads>
   __device__ __forceinline__ void start_load(const uint16_t* from, int from_stride, int present_rows,
                                              int present_columns) const {
@@ -33,7 +33,7 @@ struct Tile {
     }
   }
 
-  // The first 16 rows at 16 columns, as the left side of a product.
+  // Loads 16 columns of the first 16 rows as an A fragment.
   __device__ __forceinline__ void load_a_fragment(Half2 (&left)[4], int column) const {
     ldmatrix(left, at(lane_index() % 16, column + lane_index() / 16 * 8));
   }
@@ -74,7 +74,7 @@ struct Tile {
   }
 };
 
-// A result's 16 columns from `column`, as the left side of the next product.
+// Converts a result's 16 columns from `column` to the A fragment of the next MMA.
 template <int pieces>
 __device__ __forceinline__ void to_a_fragment(Half2 (&left)[4], const float (&result)[pieces][4], int column) {
 #pragma unroll

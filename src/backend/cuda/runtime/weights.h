@@ -1,11 +1,12 @@
-// Weights as the GPU holds them.
+// The layout of repacked weights on the GPU.
 //
-// A matrix is cut into tiles of 16 rows and chunks of 256 columns, padded with zeros. A unit is one chunk of one tile,
-// and a tile's units follow each other. In a unit, lane l of a warp owns rows l / 4 and l / 4 + 8 and the 64 columns
-// from 64 * (l % 4), as four groups of 16. A unit holds the codes, in planes of 16 bytes a lane, and then the scales.
+// A matrix is divided into tiles of 16 rows and chunks of 256 columns, padded with zeros. A packed block is one chunk
+// of one tile, and a tile's packed blocks are contiguous. In a packed block, lane l of a warp owns rows l / 4 and l / 4
+// + 8 and the 64 columns from 64 * (l % 4), as four groups of 16. The quantised codes come first, in planes of 16 bytes
+// a lane, and then the scales.
 //
-// Codes are unsigned, and placed so that masking them yields the subnormal F16 numbers code / 2^24. One F16
-// multiply-add then makes two weights, as the tensor cores take them, divided by the matrix's `scale`.
+// Dequantisation needs no integer conversion: codes are unsigned, and placed so that masking them yields the subnormal
+// F16 numbers code / 2^24. One half2 FMA then makes two weights in MMA fragment order, divided by the matrix's `scale`.
 #pragma once
 
 #include "backend/cuda/runtime/device.h"
@@ -32,7 +33,7 @@ enum class Scales : uint8_t {
   none,
   byte_pairs,    // a scale and a minimum per 32 columns; four lanes share the F16 factors of both
   nibble_pairs,  // the same per 16 columns
-  signed_bytes,  // a scale plus 128 per 16 columns; factors as above, the second to take away the code for zero
+  signed_bytes,  // a scale plus 128 per 16 columns; factors as above, the second for the zero point
   halves,        // an F16 scale per 32 columns
   half_pairs,    // the same, and a second word of F16 offsets
 };
@@ -49,7 +50,7 @@ struct Matrix {
   int packed_block_bytes = 0;
   Codes codes = Codes::halves;
   Scales scales = Scales::none;
-  uint8_t zero = 0;  // the code that stands for 0, in the types that have no minimums
+  uint8_t zero = 0;  // the zero point, in the types that have no minimums
 
   __host__ __device__ int tiles() const { return ceil_div(rows, tile_rows); }
   __host__ __device__ int scale_bytes() const { return packed_block_bytes - code_bits(codes) * plane_bytes; }
@@ -75,7 +76,7 @@ inline const float* floats_of(const Weight* weight) {
   return reinterpret_cast<const float*>(static_cast<const Parameters*>(weight)->memory.get());
 }
 
-// Fills in the weight's memory and matrix from its stored bytes, which are on the GPU.
+// Fills in the weight's memory and matrix from its bytes in file layout, which are already on the GPU.
 void repack(Device& device, const std::byte* stored, MatrixWeight& weight);
 
 }  // namespace silt::cuda
