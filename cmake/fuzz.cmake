@@ -5,6 +5,7 @@ if(SILT_FUZZ)
   get_target_property(parser_sources silt_core SOURCES)
   get_target_property(fuzz_sources silt_fuzz_objects SOURCES)
   list(FILTER parser_sources INCLUDE REGEX "/src/(base|tensor|formats|text|jinja|document)/")
+  list(FILTER parser_sources EXCLUDE REGEX "/src/tensor/matrix\\.cpp$") # which needs Eigen
   set(fuzz_flags -g -O1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_library(silt_parsers STATIC EXCLUDE_FROM_ALL ${parser_sources})
   target_include_directories(silt_parsers PUBLIC src)

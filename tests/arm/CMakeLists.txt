@@ -14,7 +14,7 @@ add_compile_options("SHELL:-idirafter ${root}/build/toolchain/include")
 function(add_part name optimisation)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   if(NOT name STREQUAL "tests")
-    list(FILTER sources EXCLUDE REGEX "_(test|kernels)\\.cpp$")
+    list(FILTER sources EXCLUDE REGEX "(_test|_kernels|/tensor/matrix)\\.cpp$") # the last needs Eigen
   endif()
   add_library(${name} OBJECT ${sources})
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
