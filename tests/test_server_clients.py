@@ -136,14 +136,21 @@ def test_structured_output(trained):
     assert json.loads(free.choices[0].message.content) == {"city": "Paris"}
 
 
+def test_a_forced_call_on_a_model_whose_template_has_no_tools(trained):
+    client, _ = trained
+    tools = [openai.pydantic_function_tool(Capital)]
+    reply = client.chat.completions.parse(
+        model="", messages=QUESTION, tools=tools, tool_choice="required", parallel_tool_calls=False, temperature=0
+    )
+    assert reply.choices[0].message.tool_calls[0].function.parsed_arguments.city == "Paris"
+
+
 def test_errors_are_the_clients_own(trained):
     client, claude = trained
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="secre").models.list()
     with pytest.raises(anthropic.AuthenticationError):
         claude.with_options(api_key="secrets").messages.count_tokens(model="m", messages=QUESTION)
-    with pytest.raises(openai.BadRequestError, match="chat template has no <tool_call>"):
-        client.chat.completions.create(model="", messages=QUESTION, tools=TOOLS["chat"])
     with pytest.raises(anthropic.BadRequestError, match="prompt is too long"):
         claude.messages.create(model="m", max_tokens=1, messages=[{"role": "user", "content": "1" * 9000}])
 
@@ -160,7 +167,8 @@ def test_tool_calls_in_chat(caller):
         assert reply.choices[0].finish_reason == "tool_calls"
         assert len({call.id for call in message.tool_calls}) == 2
     assert len(client.chat.completions.create(**ask, parallel_tool_calls=False).choices[0].message.tool_calls) == 1
-    assert client.chat.completions.create(**ask, tool_choice="none").choices[0].message.tool_calls is None
+    barred = client.chat.completions.create(**ask, tool_choice="none", max_tokens=20)
+    assert barred.choices[0].message.tool_calls is None
 
 
 def test_every_api_makes_the_same_prompt_of_a_tool_round(caller):

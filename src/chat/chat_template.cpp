@@ -114,10 +114,20 @@ struct ChatTemplate::Parsed {
 
   jinja::Template program;
   Items constants;
+  std::string no_tools;  // "[]" for a template that cannot do without the list
 };
 
 ChatTemplate::ChatTemplate(const std::string& source, const BoundaryTokens& tokens)
-    : parsed_(std::make_unique<Parsed>(source, tokens)) {}
+    : parsed_(std::make_unique<Parsed>(source, tokens)) {
+  const auto greets = [&](const char* tools) {
+    try {
+      return !render({{"user", "Hello"}}, {.tools = tools}).empty();
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  if (source.find("tools") != std::string::npos && !greets("") && greets("[]")) parsed_->no_tools = "[]";
+}
 
 ChatTemplate::ChatTemplate(const std::string& source, const Tokenizer& tokenizer)
     : ChatTemplate(source, BoundaryTokens{token_text(tokenizer, tokenizer.start_token()),
@@ -135,7 +145,8 @@ std::vector<PromptPart> ChatTemplate::render(const std::vector<Message>& message
   Values conversation;
   for (const Message& message : messages) conversation.push_back(to_value(message));
   variables.set("messages", Value(std::move(conversation)));
-  variables.set("tools", options.tools.empty() ? Value::none() : parse_as(Kind::list, options.tools, "the tools"));
+  const std::string& tools = options.tools.empty() ? parsed_->no_tools : options.tools;
+  variables.set("tools", tools.empty() ? Value::none() : parse_as(Kind::list, tools, "the tools"));
   variables.set("add_generation_prompt", Value::of_boolean(options.add_generation_prompt));
   if (options.thinking) variables.set("enable_thinking", Value::of_boolean(*options.thinking));
   return to_parts(parsed_->program.render(variables));

@@ -58,7 +58,7 @@ class ChatTemplate {
 
  private:
   struct Parsed;
-  std::unique_ptr<const Parsed> parsed_;
+  std::unique_ptr<Parsed> parsed_;
 };
 
 }  // namespace silt

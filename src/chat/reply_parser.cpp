@@ -22,21 +22,13 @@ size_t viable_size(std::string_view bytes) {
   return size;
 }
 
-// Where the closing tag begins, or a start of it that the text ends with.
-size_t find_close(std::string_view content, bool finished) {
-  for (size_t at = content.find('<'); at != std::string_view::npos; at = content.find('<', at + 1)) {
-    const std::string_view rest = content.substr(at);
-    if (rest.starts_with(think_end_tag) || (!finished && think_end_tag.starts_with(rest))) return at;
-  }
-  return content.size();
-}
-
 }  // namespace
 
-ReplyParser::ReplyParser(Start start)
+ReplyParser::ReplyParser(Start start, bool whole_tags)
     : state_(start == Start::raw      ? State::answer
              : start == Start::answer ? State::undecided
-                                      : State::before_reasoning) {}
+                                      : State::before_reasoning),
+      whole_tags_(whole_tags) {}
 
 ReplyParser::Start ReplyParser::start_after(std::span<const PromptPart> prompt) {
   std::string ending;
@@ -100,7 +92,7 @@ void ReplyParser::decide(bool finished) {
 }
 
 void ReplyParser::read_reasoning(std::string& reasoning, bool finished) {
-  const size_t close = find_close(pending_, finished);
+  const size_t close = find_close(finished);
   const size_t end = std::string_view(pending_).substr(0, close).find_last_not_of('\n') + 1;
   if (end > 0) reasoning = std::exchange(gap_, {}) + pending_.substr(0, end);
   gap_.append(close - end, '\n');
@@ -109,6 +101,23 @@ void ReplyParser::read_reasoning(std::string& reasoning, bool finished) {
   gap_.clear();
   pending_.erase(0, think_end_tag.size());
   state_ = State::before_answer;
+}
+
+// Where the closing tag begins, or a start of it that the text ends with.
+size_t ReplyParser::find_close(bool finished) {
+  for (size_t at = 0; at < pending_.size(); last_ = pending_[at++]) {
+    const std::string_view rest = std::string_view(pending_).substr(at);
+    const bool is_quoted = whole_tags_ && quote_ != 0 && last_ == quote_;
+    if (rest.starts_with(think_end_tag) ? !is_quoted : !whole_tags_ && !finished && think_end_tag.starts_with(rest)) {
+      return at;
+    }
+    if (rest[0] == '\n' || rest[0] == quote_) {
+      quote_ = 0;
+    } else if (rest[0] == '`' || (rest[0] == '"' && quote_ == 0)) {
+      quote_ = rest[0];
+    }
+  }
+  return pending_.size();
 }
 
 // Returns whether other text follows them.

@@ -23,7 +23,9 @@ class ReplyParser {
     thinking,  // the prompt has opened one
   };
 
-  explicit ReplyParser(Start start);
+  // With `whole_tags`, for a vocabulary that has a token for </think>, reasoning ends only at a tag that is fed in one
+  // piece, and not at one that opens a quotation.
+  explicit ReplyParser(Start start, bool whole_tags = false);
 
   // Where a reply to this chat prompt starts.
   static Start start_after(std::span<const PromptPart> prompt);
@@ -41,9 +43,13 @@ class ReplyParser {
   ReplyText divide(bool finished);
   void decide(bool finished);
   void read_reasoning(std::string& reasoning, bool finished);
+  size_t find_close(bool finished);
   bool drop_newlines();
 
   State state_;
+  bool whole_tags_;
+  char quote_ = 0;  // that is open in the reasoning's line
+  char last_ = 0;
   std::string bytes_;    // the start of a character
   std::string pending_;  // whole characters
   std::string gap_;      // white space that is dropped if a tag follows it

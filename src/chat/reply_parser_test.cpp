@@ -42,6 +42,16 @@ TEST(ReplyParser, KeepsOtherTagsAsText) {
   expect_split(Start::raw, "<think>\na</think>", "", "<think>\na</think>");
 }
 
+TEST(ReplyParser, WithATokenForTheTagQuotingItEndsNothing) {
+  ReplyParser parser(Start::thinking, true);
+  std::string reasoning;
+  for (const char* token : {"A\n", "</", "think", ">", " `", "</think>", "` \"", "</think>", "\" `x`"}) {
+    reasoning += parser.feed(token).reasoning;
+  }
+  EXPECT_EQ(reasoning, "A\n</think> `</think>` \"</think>\" `x`");
+  EXPECT_EQ(parser.feed("</think>Yes").answer, "Yes");
+}
+
 TEST(ReplyParser, GivesUpAnUnfinishedTagAtTheEnd) {
   expect_split(Start::answer, " <thi", "", " <thi");
   expect_split(Start::thinking, "a\n</thi", "a\n</thi", "");

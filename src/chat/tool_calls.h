@@ -1,4 +1,4 @@
-// Finds the tool calls in a streamed reply.
+// Tools, and the ways in which models write calls to them. chat/call_parser.h reads the calls.
 #pragma once
 
 #include "chat/chat_template.h"
@@ -6,15 +6,12 @@
 
 namespace silt {
 
-// Both stand between <tool_call> and </tool_call>.
 enum class CallFormat : uint8_t {
   none,
-  json,  // Qwen3: {"name": ..., "arguments": {...}}
-  xml,   // Qwen3.5: <function=NAME><parameter=KEY>VALUE</parameter></function>
+  json,       // Qwen3, SmolLM3: <tool_call>{"name": ..., "arguments": {...}}</tool_call>
+  xml,        // Qwen3.5: <tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>
+  bare_json,  // Llama 3: {"name": ..., "parameters": {...}}
 };
-
-// The one that a chat template teaches its model.
-CallFormat find_call_format(std::string_view template_source);
 
 struct Tool {
   std::string name;
@@ -22,25 +19,28 @@ struct Tool {
   bool strict = false;
 };
 
-// Reads either format. A tag that does not begin a whole call stays text.
-class CallFinder {
+// The XML format writes strings without quotes, so only the tool's schema tells whether a value such as 5 is one.
+class ParameterType {
  public:
-  struct Part {
-    std::string text;              // as it was written
-    std::optional<ToolCall> call;  // that the text is, with the white space before it; it has no id
-  };
+  ParameterType() = default;  // allows anything
+  ParameterType(const JsonValue& parameters, std::string_view name);
 
-  // The tools, which must outlive it, tell whether a value such as 5 is a string. With none, all is text.
-  explicit CallFinder(std::span<const Tool> tools) : tools_(tools) {}
+  // Whether the schema names it, or names none at all.
+  bool is_expected() const { return is_expected_; }
 
-  // What may begin a call is held back until it is known.
-  std::vector<Part> feed(std::string_view text, bool finished);
+  // Whether every value that begins so is read as a string, as it is written.
+  bool is_string(std::string_view beginning) const;
+
+  // Nothing for a blank value that can be no string, which is how models leave a parameter out.
+  std::optional<JsonValue> read(std::string_view written) const;
 
  private:
-  std::span<const Tool> tools_;
-  std::string pending_;
-  size_t tried_ = 0;  // the call that is pending does not end within this many bytes
-  bool after_call_ = false;
+  bool allows(const JsonValue& value) const;
+
+  std::vector<JsonValue> options_{JsonValue::object()};  // alternatives of the schema
+  bool is_expected_ = true;
+  bool is_required_ = false;
+  bool only_strings_ = false;
 };
 
 }  // namespace silt

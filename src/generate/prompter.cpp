@@ -10,40 +10,35 @@ namespace {
 constexpr int shortest_shared_start = 16;  // tokens
 
 // Empty if the template refuses.
-std::string try_render(const ChatTemplate& chat, const std::vector<Message>& messages, const ChatOptions& options) {
+std::vector<PromptPart> try_render_parts(const ChatTemplate& chat, const Messages& messages,
+                                         const ChatOptions& options) {
   try {
-    std::string joined;
-    for (const PromptPart& part : chat.render(messages, options)) joined += part.text;
-    return joined;
+    return chat.render(messages, options);
   } catch (const Error&) {
-    return "";
+    return {};
   }
 }
 
-// Templates print no ids, so only its place says which call a result answers.
-void order_results(std::vector<Message>& messages) {
-  for (auto caller = messages.begin(); caller != messages.end(); ++caller) {
-    if (caller->tool_calls.empty()) continue;
-    std::unordered_map<std::string_view, size_t> places;
-    for (const ToolCall& call : caller->tool_calls) places.emplace(call.id, places.size());
-    const auto end = std::find_if(caller + 1, messages.end(), [](const Message& next) { return next.role != "tool"; });
-    std::ranges::stable_sort(caller + 1, end, {}, [&](const Message& result) {
-      const auto found = places.find(result.tool_call_id);
-      return found == places.end() ? places.size() : found->second;
-    });
-  }
+std::string try_render(const ChatTemplate& chat, const Messages& messages, const ChatOptions& options) {
+  std::string joined;
+  for (const PromptPart& part : try_render_parts(chat, messages, options)) joined += part.text;
+  return joined;
 }
+
+bool contains(std::string_view whole, std::string_view part) { return whole.find(part) != std::string_view::npos; }
 
 }  // namespace
 
 Prompter::Prompter(Assistant& assistant) : assistant_(assistant) {
   if (!assistant.template_source()) return;
   const ChatTemplate& chat = assistant.chat_template();
-  call_format_ = find_call_format(*assistant.template_source());
+  try_tools(chat);
   const std::vector<Message> greeting{{"user", "Hello"}};
 
   const std::string late = try_render(chat, {greeting[0], {"system", "Later"}}, {});
   takes_late_system_ = late.find("Later", late.find("Hello")) != std::string::npos;
+
+  takes_system_alone_ = contains(try_render(chat, {{"system", "Alone"}}, {}), "Alone");
 
   const bool has_effort = assistant.template_source()->find("reasoning_effort") != std::string::npos;
   for (size_t effort = 0; has_effort && effort < reasoning_efforts.size(); ++effort) {
@@ -57,52 +52,83 @@ Prompter::Prompter(Assistant& assistant) : assistant_(assistant) {
   if (before < tokens.size() && tokenizer.is_control(tokens[before])) turn_start_ = tokens[before];
 }
 
-// A late system message stays in its place, since moving it would change all that was computed after the first. Where
-// the template refuses it, it joins the message before: a user's turn of its own would end a tool loop.
-std::vector<Message> Prompter::arrange(std::vector<Message> messages) const {
-  order_results(messages);
-  std::vector<Message> arranged;
-  for (Message& message : messages) {
-    if (message.role == "developer") message.role = "system";
-    if (message.role != "system" || arranged.empty()) {
-      arranged.push_back(std::move(message));
-    } else if (arranged.back().role == "system") {
-      arranged.back().content += "\n\n" + message.content;
-    } else if (takes_late_system_) {
-      arranged.push_back({"system", std::move(message.content)});
-    } else {
-      const std::string marked = "<system>\n" + message.content + "\n</system>";
-      if (arranged.back().role == "assistant") {
-        arranged.push_back({"user", marked});
-      } else {
-        arranged.back().content += "\n\n" + marked;
-      }
-    }
+// A template that teaches a format which is not read here is not given the tools.
+void Prompter::try_tools(const ChatTemplate& chat) {
+  const ChatOptions options{.tools = R"([{"type": "function", "function": {"name": "listed_tool", "description": "A",
+      "parameters": {"type": "object", "properties": {"a": {"type": "string", "description": "A"}}}}}])"};
+  const ToolCall call{"abcdefghi", "called_tool", R"({"a": "b"})"};
+  Messages round{{"user", "Hello"},
+                 {.role = "assistant", .tool_calls = {call}},
+                 {.role = "tool", .content = "its_result", .tool_call_id = call.id, .name = call.name}};
+  const std::string offer = try_render(chat, {round[0]}, options);
+  const std::string history = try_render(chat, round, options);
+  if (!contains(offer, "listed_tool")) return;
+  const bool shows_calls = contains(history, call.name);
+  const std::string& example = shows_calls ? history : offer;
+  if (contains(example, "<tool_call>") && contains(example, "<function=")) {
+    call_format_ = CallFormat::xml;
+  } else if (contains(history, R"({"name": "called_tool", "parameters": {)") && !contains(history, "<tool_call>")) {
+    call_format_ = CallFormat::bare_json;
+  } else if (!contains(example, "<tool_call>") || (shows_calls && !contains(history, R"("called_tool")"))) {
+    return;
   }
-  return arranged;
+  round[1].tool_calls.push_back({"bcdefghij", "second_tool", call.arguments});
+  shows_ = {true, shows_calls, contains(try_render(chat, round, options), "second_tool"),
+            contains(history, "its_result")};
+}
+
+Messages Prompter::arrange(Messages messages, const JsonValue& tools) const {
+  tidy_calls(messages);
+  messages = place_system_messages(std::move(messages), takes_late_system_);
+  const auto first = first_turn(messages);
+  if (first == messages.end() ? !takes_system_alone_ : first->role == "tool" || !first->tool_calls.empty()) {
+    add_opening_turn(messages);
+  }
+  if (!shows_.tools && !tools.items().empty()) spell_tools(messages, tools);
+  if (!shows_.calls) spell_calls(messages, call_format_);
+  if (!shows_.parallel_calls) messages = separate_calls(std::move(messages));
+  return shows_.results ? std::move(messages) : spell_results(std::move(messages));
+}
+
+// Clients trim their histories, often into shapes that a template rejects, and then send them with every turn.
+Prompt Prompter::render_mended(Messages& messages, const ChatOptions& options, bool only_counted) const {
+  try {
+    return assistant_.chat_prompt(messages, options, only_counted);
+  } catch (const PromptTooLong&) {
+    throw;
+  } catch (const Error&) {
+    Messages opened = messages;
+    add_opening_turn(opened);
+    Messages plain = alternate_turns(messages, call_format_);
+    for (Messages* mended : {&opened, &plain}) {
+      if (try_render(assistant_.chat_template(), *mended, options).empty()) continue;
+      messages = std::move(*mended);
+      return assistant_.chat_prompt(messages, options, only_counted);
+    }
+    throw;
+  }
 }
 
 ConversationPrompt Prompter::prompt(Conversation conversation) const {
   if (conversation.messages.empty()) fail("there are no messages");
-  if (!conversation.tools.items().empty() && call_format_ == CallFormat::none) {
-    fail("'tools' cannot be used: this model's chat template has no <tool_call> format");
-  }
-  std::vector<Message> messages = arrange(std::move(conversation.messages));
+  Messages& given = conversation.messages;
   std::string opening;
-  if (conversation.may_continue && messages.back().role == "assistant" && messages.back().tool_calls.empty()) {
-    opening = std::move(messages.back().content);
-    messages.pop_back();
+  if (conversation.may_continue && given.back().role == "assistant" && given.back().tool_calls.empty()) {
+    opening = std::move(given.back().content);
+    given.pop_back();
     if (!opening.empty()) conversation.thinking = false;
   }
+  Messages messages = arrange(std::move(given), conversation.tools);
   if (conversation.effort && !efforts_.empty()) {
     const auto enough = std::ranges::lower_bound(efforts_, *conversation.effort);
     conversation.variables.set("reasoning_effort",
                                reasoning_efforts[enough == efforts_.end() ? efforts_.back() : *enough]);
   }
-  const ChatOptions options{.thinking = conversation.thinking,
-                            .tools = conversation.tools.items().empty() ? "" : conversation.tools.dump(),
-                            .variables = conversation.variables.dump()};
-  Prompt prompt = assistant_.chat_prompt(messages, options, conversation.only_counted);
+  const ChatOptions options{
+      .thinking = conversation.thinking,
+      .tools = !shows_.tools || conversation.tools.items().empty() ? "" : conversation.tools.dump(),
+      .variables = conversation.variables.dump()};
+  Prompt prompt = render_mended(messages, options, conversation.only_counted);
   std::vector<int> landmarks = find_landmarks(prompt.tokens, std::move(messages), options);
   if (!opening.empty()) {
     const std::vector<PromptPart> parts{{prompt.start == ReplyParser::Start::thinking ? "\n</think>\n\n" : ""},
@@ -132,7 +158,7 @@ std::vector<int> Prompter::find_landmarks(std::span<const int32_t> tokens, std::
   options.add_generation_prompt = false;
   const std::string_view marker = assistant_.tokenizer().bytes(*turn_start_);
   size_t turns = 0;
-  for (const PromptPart& part : assistant_.chat_template().render(messages, options)) {
+  for (const PromptPart& part : try_render_parts(assistant_.chat_template(), messages, options)) {
     for (size_t at = 0; !part.from_user && (at = part.text.find(marker, at)) != std::string::npos; ++at) ++turns;
   }
   if (turns < starts.size()) landmarks.push_back(starts[turns]);

@@ -3,9 +3,9 @@
 
 #include <array>
 
-#include "chat/tool_calls.h"
 #include "formats/json_value.h"
 #include "generate/assistant.h"
+#include "generate/history.h"
 
 namespace silt {
 
@@ -37,13 +37,25 @@ class Prompter {
   ConversationPrompt prompt(Conversation conversation) const;
 
  private:
-  std::vector<Message> arrange(std::vector<Message> messages) const;
+  // What the template does with tools. What it lacks is written into the messages.
+  struct ToolSupport {
+    bool tools = false;
+    bool calls = false;
+    bool parallel_calls = false;
+    bool results = false;
+  };
+
+  void try_tools(const ChatTemplate& chat);
+  Messages arrange(Messages messages, const JsonValue& tools) const;
+  Prompt render_mended(Messages& messages, const ChatOptions& options, bool only_counted) const;
   std::vector<int> find_landmarks(std::span<const int32_t> tokens, std::vector<Message> messages,
                                   ChatOptions options) const;
 
   Assistant& assistant_;
-  CallFormat call_format_ = CallFormat::none;
+  CallFormat call_format_ = CallFormat::json;
+  ToolSupport shows_;
   bool takes_late_system_ = false;
+  bool takes_system_alone_ = false;
   std::vector<size_t> efforts_;        // that the template takes
   std::optional<int32_t> turn_start_;  // the token that begins every message
 };

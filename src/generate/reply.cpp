@@ -7,10 +7,10 @@
 namespace silt {
 
 ReplyStream::ReplyStream(Assistant& assistant, Request request, ReplyParser::Start start)
-    : assistant_(assistant), parser_(start), scheduler_(assistant.engine()) {
+    : assistant_(assistant), decoder_(assistant.tokenizer(), start), scheduler_(assistant.engine()) {
   request.on_token = [this](const Sampled& sampled) {
     reply_.tokens.push_back(sampled.token);
-    add(parser_.feed(assistant_.tokenizer().bytes(sampled.token)));
+    add(decoder_.feed(sampled.token));
     return true;
   };
   request.on_verified = [this](int drafted, int accepted) {
@@ -20,8 +20,8 @@ ReplyStream::ReplyStream(Assistant& assistant, Request request, ReplyParser::Sta
   request.on_finish = [this](Finish finish) {
     ended_ = true;
     reply_.finish = finish;
-    reply_.still_thinking = parser_.thinking();
-    add(parser_.finish());
+    reply_.still_thinking = decoder_.is_thinking();
+    add(decoder_.finish(finish));
   };
   scheduler_.add(std::move(request));
 }
@@ -34,10 +34,11 @@ ReplyText ReplyStream::next() {
   return std::exchange(piece_, {});
 }
 
-void ReplyStream::add(const ReplyText& text) {
-  for (ReplyText* to : {&piece_, &reply_.text}) {
-    to->reasoning += text.reasoning;
-    to->answer += text.answer;
+void ReplyStream::add(const ReplyDelta& delta) {
+  for (const ReplyPiece& piece : delta) {
+    for (ReplyText* to : {&piece_, &reply_.text}) {
+      (piece.kind == ReplyPiece::Kind::reasoning ? to->reasoning : to->answer) += piece.text;
+    }
   }
 }
 

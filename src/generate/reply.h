@@ -2,6 +2,7 @@
 #pragma once
 
 #include "generate/assistant.h"
+#include "generate/reply_decoder.h"
 
 namespace silt {
 
@@ -26,10 +27,10 @@ class ReplyStream {
   const Reply& reply() const { return reply_; }
 
  private:
-  void add(const ReplyText& text);
+  void add(const ReplyDelta& delta);
 
   Assistant& assistant_;
-  ReplyParser parser_;
+  ReplyDecoder decoder_;
   Reply reply_;
   ReplyText piece_;
   bool ended_ = false;

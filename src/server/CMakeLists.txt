@@ -1,9 +1,12 @@
 silt_sources(silt
   server.cpp
   http/access.cpp http/http.cpp
-  routes/anthropic_messages.cpp routes/completion_request.cpp routes/fields.cpp routes/openai_completions.cpp
-  routes/openai_responses.cpp routes/page.cpp routes/replies.cpp routes/reply_writer.cpp routes/teaching_routes.cpp
+  routes/anthropic_messages.cpp routes/completion_request.cpp routes/content.cpp routes/fields.cpp
+  routes/model_routes.cpp routes/openai_completions.cpp routes/openai_responses.cpp routes/page.cpp routes/replies.cpp
+  routes/reply_writer.cpp routes/response_store.cpp routes/responses_input.cpp routes/teaching_routes.cpp
+  routes/unsupported.cpp
   worker/generation.cpp worker/metrics.cpp worker/pocket_watch.cpp worker/worker.cpp
 )
 # Boost is compiled only when this file changes.
 set_source_files_properties(http/http.cpp TARGET_DIRECTORY silt PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+silt_sources(silt_tests routes/response_store.cpp routes/response_store_test.cpp)

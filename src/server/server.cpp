@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include "server/routes/model_routes.h"
 #include "server/routes/page.h"
 
 namespace silt {
@@ -37,7 +38,7 @@ Server::Server(Assistant& assistant, ServerSettings settings, const Note& note)
       note_(note),
       pocket_(assistant.engine(), settings_.pocket, note),
       worker_(assistant.engine(), settings_.capacities, pocket_, metrics_, note),
-      replies_(assistant, worker_, metrics_, settings_.model, settings_.defaults),
+      replies_(assistant, worker_, metrics_, settings_.model, settings_.defaults, note),
       teaching_(assistant, worker_, pocket_, settings_.model, settings_.threads) {}
 
 std::vector<Server::Route> Server::make_routes() {
@@ -58,13 +59,22 @@ std::vector<Server::Route> Server::make_routes() {
     metrics_.facts = std::ssize(*pocket_.look());
     return HttpResponse{.content_type = "text/plain; version=0.0.4", .body = metrics_.report()};
   };
+  const auto report_properties = [this](Request, Id) {
+    return HttpResponse{.body = describe_properties(assistant_, settings_.model, settings_.capacities.slots).dump()};
+  };
   return {
       {"POST", "/v1/chat/completions", generate(read_chat_completion)},
       {"POST", "/v1/completions", generate(read_completion)},
       {"POST", "/v1/responses", generate(read_response)},
+      {"GET", "/v1/responses/{id}", [this](Request request, Id id) { return replies_.find_response(request, id); }},
+      {"DELETE", "/v1/responses/{id}",
+       [this](Request request, Id id) { return replies_.delete_response(request, id); }},
       {"POST", "/v1/messages", generate(read_message)},
       {"POST", "/v1/messages/count_tokens",
        [this](Request request, Id) { return replies_.count_tokens(read_message, request); }},
+      {"POST", "/v1/tokenize", [this](Request request, Id) { return replies_.tokenize(request); }},
+      {"POST", "/v1/detokenize", [this](Request request, Id) { return replies_.detokenize(request); }},
+      {"GET", "/v1/props", report_properties},
       {"GET", "/v1/models", list_models},
       {"GET", "/v1/models/{id}", [this](Request, Id) { return HttpResponse{.body = describe_model().dump()}; }},
       {"GET", "/health", [this](Request, Id) { return health(); }, false},
@@ -108,15 +118,17 @@ HttpResponse Server::dispatch(HttpRequest& request, std::string_view& route_name
     route_name = "/";
     return std::move(*file);
   }
+  std::string methods;
   for (const Route& route : routes_) {
     std::optional<std::string> id = match(route.path, request.path);
     if (!id) id = match(route.path, "/v1" + request.path);  // for clients whose base address lacks it
     if (!id) continue;
     route_name = route.path;
     if (route.needs_key) request.key = settings_.access.check_key(request);
-    if (method != route.method) throw HttpError(405, text("{} takes {}", route.path, route.method));
-    return route.respond(request, *id);
+    if (method == route.method) return route.respond(request, *id);
+    methods.append(methods.empty() ? "" : " or ").append(route.method);
   }
+  if (!methods.empty()) throw HttpError(405, text("{} takes {}", route_name, methods));
   throw HttpError(404, text("there is no route {}", printable(request.path)));
 }
 

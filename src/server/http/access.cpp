@@ -23,6 +23,13 @@ bool is_private_name(std::string_view name) {
          name.ends_with(".internal");
 }
 
+// Of installed applications, made with Electron or Tauri or part of VS Code. No web page has such an origin.
+bool is_desktop_origin(std::string_view origin) {
+  const std::string_view scheme = origin.substr(0, origin.find("://"));
+  return scheme == "app" || scheme == "tauri" || scheme == "vscode-file" || scheme == "vscode-webview" ||
+         origin == "http://tauri.localhost" || origin == "https://tauri.localhost";
+}
+
 bool lists(const std::vector<std::string>& names, std::string_view name) {
   return std::ranges::any_of(names, [&](const std::string& each) { return ascii_lower(each) == name; });
 }
@@ -30,7 +37,8 @@ bool lists(const std::vector<std::string>& names, std::string_view name) {
 }  // namespace
 
 bool Access::lists_origin(const std::string& origin) const {
-  return !origin.empty() && (lists(origins, ascii_lower(origin)) || lists(origins, ascii_lower(origin) + "/"));
+  const std::string lower = ascii_lower(origin);
+  return !lower.empty() && (is_desktop_origin(lower) || lists(origins, lower) || lists(origins, lower + "/"));
 }
 
 void Access::check_site(const HttpRequest& request) const {

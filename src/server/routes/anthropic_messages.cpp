@@ -1,4 +1,7 @@
 // Anthropic's Messages API.
+#include "base/error.h"
+#include "chat/json_repair.h"
+#include "server/routes/content.h"
 #include "server/routes/reply_writer.h"
 
 namespace silt {
@@ -11,12 +14,12 @@ constexpr std::string_view signature_start = "silt:";
 
 class MessageWriter final : public ReplyWriter {
  public:
-  MessageWriter(const Setting& setting, bool hides_reasoning)
-      : ReplyWriter(setting), hides_reasoning_(hides_reasoning) {}
+  MessageWriter(const Setting& setting, const CompletionRequest& ask, bool hides_reasoning)
+      : ReplyWriter(setting, ask), hides_reasoning_(hides_reasoning) {}
 
   Json whole() const override {
     Json content = Json::array();
-    for (const Block& block : blocks_) content.append(describe(block));
+    for (const Block& block : choice().blocks) content.append(describe(block));
     return Json::object({{"id", id_},
                          {"type", "message"},
                          {"role", "assistant"},
@@ -56,7 +59,7 @@ class MessageWriter final : public ReplyWriter {
   Json describe(const Block& block) const {
     if (block.kind == Block::Kind::answer) return Json::object({{"type", "text"}, {"text", block.text}});
     if (block.kind == Block::Kind::call) {
-      const Json input = Json::try_parse(block.text).value_or(Json::object());
+      const Json input = arguments_object(block.text);
       return Json::object({{"type", "tool_use"}, {"id", "toolu_" + block.id}, {"name", block.name}, {"input", input}});
     }
     const std::string signature = std::string(signature_start) + (hides_reasoning_ ? block.text : "");
@@ -89,9 +92,21 @@ class MessageWriter final : public ReplyWriter {
     send("content_block_stop", Json::object({{"index", last_index()}}));
   }
 
-  void end() override {
+  void send_message_delta() {
     const Json delta = Json::object({{"stop_reason", stop_reason()}, {"stop_sequence", stop_sequence()}});
     send("message_delta", Json::object({{"delta", delta}, {"usage", describe_usage()}}));
+  }
+
+  // Claude Code does not count `ping` events.
+  void idle() override {
+    if (!choice().block_is_open) return send_message_delta();
+    const Block& block = choice().blocks.back();
+    if (block.kind == Block::Kind::reasoning) return send_delta("thinking_delta", "thinking", "");
+    extend_block(block, "");
+  }
+
+  void end() override {
+    send_message_delta();
     send("message_stop", Json::object());
   }
 
@@ -103,47 +118,77 @@ class MessageWriter final : public ReplyWriter {
 
 // Claude Code begins with a line that changes in every request, which would keep anything from being reused.
 std::string read_system(Fields& body) {
-  std::string system = body.text_of("system", {"text"});
+  std::string system = read_content(body, "system");
   if (system.starts_with("x-anthropic-billing-header"))
     system.erase(0, std::min(system.find('\n'), system.size() - 1) + 1);
   return system;
 }
 
-void read_block(Fields& block, Message& turn, std::vector<Message>& messages) {
-  const std::string type =
-      block.required_word("type", {"text", "thinking", "redacted_thinking", "tool_use", "tool_result"});
-  if (type == "text") {
-    turn.content.append(turn.content.empty() ? "" : "\n").append(block.required_string("text"));
-  } else if (type == "thinking") {
+// Tools that a search loads are described where they are found, and not in the list at the prompt's start, so that all
+// before that place is reused.
+using DeferredTools = std::map<std::string, Json, std::less<>>;
+
+void load_tools(const Json& result, DeferredTools& deferred, std::string& content) {
+  for (const Json& part : result.items()) {
+    const auto found = deferred.find(part["tool_name"].string());
+    if (part["type"] != "tool_reference" || found == deferred.end()) continue;
+    append_line(content, found->second.dump(true));
+    deferred.erase(found);
+  }
+}
+
+void read_block(Fields& block, Images images, Message& turn, std::vector<Message>& messages, DeferredTools& deferred) {
+  const std::string type = block.string("type");
+  if (type == "thinking") {
     const std::string signature = block.string("signature");
     turn.reasoning += block.string("thinking");
     if (signature.starts_with(signature_start)) turn.reasoning += signature.substr(signature_start.size());
   } else if (type == "tool_use") {
-    const Json& input = block.object("input").whole();
-    turn.tool_calls.push_back({block.string("id"), block.required_string("name"), input.is_null() ? "" : input.dump()});
+    turn.tool_calls.push_back({block.string("id"), block.string("name"), read_arguments(block, "input")});
   } else if (type == "tool_result") {
-    const std::string mark = block.flag("is_error").value_or(false) ? "Error: " : "";
-    messages.push_back({.role = "tool",
-                        .content = mark + block.text_of("content", {"text"}),
-                        .tool_call_id = block.string("tool_use_id")});
+    std::string content = (block.flag("is_error").value_or(false) ? "Error: " : "") + read_content(block, "content");
+    load_tools(block.any("content"), deferred, content);
+    messages.push_back({.role = "tool", .content = std::move(content), .tool_call_id = block.string("tool_use_id")});
+  } else if (type != "redacted_thinking") {
+    append_line(turn.content, read_part(block, images));
   }
 }
 
-void read_turn(Fields& fields, std::vector<Message>& messages) {
+void read_turn(Fields& fields, Images images, std::vector<Message>& messages, DeferredTools& deferred) {
   Message turn{fields.required_word("role", {"user", "assistant", "system"})};
   const size_t before = messages.size();
   if (fields.any("content").is(Json::Kind::array)) {
-    for (Fields& block : fields.objects("content")) read_block(block, turn, messages);
+    for (Fields& block : fields.objects("content")) read_block(block, images, turn, messages, deferred);
   } else {
-    turn.content = fields.required_string("content");
+    turn.content = read_content(fields, "content", images);
   }
   if (messages.size() == before || !turn.content.empty()) messages.push_back(std::move(turn));
 }
 
-void read_tools(Fields& body, CompletionRequest& ask) {
+void read_turns(Fields& body, CompletionRequest& ask, DeferredTools deferred) {
+  const DeferredTools all = deferred;
+  std::vector<Fields> turns = body.objects("messages");
+  for (size_t index = 0; index < turns.size(); ++index) {
+    read_turn(turns[index], images_in(turns, index), ask.conversation.messages, deferred);
+  }
+  std::vector<Json> listed = ask.conversation.tools.items();
+  std::erase_if(listed, [&](const Json& tool) {
+    const std::string_view name = tool["function"]["name"].string();
+    return all.contains(name) && !deferred.contains(name);
+  });
+  if (!listed.empty()) ask.conversation.tools = Json::array(std::move(listed));
+}
+
+DeferredTools read_tools(Fields& body, CompletionRequest& ask) {
+  DeferredTools deferred;
   for (Fields& tool : body.objects("tools")) {
-    tool.word("type", {"custom"});
+    if (const std::string type = tool.string("type"); !type.empty() && type != "custom") {
+      tool.note_ignored("the tool type " + printable(type));
+      continue;
+    }
     read_tool(tool, "input_schema", ask);
+    if (tool.flag("defer_loading") == true)
+      deferred[ask.rules.tools.back().name] = ask.conversation.tools.items().back();
   }
   Fields choice = body.object("tool_choice");
   const std::string type = choice.word("type", {"auto", "any", "tool", "none"});
@@ -151,7 +196,8 @@ void read_tools(Fields& body, CompletionRequest& ask) {
   if (type == "tool" || type == "any") ask.calls = CompletionRequest::Calls::required;
   if (type == "none") ask.calls = CompletionRequest::Calls::none;
   if (choice.flag("disable_parallel_tool_use").value_or(false)) ask.rules.max_calls = 1;
-  choice.refuse_unread();
+  choice.ignore_unread();
+  return deferred;
 }
 
 void read_context_management(Fields management, CompletionRequest& ask) {
@@ -160,7 +206,7 @@ void read_context_management(Fields management, CompletionRequest& ask) {
     const Json& keep = edit.any("keep");
     ask.conversation.variables.set("preserve_thinking", keep == "all" || keep["type"] == "all");
   }
-  management.refuse_unread();
+  management.ignore_unread();
 }
 
 }  // namespace
@@ -168,22 +214,20 @@ void read_context_management(Fields management, CompletionRequest& ask) {
 std::unique_ptr<ReplyWriter> read_message(Fields& body, CompletionRequest& ask, const ReplyWriter::Setting& setting) {
   std::vector<Message>& messages = ask.conversation.messages;
   if (std::string system = read_system(body); !system.empty()) messages.push_back({"system", std::move(system)});
-  for (Fields& turn : body.objects("messages")) read_turn(turn, messages);
+  read_turns(body, ask, read_tools(body, ask));
   read_generation_options(body, ask);
-  read_token_limit(body, "max_tokens", ask);
   read_stops(body, "stop_sequences", ask);
-  read_tools(body, ask);
 
   Fields output = body.object("output_config");
   read_effort(output, "effort", ask);
   read_openai_format(output.object("format"), ask);
   read_openai_format(body.object("output_format"), ask);
-  output.refuse_unread();
+  output.ignore_unread();
   ask.conversation.thinking = false;  // here it is off unless it is asked for
   read_thinking(body, ask);
   read_context_management(body.object("context_management"), ask);
   body.ignore({"cache_control"});
-  return std::make_unique<MessageWriter>(setting, body.whole()["thinking"]["display"] == "omitted");
+  return std::make_unique<MessageWriter>(setting, ask, body.whole()["thinking"]["display"] == "omitted");
 }
 
 }  // namespace silt

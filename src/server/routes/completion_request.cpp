@@ -1,6 +1,7 @@
 #include "server/routes/completion_request.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/error.h"
 
@@ -11,6 +12,7 @@ using Kind = JsonValue::Kind;
 
 constexpr size_t max_stops = 64;
 constexpr size_t longest_stop = 1000;
+constexpr size_t max_biases = 4096;
 constexpr size_t max_tools = 1024;
 constexpr size_t longest_tool_name = 256;
 
@@ -18,6 +20,27 @@ void set_if_given(std::optional<bool>& setting, std::optional<bool> given) { set
 
 void read_budget(Fields& fields, std::string_view key, CompletionRequest& ask) {
   if (const auto budget = fields.integer(key, -1)) ask.options.thinking.budget = *budget < 0 ? INT_MAX : *budget;
+}
+
+void read_token_limit(Fields& body, std::string_view key, CompletionRequest& ask) {
+  const std::optional<int> limit = body.integer(key, -1);
+  if (limit == 0) body.refuse(key, "must be at least 1");
+  if (limit) ask.options.max_tokens = *limit < 0 ? INT_MAX : *limit;
+}
+
+void read_biases(Fields& body, CompletionRequest& ask) {
+  if (body.any("logit_bias") == JsonValue::array()) return;
+  Fields given = body.object("logit_bias");
+  if (given.whole().members().size() > max_biases)
+    body.refuse("logit_bias", text("may have {} tokens at most", max_biases));
+  std::map<int32_t, float> biases;
+  for (const auto& [key, value] : given.whole().members()) {
+    int32_t token = -1;
+    const char* end = key.data() + key.size();
+    if (std::from_chars(key.data(), end, token).ptr != end || token < 0) given.refuse(key, "is not a token id");
+    biases[token] = static_cast<float>(given.number(key, -100, 100).value_or(0));
+  }
+  for (const auto& [token, bias] : biases) ask.options.biases.push_back({token, 0, bias});
 }
 
 Fields nested_or_flat(Fields& fields, std::string_view key) {
@@ -29,7 +52,7 @@ Fields nested_or_flat(Fields& fields, std::string_view key) {
 void read_generation_options(Fields& body, CompletionRequest& ask) {
   body.string("model");  // there is one, whatever it is called
   body.ignore({"user", "metadata", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
-               "prompt_cache_options"});
+               "prompt_cache_options", "keep_alive", "priority", "verbosity", "truncation", "store"});
   ask.stream = body.flag("stream").value_or(false);
   SamplingChoices& sampling = ask.options.sampling;
   sampling.temperature = body.number("temperature", 0, 100);
@@ -45,15 +68,13 @@ void read_generation_options(Fields& body, CompletionRequest& ask) {
     if (!body.any("seed").is_integer()) body.refuse("seed", "must be a whole number");
     sampling.seed = std::strtoull(body.any("seed").dump().c_str(), nullptr, 10);
   }
+  read_biases(body, ask);
+  for (const char* key : {"max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"}) {
+    read_token_limit(body, key, ask);
+  }
   ask.options.use_pocket = body.flag("pocket").value_or(true);
   ask.options.use_cache = body.flag("cache_prompt").value_or(true);
   ask.options.ignore_stop_tokens = body.flag("ignore_eos").value_or(false);
-}
-
-void read_token_limit(Fields& body, std::string_view key, CompletionRequest& ask) {
-  const std::optional<int> limit = body.integer(key, -1);
-  if (limit == 0) body.refuse(key, "must be at least 1");
-  if (limit) ask.options.max_tokens = *limit < 0 ? INT_MAX : *limit;
 }
 
 void read_stops(Fields& body, std::string_view key, CompletionRequest& ask) {
@@ -83,16 +104,16 @@ void read_thinking(Fields& body, CompletionRequest& ask) {
   read_budget(reasoning, "max_tokens", ask);
   set_if_given(conversation.thinking, reasoning.flag("enabled"));
   reasoning.ignore({"summary", "generate_summary"});  // the whole reasoning is given
-  reasoning.allow_only("exclude", false);
+  reasoning.allow_only("exclude", {false});
   const std::string kept = reasoning.word("context", {"auto", "current_turn", "all_turns"});
-  reasoning.refuse_unread();
+  reasoning.ignore_unread();
 
   if (body.any("thinking").is(Kind::object)) {
     Fields thinking = body.object("thinking");
     conversation.thinking = thinking.required_word("type", {"enabled", "adaptive", "disabled"}) != "disabled";
     read_budget(thinking, "budget_tokens", ask);
     thinking.word("display", {"summarized", "omitted"});
-    thinking.refuse_unread();
+    thinking.ignore_unread();
   } else {
     set_if_given(conversation.thinking, body.flag("thinking"));
   }
@@ -128,15 +149,11 @@ void read_tool(Fields function, std::string_view schema_key, CompletionRequest& 
   ask.rules.tools.push_back(std::move(tool));
 }
 
-void read_openai_tools(Fields& body, CompletionRequest& ask) {
-  for (Fields& tool : body.objects("tools")) {
-    tool.required_word("type", {"function"});
-    read_tool(nested_or_flat(tool, "function"), "parameters", ask);
-  }
+void read_tool_choice(Fields& body, CompletionRequest& ask) {
   if (body.flag("parallel_tool_calls") == false) ask.rules.max_calls = 1;
   if (body.any("tool_choice").is(Kind::object)) {
     Fields choice = body.object("tool_choice");
-    choice.required_word("type", {"function"});
+    choice.required_word("type", {"function", "custom"});
     ask.only_tool = nested_or_flat(choice, "function").required_string("name");
     ask.calls = CompletionRequest::Calls::required;
   } else if (const std::string choice = body.word("tool_choice", {"none", "auto", "required"}); !choice.empty()) {

@@ -8,7 +8,8 @@ namespace silt {
 
 using Kind = JsonValue::Kind;
 
-Fields::Fields(const JsonValue& value, std::string path) : value_(value), path_(std::move(path)) {
+Fields::Fields(const JsonValue& value, std::string path, std::vector<std::string>* ignored)
+    : value_(value), path_(std::move(path)), ignored_(ignored) {
   if (!value.is_null() && !value.is(Kind::object)) {
     fail("{} must be a JSON object", path_.empty() ? "the body" : "'" + path_ + "'");
   }
@@ -81,34 +82,37 @@ std::vector<std::string> Fields::strings(std::string_view key) {
   return result;
 }
 
-Fields Fields::object(std::string_view key) { return {any(key), name(key)}; }
+Fields Fields::object(std::string_view key) { return child(any(key), key); }
 
 std::vector<Fields> Fields::objects(std::string_view key) {
   std::vector<Fields> result;
   for (const JsonValue& item : of_kind(key, Kind::array).items()) {
-    result.emplace_back(item, text("{}[{}]", name(key), result.size()));
+    result.emplace_back(item, text("{}[{}]", name(key), result.size()), ignored_);
   }
   return result;
 }
 
-std::string Fields::text_of(std::string_view key, Words types) {
-  if (!value_[key].is(Kind::array)) return string(key);
-  std::string joined;
-  for (Fields& part : objects(key)) {
-    part.required_word("type", types);
-    joined.append(joined.empty() ? "" : "\n").append(part.required_string("text"));
-  }
-  return joined;
-}
-
-void Fields::allow_only(std::string_view key, const JsonValue& off) {
+void Fields::allow_only(std::string_view key, const std::vector<JsonValue>& off) {
   const JsonValue& found = any(key);
-  const bool same_number = found.is(Kind::number) && off.is(Kind::number) && found.number() == off.number();
-  if (!found.is_null() && found != off && !same_number) refuse(key, "is not supported, except as " + off.dump());
+  const auto is_same = [&](const JsonValue& each) {
+    return found.is(Kind::number) && each.is(Kind::number) ? found.number() == each.number() : found == each;
+  };
+  if (found.is_null() || std::ranges::any_of(off, is_same)) return;
+  refuse(key, off.empty() ? "is not supported" : "is not supported, except as " + off.front().dump());
 }
 
 void Fields::ignore(Words keys) {
   for (const std::string_view key : keys) any(key);
+}
+
+void Fields::note_ignored(std::string what) const {
+  if (ignored_) ignored_->push_back(std::move(what));
+}
+
+void Fields::ignore_unread() const {
+  for (const auto& [key, value] : value_.members()) {
+    if (!value.is_null() && !read_.contains(key)) note_ignored(text("the unknown field '{}'", name(key)));
+  }
 }
 
 void Fields::refuse_unread() const {

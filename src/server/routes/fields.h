@@ -1,7 +1,8 @@
-// Reads the fields of a request by type and range. An error names the field; so does one that nobody has read.
+// Reads the fields of a request by type and range. An error names the field.
 #pragma once
 
 #include <set>
+#include <span>
 
 #include "formats/json_value.h"
 
@@ -12,8 +13,12 @@ class Fields {
  public:
   using Words = std::initializer_list<std::string_view>;
 
-  // The value, an object or null, must outlive this. `path` is where it lies in the body.
-  Fields(const JsonValue& value, std::string path);
+  // The value, an object or null, must outlive this. `path` is where it lies in the body. `ignored` gets the
+  // names of what is passed over, here and further in.
+  Fields(const JsonValue& value, std::string path, std::vector<std::string>* ignored = nullptr);
+
+  Fields child(const JsonValue& value, std::string_view key) const { return {value, name(key), ignored_}; }
+  Fields alias(const JsonValue& value) const { return {value, path_, ignored_}; }  // another value in this place
 
   const JsonValue& whole() const { return value_; }
   const JsonValue& any(std::string_view key);
@@ -28,15 +33,15 @@ class Fields {
   Fields object(std::string_view key);
   std::vector<Fields> objects(std::string_view key);
 
-  // A string, or a list of parts of the given types, each with a `text`.
-  std::string text_of(std::string_view key, Words types);
-
   // Accepts a feature that is not there as long as it is left off.
-  void allow_only(std::string_view key, const JsonValue& off);
+  void allow_only(std::string_view key, const std::vector<JsonValue>& off);
 
   // Accepts fields that cannot change the reply.
   void ignore(Words keys);
 
+  bool is_unread(std::string_view key) const { return !value_[key].is_null() && !read_.contains(key); }
+  void note_ignored(std::string what) const;
+  void ignore_unread() const;
   void refuse_unread() const;
   [[noreturn]] void refuse(std::string_view key, std::string_view complaint) const;
 
@@ -46,6 +51,7 @@ class Fields {
 
   const JsonValue& value_;
   std::string path_;
+  std::vector<std::string>* ignored_;
   std::set<std::string, std::less<>> read_;
 };
 

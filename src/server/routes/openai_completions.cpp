@@ -1,6 +1,8 @@
 // OpenAI's chat completions, and its plain completions.
 #include <algorithm>
 
+#include "base/error.h"
+#include "server/routes/content.h"
 #include "server/routes/reply_writer.h"
 #include "text/characters.h"
 
@@ -10,44 +12,54 @@ namespace {
 using Json = JsonValue;
 
 constexpr int max_alternatives = 20;
+constexpr int max_choices = 128;
 constexpr int default_completion_tokens = 16;
 
-// Both have one choice in an envelope.
+// Both have a list of choices in an envelope.
 class ChoiceWriter : public ReplyWriter {
  public:
   ChoiceWriter(const Setting& setting, std::string_view id_prefix, Fields& body, const CompletionRequest& ask)
-      : ReplyWriter(setting), scored_(ask.options.alternatives.has_value()), id_(random_id(id_prefix)) {
+      : ReplyWriter(setting, ask), scored_(ask.options.alternatives.has_value()), id_(random_id(id_prefix)) {
     Fields stream = body.object("stream_options");
     usage_apart_ = stream.flag("include_usage").value_or(false);
-    stream.allow_only("include_obfuscation", false);
-    stream.allow_only("continuous_usage_stats", false);
-    stream.refuse_unread();
+    stream.ignore({"include_obfuscation", "continuous_usage_stats"});
+    stream.ignore_unread();
   }
 
  protected:
-  Json envelope(std::string_view object, Json choice, bool last) const {
-    choice.set("index", 0).set("finish_reason", last ? finish_reason() : Json());
-    Json result = Json::object({{"id", id_}, {"object", object}, {"created", created_}, {"model", setting_.model}});
-    result.set("choices", Json::array({std::move(choice)}));
-    if (last) result.set("usage", describe_usage());
-    return result;
+  // `describe` gives what is particular to the API of each choice.
+  Json describe_all(std::string_view object, const std::function<Json(const Choice&)>& describe) const {
+    Json all = Json::array();
+    for (const Choice& each : choices_) {
+      all.append(describe(each).set("index", std::ssize(all.items())).set("finish_reason", finish_reason(each)));
+    }
+    return envelope(object, std::move(all)).set("usage", describe_usage());
   }
 
-  void emit_last(Json chunk) {
+  void emit_chunk(std::string_view object, Json described, bool is_last = false) {
+    described.set("index", current_).set("finish_reason", is_last ? finish_reason(choice()) : Json());
+    Json chunk = envelope(object, Json::array({std::move(described)}));
+    if (!is_last || !ending()) return emit("", chunk);
     if (usage_apart_) {
-      chunk.erase("usage");
       emit("", chunk);
-      chunk.set("choices", Json::array()).set("usage", describe_usage());
+      chunk.set("choices", Json::array());
     }
-    emit("", chunk);
+    emit("", chunk.set("usage", describe_usage()));
     events_ += last_event;
   }
 
   bool scored_;
 
  private:
-  Json finish_reason() const {
-    return ending()->is_cut_off() ? "length" : ending()->reason == Ending::Reason::calls ? "tool_calls" : "stop";
+  Json envelope(std::string_view object, Json choices) const {
+    return Json::object({{"id", id_}, {"object", object}, {"created", created_}, {"model", setting_.model}})
+        .set("choices", std::move(choices));
+  }
+
+  static Json finish_reason(const Choice& ended) {
+    return ended.ending->is_cut_off()                      ? "length"
+           : ended.ending->reason == Ending::Reason::calls ? "tool_calls"
+                                                           : "stop";
   }
 
   Json describe_usage() const {
@@ -67,20 +79,24 @@ class ChatWriter final : public ChoiceWriter {
   using ChoiceWriter::ChoiceWriter;
 
   Json whole() const override {
+    return describe_all("chat.completion", [this](const Choice& each) { return describe(each); });
+  }
+
+ private:
+  Json describe(const Choice& ended) const {
     Json calls = Json::array();
-    for (const Block& block : blocks_) {
+    for (const Block& block : ended.blocks) {
       if (block.kind == Block::Kind::call) calls.append(describe_call(block));
     }
-    const std::string answer = joined(Block::Kind::answer);
-    const std::string reasoning = joined(Block::Kind::reasoning);
+    const std::string answer = ended.joined(Block::Kind::answer);
+    const std::string reasoning = ended.joined(Block::Kind::reasoning);
     const bool only_calls = answer.empty() && !calls.items().empty();
     Json message = Json::object({{"role", "assistant"}, {"content", only_calls ? Json() : answer}});
     if (!reasoning.empty()) message.set("reasoning_content", reasoning);
     if (!calls.items().empty()) message.set("tool_calls", calls);
-    return envelope("chat.completion", Json::object({{"message", message}, {"logprobs", logprobs(scores_)}}), true);
+    return Json::object({{"message", message}, {"logprobs", logprobs(ended.scores)}});
   }
 
- private:
   static Json describe_call(const Block& block) {
     const Json function = Json::object({{"name", block.name}, {"arguments", block.text}});
     return Json::object({{"id", "call_" + block.id}, {"type", "function"}, {"function", function}});
@@ -90,27 +106,31 @@ class ChatWriter final : public ChoiceWriter {
     return scored_ ? Json::object({{"content", describe_scores(scores)}}) : Json();
   }
 
-  Json chunk(const Json& delta, bool last) {
+  void send(const Json& delta, bool is_last = false) {
     const std::span<const Sampled> scores = take_scores();
-    const Json choice = Json::object({{"delta", delta}, {"logprobs", scores.empty() ? Json() : logprobs(scores)}});
-    return envelope("chat.completion.chunk", choice, last);
+    emit_chunk("chat.completion.chunk",
+               Json::object({{"delta", delta}, {"logprobs", scores.empty() ? Json() : logprobs(scores)}}), is_last);
   }
 
-  void begin() override { emit("", chunk(Json::object({{"role", "assistant"}, {"content", ""}}), false)); }
+  void send_call(Json call) {
+    const auto index = std::ranges::count(choice().blocks, Block::Kind::call, &Block::kind) - 1;
+    send(Json::object({{"tool_calls", Json::array({call.set("index", index)})}}));
+  }
+
+  void begin() override { send(Json::object({{"role", "assistant"}, {"content", ""}})); }
+
+  void open_block(const Block& block) override {
+    if (block.kind == Block::Kind::call) send_call(describe_call(block));
+  }
 
   void extend_block(const Block& block, const std::string& added) override {
-    Json delta = Json::object();
-    if (block.kind == Block::Kind::call) {
-      delta.set("tool_calls", Json::array({describe_call(block).set("index", calls_++)}));
-    } else {
-      delta.set(block.kind == Block::Kind::answer ? "content" : "reasoning_content", added);
-    }
-    emit("", chunk(delta, false));
+    if (block.kind == Block::Kind::call)
+      return send_call(Json::object({{"function", Json::object({{"arguments", added}})}}));
+    send(Json::object({{block.kind == Block::Kind::answer ? "content" : "reasoning_content", added}}));
   }
 
-  void end() override { emit_last(chunk(Json::object(), true)); }
-
-  int calls_ = 0;
+  void idle() override { send(Json::object()); }
+  void end() override { send(Json::object(), true); }
 };
 
 class CompletionWriter final : public ChoiceWriter {
@@ -118,13 +138,15 @@ class CompletionWriter final : public ChoiceWriter {
   using ChoiceWriter::ChoiceWriter;
 
   Json whole() const override {
-    int64_t offset = 0;
-    return describe(joined(Block::Kind::answer), scores_, offset, true);
+    return describe_all("text_completion", [this](const Choice& each) {
+      int64_t offset = 0;
+      return describe(each.joined(Block::Kind::answer), each.scores, offset);
+    });
   }
 
  private:
   // `offset` counts the reply's characters.
-  Json describe(const std::string& completion, std::span<const Sampled> scores, int64_t& offset, bool last) const {
+  Json describe(const std::string& completion, std::span<const Sampled> scores, int64_t& offset) const {
     std::vector<Json> tokens, values, tops, offsets;
     for (const Sampled& sampled : scores) {
       const std::string_view bytes = setting_.tokenizer.bytes(sampled.token);
@@ -141,80 +163,105 @@ class CompletionWriter final : public ChoiceWriter {
                                         {"token_logprobs", Json::array(values)},
                                         {"top_logprobs", Json::array(tops)},
                                         {"text_offset", Json::array(offsets)}});
-    return envelope("text_completion", Json::object({{"text", completion}, {"logprobs", scored_ ? logprobs : Json()}}),
-                    last);
+    return Json::object({{"text", completion}, {"logprobs", scored_ ? logprobs : Json()}});
   }
 
-  void extend_block(const Block& /*block*/, const std::string& added) override {
-    emit("", describe(added, take_scores(), offset_, false));
+  void send(const std::string& added, bool is_last = false) {
+    emit_chunk("text_completion", describe(added, take_scores(), offsets_[current_]), is_last);
   }
 
-  void end() override { emit_last(describe("", take_scores(), offset_, true)); }
+  void extend_block(const Block& /*block*/, const std::string& added) override { send(added); }
+  void idle() override { send(""); }
+  void end() override { send("", true); }
 
-  int64_t offset_ = 0;
+  std::map<int, int64_t> offsets_;  // by choice
 };
 
-Message read_chat_message(Fields& fields) {
-  Message message{fields.required_word("role", {"system", "developer", "user", "assistant", "tool"}),
-                  fields.text_of("content", {"text"}), fields.string("reasoning_content")};
-  if (message.reasoning.empty()) message.reasoning = fields.string("reasoning");
+ToolCall read_function_call(const std::string& id, Fields function) {
+  return {id, function.string("name"), read_arguments(function, "arguments")};
+}
+
+Message read_chat_message(Fields& fields, Images images) {
+  Message message{fields.required_word("role", {"system", "developer", "user", "assistant", "tool", "function"}),
+                  read_content(fields, "content", images), read_content(fields, "reasoning_content")};
+  if (message.role == "function") message.role = "tool";
+  if (message.content.empty()) message.content = fields.string("refusal");
+  if (message.reasoning.empty()) message.reasoning = read_content(fields, "reasoning");
   message.tool_call_id = fields.string("tool_call_id");
   message.name = fields.string("name");
   for (Fields& call : fields.objects("tool_calls")) {
-    Fields function = call.object("function");
-    const Json& arguments = function.any("arguments");
-    message.tool_calls.push_back({call.string("id"), function.required_string("name"),
-                                  arguments.is(Json::Kind::object) ? arguments.dump() : function.string("arguments")});
+    const Json& custom = call.any("custom");
+    message.tool_calls.push_back(custom.is_null() ? read_function_call(call.string("id"), call.object("function"))
+                                                  : ToolCall{call.string("id"), std::string(custom["name"].string()),
+                                                             Json::object({{"input", custom["input"]}}).dump()});
   }
-  for (const char* key : {"audio", "images", "function_call"}) {
-    if (!fields.any(key).is_null()) fields.refuse(key, "is not supported");
+  if (!fields.any("function_call").is_null()) {
+    message.tool_calls.push_back(read_function_call("", fields.object("function_call")));
+  }
+  if (!fields.any("images").items().empty()) {
+    if (images == Images::refused) fields.refuse("images", "is not supported, as this model takes text only");
+    append_line(message.content, note_on_missing("An image"));
   }
   return message;
 }
 
 void read_common(Fields& body, CompletionRequest& ask) {
   read_generation_options(body, ask);
-  read_token_limit(body, "max_tokens", ask);
   read_stops(body, "stop", ask);
   read_openai_format(body.object("response_format"), ask);
-  body.allow_only("n", 1);
-  body.allow_only("logit_bias", Json::object());
+  ask.choices_per_prompt = body.integer("n", 1, max_choices).value_or(1);
+  body.allow_only("best_of", {ask.choices_per_prompt, 1});
+}
+
+std::vector<Json> read_prompts(Fields& body) {
+  const Json& given = body.any("prompt");
+  if (given.is_null()) body.refuse("prompt", "is missing");
+  const auto is_prompt = [](const Json& value) {
+    return value.is(Json::Kind::string) ||
+           (value.is(Json::Kind::array) && std::ranges::all_of(value.items(), &Json::is_integer));
+  };
+  if (is_prompt(given)) return {given};
+  if (!given.is(Json::Kind::array) || !std::ranges::all_of(given.items(), is_prompt)) {
+    body.refuse("prompt", "must be a text, a list of token ids, or a list of those");
+  }
+  return given.items();
 }
 
 }  // namespace
 
 std::unique_ptr<ReplyWriter> read_chat_completion(Fields& body, CompletionRequest& ask,
                                                   const ReplyWriter::Setting& setting) {
-  for (Fields& message : body.objects("messages")) ask.conversation.messages.push_back(read_chat_message(message));
+  std::vector<Fields> messages = body.objects("messages");
+  for (size_t index = 0; index < messages.size(); ++index) {
+    ask.conversation.messages.push_back(read_chat_message(messages[index], images_in(messages, index)));
+  }
   read_common(body, ask);
-  read_token_limit(body, "max_completion_tokens", ask);
   read_thinking(body, ask);
-  read_openai_tools(body, ask);
+  for (Fields& tool : body.objects("tools")) {
+    if (const std::string type = tool.required_string("type"); type == "function" || type == "custom") {
+      tool.required_word("type", {"function"});
+      read_tool(tool.whole().find("function") ? tool.object("function") : tool, "parameters", ask);
+    } else {
+      tool.note_ignored("the tool type " + printable(type));
+    }
+  }
+  read_tool_choice(body, ask);
   ask.conversation.may_continue = body.flag("continue_final_message").value_or(true);
   const int alternatives = body.integer("top_logprobs", 0, max_alternatives).value_or(0);
   if (body.flag("logprobs").value_or(false) || alternatives > 0) ask.options.alternatives = alternatives;
-  body.allow_only("store", false);
-  body.allow_only("modalities", Json::array({"text"}));
-  body.allow_only("verbosity", "medium");
   body.ignore({"prediction"});
   return std::make_unique<ChatWriter>(setting, "chatcmpl-", body, ask);
 }
 
 std::unique_ptr<ReplyWriter> read_completion(Fields& body, CompletionRequest& ask,
                                              const ReplyWriter::Setting& setting) {
-  const Json& prompt = body.any("prompt");
-  if (prompt.is_null()) body.refuse("prompt", "is missing");
-  ask.raw_prompt = prompt.items().size() == 1 && !prompt.items()[0].is_integer() ? prompt.items()[0] : prompt;
-  const bool is_tokens =
-      ask.raw_prompt.is(Json::Kind::array) && std::ranges::all_of(ask.raw_prompt.items(), &Json::is_integer);
-  if (!is_tokens && !ask.raw_prompt.is(Json::Kind::string))
-    body.refuse("prompt", "must be one text or one list of token ids");
+  ask.raw_prompts = read_prompts(body);
   ask.options.max_tokens = default_completion_tokens;
   read_common(body, ask);
   ask.options.alternatives = body.integer("logprobs", 0, max_alternatives);
-  body.allow_only("best_of", 1);
-  body.allow_only("echo", false);
-  body.allow_only("suffix", "");
+  if (std::ssize(ask.raw_prompts) * ask.choices_per_prompt > max_choices) {
+    body.refuse("prompt", text("asks, with 'n', for more than {} completions", max_choices));
+  }
   return std::make_unique<CompletionWriter>(setting, "cmpl-", body, ask);
 }
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "chat/json_repair.h"
 #include "chat/reply_grammar.h"
+#include "server/routes/model_routes.h"
+#include "server/routes/unsupported.h"
 
 namespace silt {
 namespace {
@@ -10,6 +13,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t max_tool_bytes = 2'000'000;
+constexpr size_t max_logged_names = 256;
 constexpr auto longest_silence = std::chrono::seconds(5);  // proxies and clients give up on a silent stream
 
 void apply_tool_choice(CompletionRequest& ask) {
@@ -17,8 +21,8 @@ void apply_tool_choice(CompletionRequest& ask) {
   if (ask.conversation.tools.dump().size() > max_tool_bytes)
     fail("'tools' is larger than {}", human_bytes(max_tool_bytes));
   if (ask.calls == CompletionRequest::Calls::none) {
-    tools.clear();
-    ask.conversation.tools = JsonValue::array();
+    ask.rules.max_calls = 0;  // the tools stay in the prompt, whose saved state can then be reused
+    if (ask.schema) tools.clear();
   } else if (!ask.only_tool.empty()) {
     std::erase_if(tools, [&](const Tool& tool) { return tool.name != ask.only_tool; });
     ask.rules.max_calls = 1;
@@ -27,24 +31,52 @@ void apply_tool_choice(CompletionRequest& ask) {
     fail("'tool_choice' asks for a tool that is not in 'tools'");
 }
 
+JsonValue read_json_body(const HttpRequest& request) {
+  std::string body = request.read_body();
+  replace_lone_surrogates(body);
+  return JsonValue::parse(body, "the body");
+}
+
+[[noreturn]] void refuse_response_id(const std::string& id) {
+  throw HttpError(404, text("no response with the id '{}' is stored", printable(id)));
+}
+
 // One reply, as its connection sees it.
 struct Delivery {
   std::unique_ptr<ReplyWriter> writer;
   MailboxReader<Update> updates;
   std::shared_ptr<std::string> remark = std::make_shared<std::string>();
+  std::function<void(std::unique_ptr<Generation>)> submit;
+  // By the first choice of a prompt, its others. They wait until that one has computed the prompt for them.
+  std::map<int, std::vector<std::unique_ptr<Generation>>> followers;
+
+  std::string add(Update update) {
+    auto waiting = update.usage.generated > 0 || update.ending ? followers.extract(update.choice)
+                                                               : decltype(followers)::node_type();
+    std::string events = writer->add(std::move(update));
+    if (waiting.empty() || writer->ending()) return events;
+    try {
+      for (std::unique_ptr<Generation>& follower : waiting.mapped()) submit(std::move(follower));
+    } catch (const HttpError& error) {
+      events += writer->add(
+          {.ending = Ending{Ending::Reason::failed, error.what(), error.status}, .choice = waiting.key() + 1});
+    }
+    return events;
+  }
 
   // Until the reply ends or the client goes away.
-  void run(const Send& send, const std::function<bool()>& is_connected) const {
+  void run(const Send& send, const std::function<bool()>& is_connected) {
     Clock::time_point last_sent = Clock::now();
     for (bool there = true; there && !writer->ending();) {
       std::string events;
-      for (Update& update : updates.box->collect()) events += writer->add(std::move(update));
-      if (events.empty() && Clock::now() - last_sent > longest_silence) events = ": still working\n\n";
+      for (Update& update : updates.box->collect()) events += add(std::move(update));
+      if (events.empty() && !writer->ending() && Clock::now() - last_sent > longest_silence)
+        events = writer->keep_alive();
       if (!events.empty()) last_sent = Clock::now();
       there = send(events) && is_connected();
     }
     updates.box->abandoned = true;
-    const Usage& usage = writer->usage();
+    const Usage usage = writer->usage();
     *remark = text(" prompt={} cached={} generated={}{}", usage.prompt, usage.cached, usage.generated,
                    !writer->ending()              ? " hung-up"
                    : writer->ending()->is_error() ? " failed"
@@ -55,66 +87,101 @@ struct Delivery {
 }  // namespace
 
 Replies::Replies(Assistant& assistant, Worker& worker, Metrics& metrics, std::string model,
-                 const GenerationOptions& defaults)
+                 const GenerationOptions& defaults, Note note)
     : assistant_(assistant),
       worker_(worker),
       metrics_(metrics),
-      setting_{assistant.tokenizer(), std::move(model)},
+      model_(std::move(model)),
       defaults_(defaults),
-      prompter_(assistant) {
+      prompter_(assistant),
+      note_(std::move(note)) {
   choose_sampling({}, assistant.file(), {.thinking = true});  // bad values in the model's files fail here, once
 }
 
-std::unique_ptr<ReplyWriter> Replies::read(Api& api, const HttpRequest& request, CompletionRequest& ask) const {
-  const JsonValue json = JsonValue::parse(request.read_body(), "the body");
-  Fields body(json, "");
+std::unique_ptr<ReplyWriter> Replies::read(Api& api, Fields& body, int key, CompletionRequest& ask) {
   ask.options = defaults_;
-  std::unique_ptr<ReplyWriter> writer = api(body, ask, setting_);
-  body.refuse_unread();
+  ask.rules.format = prompter_.call_format();
+  std::unique_ptr<ReplyWriter> writer = api(body, ask, {assistant_.tokenizer(), model_, store_, key});
+  refuse_unsupported(body);
+  body.ignore_unread();
   apply_tool_choice(ask);
+  for (const TokenCount& biased : ask.options.biases) {
+    if (biased.token < assistant_.tokenizer().size()) continue;
+    body.refuse("logit_bias", text("has the token {}, which is outside the model's vocabulary", biased.token));
+  }
   return writer;
 }
 
-ConversationPrompt Replies::make_prompt(CompletionRequest& ask) const {
-  if (ask.raw_prompt.is_null()) return prompter_.prompt(std::move(ask.conversation));
-  if (ask.raw_prompt.is(JsonValue::Kind::string)) return {assistant_.raw_prompt(ask.raw_prompt.string())};
-  Prompt prompt;
-  for (const JsonValue& token : ask.raw_prompt.items()) {
-    prompt.tokens.push_back(static_cast<int32_t>(std::clamp<double>(token.number(), INT32_MIN, INT32_MAX)));
+void Replies::log_once(const std::vector<std::string>& ignored) {
+  const std::lock_guard lock(log_mutex_);
+  for (const std::string& what : ignored) {
+    if (logged_.size() < max_logged_names && logged_.insert(what).second) note_("ignoring " + what);
   }
-  return {std::move(prompt)};
 }
 
-std::unique_ptr<TokenFilter> Replies::make_filter(const CompletionRequest& ask, const Prompt& prompt) {
+std::vector<ConversationPrompt> Replies::make_prompts(CompletionRequest& ask) const {
+  std::vector<ConversationPrompt> prompts;
+  if (ask.raw_prompts.empty()) prompts.push_back(prompter_.prompt(std::move(ask.conversation)));
+  for (const JsonValue& raw : ask.raw_prompts) {
+    Prompt prompt = raw.is(JsonValue::Kind::string) ? assistant_.raw_prompt(raw.string()) : Prompt();
+    for (const JsonValue& token : raw.items()) {
+      prompt.tokens.push_back(static_cast<int32_t>(std::clamp<double>(token.number(), INT32_MIN, INT32_MAX)));
+    }
+    prompts.push_back({std::move(prompt)});
+  }
+  return prompts;
+}
+
+void Replies::check_prompt(const Prompt& prompt) const {
+  const Engine& engine = assistant_.engine();
+  if (const size_t size = prompt.tokens.size(); std::cmp_greater(size, engine.context())) {
+    // Agents shorten their history when they read these words.
+    throw HttpError(400, text("prompt is too long: {} tokens > {} maximum context length", size, engine.context()),
+                    "context_length_exceeded");
+  }
+  engine.check_tokens(prompt.tokens);
+}
+
+Constraint Replies::make_constraint(const CompletionRequest& ask, const Prompt& prompt) {
+  if (ask.rules.max_calls == 0 && !ask.rules.tools.empty()) {
+    std::call_once(ban_made_, [&] { ban_.emplace(assistant_.tokenizer(), prompter_.call_format()); });
+    return {.ban = &*ban_};
+  }
   const ReplyShape shape{ask.schema, ask.calls == CompletionRequest::Calls::required, prompter_.call_format(),
                          prompt.start, prompt.mode.thinking};
-  if (!needs_grammar(shape, ask.rules)) return nullptr;
+  if (!needs_grammar(shape, ask.rules)) return {};
   if (ask.options.ignore_stop_tokens) fail("'ignore_eos' cannot be used with a schema, a strict tool or a forced call");
-  if (ask.raw_prompt.is_null() && prompt.start == ReplyParser::Start::raw && (shape.schema || shape.needs_call)) {
+  if (ask.raw_prompts.empty() && prompt.start == ReplyParser::Start::raw && (shape.schema || shape.needs_call)) {
     fail("a schema or a forced call cannot be used when the last message is the start of the assistant's reply");
   }
   auto grammar = std::make_unique<Grammar>();
   const Expr start = reply_grammar(*grammar, shape, ask.rules);
   std::call_once(tree_made_, [&] { tree_.emplace(assistant_.tokenizer()); });
-  return std::make_unique<TokenFilter>(*tree_, std::move(grammar), start);
+  return {std::make_unique<TokenFilter>(*tree_, std::move(grammar), start)};
 }
 
 HttpResponse Replies::generate(Api& api, const HttpRequest& request) {
+  const JsonValue json = read_json_body(request);
+  std::vector<std::string> ignored;
+  Fields body(json, "", &ignored);
   CompletionRequest ask;
   const auto delivery = std::make_shared<Delivery>();
-  delivery->writer = read(api, request, ask);
-  ConversationPrompt prompt = make_prompt(ask);
-  const Engine& engine = assistant_.engine();
-  if (const size_t size = prompt.prompt.tokens.size(); std::cmp_greater(size, engine.context())) {
-    // Agents shorten their history when they read these words.
-    throw HttpError(400, text("prompt is too long: {} tokens > {} maximum context length", size, engine.context()),
-                    "context_length_exceeded");
+  delivery->writer = read(api, body, request.key, ask);
+  delivery->submit = [this, key = request.key](auto generation) { worker_.submit(std::move(generation), key); };
+  std::vector<std::unique_ptr<Generation>> leaders;
+  GenerationOptions options = ask.options;
+  for (const ConversationPrompt& prompt : make_prompts(ask)) {
+    check_prompt(prompt.prompt);
+    for (int index = 0; index < ask.choices_per_prompt; ++index, ++options.choice) {
+      if (ask.options.sampling.seed) options.sampling.seed = *ask.options.sampling.seed + index;
+      (index == 0 ? leaders : delivery->followers[options.choice - index])
+          .push_back(std::make_unique<Generation>(assistant_, prompt, options, ask.rules,
+                                                  make_constraint(ask, prompt.prompt), delivery->updates.box,
+                                                  metrics_));
+    }
   }
-  engine.check_tokens(prompt.prompt.tokens);
-  std::unique_ptr<TokenFilter> filter = make_filter(ask, prompt.prompt);
-  worker_.submit(std::make_unique<Generation>(assistant_, std::move(prompt), ask.options, std::move(ask.rules),
-                                              std::move(filter), delivery->updates.box, metrics_),
-                 request.key);
+  for (std::unique_ptr<Generation>& leader : leaders) delivery->submit(std::move(leader));
+  log_once(ignored);
   if (ask.stream) {
     return {.content_type = "text/event-stream",
             .stream = [delivery,
@@ -129,11 +196,40 @@ HttpResponse Replies::generate(Api& api, const HttpRequest& request) {
 }
 
 HttpResponse Replies::count_tokens(Api& api, const HttpRequest& request) {
+  const JsonValue json = read_json_body(request);
+  Fields body(json, "");
   CompletionRequest ask;
-  read(api, request, ask);
+  read(api, body, request.key, ask);
   ask.conversation.only_counted = true;
-  const auto count = static_cast<int>(make_prompt(ask).prompt.tokens.size());
-  return {.body = JsonValue::object({{"input_tokens", count}}).dump()};
+  return {.body = JsonValue::object({{"input_tokens", std::ssize(make_prompts(ask)[0].prompt.tokens)}}).dump()};
+}
+
+HttpResponse Replies::tokenize(const HttpRequest& request) {
+  const JsonValue json = read_json_body(request);
+  Fields body(json, "");
+  if (json["messages"].is_null())
+    return {.body = describe_tokens(assistant_, body, tokenize_text(assistant_, body)).dump()};
+  CompletionRequest ask;
+  read(read_chat_completion, body, request.key, ask);
+  ask.conversation.only_counted = true;
+  return {.body = describe_tokens(assistant_, body, make_prompts(ask)[0].prompt.tokens).dump()};
+}
+
+HttpResponse Replies::detokenize(const HttpRequest& request) {
+  const JsonValue json = read_json_body(request);
+  Fields body(json, "");
+  return {.body = silt::detokenize(assistant_.tokenizer(), body).dump()};
+}
+
+HttpResponse Replies::find_response(const HttpRequest& request, const std::string& id) {
+  std::optional<std::string> found = store_.find(request.key, id);
+  if (!found) refuse_response_id(id);
+  return {.body = std::move(*found)};
+}
+
+HttpResponse Replies::delete_response(const HttpRequest& request, const std::string& id) {
+  if (!store_.erase(request.key, id)) refuse_response_id(id);
+  return {.body = JsonValue::object({{"id", id}, {"object", "response"}, {"deleted", true}}).dump()};
 }
 
 }  // namespace silt

@@ -1,5 +1,6 @@
 #include "server/routes/reply_writer.h"
 
+#include <algorithm>
 #include <random>
 
 #include "base/error.h"
@@ -26,47 +27,90 @@ JsonValue error_body(int status, std::string_view message, std::string_view code
   return JsonValue::object({{"type", "error"}, {"error", error}});
 }
 
+ReplyWriter::Choice& ReplyWriter::turn_to(int index) {
+  current_ = index;
+  if (!std::exchange(choices_[index].has_begun, true)) begin();
+  return choices_[index];
+}
+
 std::string ReplyWriter::add(Update update) {
-  usage_ = update.usage;
-  if (!std::exchange(begun_, true)) begin();
-  if (update.scored) scores_.push_back(std::move(*update.scored));
-  write(Block::Kind::reasoning, update.delta.reasoning, "");
-  write(Block::Kind::answer, update.delta.answer, "");
-  for (const ToolCall& call : update.delta.calls) write(Block::Kind::call, call.arguments, call.name);
-  ending_ = std::move(update.ending);
-  if (ending_ && ending_->is_error()) {
+  if (ending_) return "";
+  choices_[update.choice].usage = update.usage;
+  Choice& current = turn_to(update.choice);
+  if (update.scored) current.scores.push_back(std::move(*update.scored));
+  for (const ReplyPiece& piece : update.delta) write(piece);
+  current.ending = std::move(update.ending);
+  if (current.ending && current.ending->is_error()) {
+    ending_ = current.ending;
     report_error(error_body(ending_->status, ending_->detail));
-  } else if (ending_) {
+  } else if (current.ending) {
+    if (std::ranges::all_of(choices_, [](const Choice& each) { return each.ending.has_value(); })) {
+      ending_ = current.ending;
+    }
     close_last_block();
     end();
   }
   return std::exchange(events_, {});
 }
 
-void ReplyWriter::write(Block::Kind kind, const std::string& added, const std::string& name) {
-  if (added.empty()) return;
-  if (!block_is_open_ || blocks_.back().kind != kind) {
-    close_last_block();
-    open_block(blocks_.emplace_back(Block{kind, random_id(""), name}));
-    block_is_open_ = true;
+std::string ReplyWriter::keep_alive() {
+  turn_to(static_cast<int>(std::ranges::find_if(choices_, [](const Choice& each) { return !each.ending; }) -
+                           choices_.begin()));
+  idle();
+  return std::exchange(events_, {});
+}
+
+// A prompt counts once, however many choices it has.
+Usage ReplyWriter::usage() const {
+  Usage sum;
+  for (size_t index = 0; index < choices_.size(); ++index) {
+    const Usage& own = choices_[index].usage;
+    sum.generated += own.generated;
+    sum.reasoning += own.reasoning;
+    if (index % choices_per_prompt_ != 0) continue;
+    sum.prompt += own.prompt;
+    sum.cached += own.cached;
   }
-  blocks_.back().text += added;
-  extend_block(blocks_.back(), added);
-  if (kind == Block::Kind::call) close_last_block();
+  return sum;
+}
+
+void ReplyWriter::write(const ReplyPiece& piece) {
+  using enum ReplyPiece::Kind;
+  Choice& current = choices_[current_];
+  if (piece.kind == call_end) {
+    current.blocks.back().is_cut_off = false;
+    return close_last_block();
+  }
+  const Block::Kind kind = piece.kind == reasoning ? Block::Kind::reasoning
+                           : piece.kind == answer  ? Block::Kind::answer
+                                                   : Block::Kind::call;
+  const bool is_call = piece.kind == call;
+  if (is_call || !current.block_is_open || current.blocks.back().kind != kind) {
+    close_last_block();
+    open_block(current.blocks.emplace_back(Block{kind, random_id(""), is_call ? piece.text : "", "", is_call}));
+    current.block_is_open = true;
+  }
+  if (is_call) return;
+  current.blocks.back().text += piece.text;
+  extend_block(current.blocks.back(), piece.text);
 }
 
 void ReplyWriter::close_last_block() {
-  if (std::exchange(block_is_open_, false)) close_block(blocks_.back());
+  Choice& current = choices_[current_];
+  if (!std::exchange(current.block_is_open, false)) return;
+  close_block(current.blocks.back());
+  if (current.blocks.back().is_cut_off) current.blocks.pop_back();
 }
 
-std::string ReplyWriter::joined(Block::Kind kind) const {
+std::string ReplyWriter::Choice::joined(Block::Kind kind) const {
   std::string result;
-  for (const Block& block : blocks_) result += block.kind == kind ? block.text : "";
+  for (const Block& block : blocks) result += block.kind == kind ? block.text : "";
   return result;
 }
 
 std::span<const Sampled> ReplyWriter::take_scores() {
-  return std::span(scores_).subspan(std::exchange(scores_taken_, scores_.size()));
+  Choice& current = choices_[current_];
+  return std::span(current.scores).subspan(std::exchange(current.scores_taken, current.scores.size()));
 }
 
 JsonValue ReplyWriter::describe_scores(std::span<const Sampled> scores) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/routes/completion_request.h"
+#include "server/routes/response_store.h"
 
 namespace silt {
 
@@ -19,16 +20,23 @@ class ReplyWriter {
   struct Setting {
     const Tokenizer& tokenizer;
     std::string model;
+    ResponseStore& store;
+    int key;  // the request's
   };
 
-  explicit ReplyWriter(Setting setting) : setting_(std::move(setting)) {}
+  ReplyWriter(Setting setting, const CompletionRequest& ask)
+      : setting_(std::move(setting)), choices_(ask.choices()), choices_per_prompt_(ask.choices_per_prompt) {}
   virtual ~ReplyWriter() = default;
 
   // Returns the events that it causes.
   std::string add(Update update);
 
+  // An event that adds nothing. Clients give up on a stream without events, and do not count comments.
+  std::string keep_alive();
+
+  // Once all choices have ended, or one has failed.
   const std::optional<Ending>& ending() const { return ending_; }
-  const Usage& usage() const { return usage_; }
+  Usage usage() const;
 
   // Once it has ended well.
   virtual JsonValue whole() const = 0;
@@ -40,21 +48,35 @@ class ReplyWriter {
 
     Kind kind;
     std::string id;
-    std::string name;  // of the tool
-    std::string text;  // or the call's arguments
+    std::string name;         // of the tool
+    std::string text;         // or the call's arguments
+    bool is_cut_off = false;  // a call that never ended, and is dropped once it is closed
   };
 
-  // The three in the middle are about the last of the blocks.
+  struct Choice {
+    std::vector<Block> blocks;
+    std::vector<Sampled> scores;
+    Usage usage;
+    std::optional<Ending> ending;
+    bool has_begun = false;
+    bool block_is_open = false;
+    size_t scores_taken = 0;
+
+    std::string joined(Block::Kind kind) const;
+  };
+
+  // These are about the current choice, and those that take a block about its last.
   virtual void begin() {}
   virtual void open_block(const Block& /*block*/) {}
   virtual void extend_block(const Block& block, const std::string& added) = 0;
   virtual void close_block(const Block& /*block*/) {}
+  virtual void idle() = 0;
   virtual void end() = 0;
   virtual void report_error(const JsonValue& body) { emit("", body); }
 
   void emit(std::string_view name, const JsonValue& data) { events_ += event(name, data); }
-  std::string joined(Block::Kind kind) const;
-  int last_index() const { return static_cast<int>(blocks_.size()) - 1; }
+  const Choice& choice() const { return choices_[current_]; }
+  int last_index() const { return static_cast<int>(choice().blocks.size()) - 1; }
 
   // The scored tokens that have come since the last call.
   std::span<const Sampled> take_scores();
@@ -62,18 +84,16 @@ class ReplyWriter {
 
   Setting setting_;
   int64_t created_ = std::time(nullptr);
-  std::vector<Block> blocks_;
-  std::vector<Sampled> scores_;
+  std::vector<Choice> choices_;
+  int current_ = 0;
   std::string events_;
 
  private:
-  void write(Block::Kind kind, const std::string& added, const std::string& name);
+  Choice& turn_to(int index);
+  void write(const ReplyPiece& piece);
   void close_last_block();
 
-  bool begun_ = false;
-  bool block_is_open_ = false;
-  size_t scores_taken_ = 0;
-  Usage usage_;
+  int choices_per_prompt_;
   std::optional<Ending> ending_;
 };
 

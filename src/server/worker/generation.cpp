@@ -1,33 +1,38 @@
 #include "server/worker/generation.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "text/characters.h"
 
 namespace silt {
 
 Generation::Generation(const Assistant& assistant, ConversationPrompt prompt, const GenerationOptions& options,
-                       ReplyRules rules, std::unique_ptr<TokenFilter> filter, std::shared_ptr<Mailbox<Update>> updates,
+                       ReplyRules rules, Constraint constraint, std::shared_ptr<Mailbox<Update>> updates,
                        Metrics& metrics)
     : assistant_(assistant),
       prompt_(std::move(prompt)),
       options_(options),
-      reader_(prompt_.prompt.start, std::move(rules)),
+      decoder_(assistant.tokenizer(), prompt_.prompt.start, std::move(rules)),
       stop_tokens_(std::span(assistant.tokenizer().stop_tokens())
                        .first(options.ignore_stop_tokens ? 0 : assistant.tokenizer().stop_tokens().size())),
       guard_(assistant.tokenizer(), options.thinking, stop_tokens_),
-      filter_(std::move(filter)),
+      constraint_(std::move(constraint)),
       updates_(std::move(updates)),
       metrics_(metrics),
       usage_{.prompt = static_cast<int>(prompt_.prompt.tokens.size())} {}
 
 Request Generation::request() {
   Request request = assistant_.request(prompt_.prompt, options_.sampling);
+  request.sampling.seen = options_.biases;
   request.max_tokens = options_.max_tokens;
   request.stop_tokens = stop_tokens_;
   if (options_.alternatives) request.sampling.alternatives = std::max(1, *options_.alternatives);
   if (!options_.use_pocket) request.pocket = {};
   request.is_wanted = [this] { return is_wanted(); };
-  if (filter_) request.allowed = [this](std::span<const int32_t> drafts) { return allowed(drafts); };
-  request.amend = [this](Sampled& sampled) { sampled.token = guard_.amend(sampled.token, reader_); };
+  if (constraint_.filter || constraint_.ban)
+    request.allowed = [this](std::span<const int32_t> drafts) { return allowed(drafts); };
+  request.amend = [this](Sampled& sampled) { sampled.token = guard_.amend(sampled.token, decoder_.reader()); };
   request.on_token = [this](const Sampled& sampled) { return accept(sampled); };
   request.on_verified = [this](int drafted, int accepted) {
     metrics_.drafted_tokens += drafted;
@@ -41,14 +46,23 @@ void Generation::begin(int cached_tokens) {
   usage_.cached = cached_tokens;
   metrics_.prompt_tokens += usage_.prompt;
   metrics_.cached_tokens += cached_tokens;
-  updates_->post({usage_});
+  post({usage_});
 }
 
 // A grammar that grows past its limits must fail this reply alone, and not the batch.
 std::span<const uint32_t> Generation::allowed(std::span<const int32_t> drafts) {
+  const auto may_end_reasoning = [&](int32_t token) {
+    return assistant_.tokenizer().bytes(token).find('>') != std::string_view::npos;
+  };
+  const bool is_reasoning = constraint_.ban ? decoder_.is_thinking() : reasons_freely();
+  if (is_reasoning && std::ranges::any_of(drafts, may_end_reasoning)) return {};
+  if (constraint_.ban) {
+    const bool begins_answer = !is_reasoning && trim(decoder_.text().answer).empty();
+    return begins_answer && !drafts.empty() ? std::span<const uint32_t>() : constraint_.ban->allowed(begins_answer);
+  }
   try {
-    for (const int32_t token : std::exchange(unfiltered_, {})) filter_->accept(token);
-    return filter_->allowed(drafts);
+    for (const int32_t token : std::exchange(unfiltered_, {})) constraint_.filter->accept(token);
+    return constraint_.filter->allowed(is_reasoning ? std::span<const int32_t>() : drafts);
   } catch (const Error& error) {
     if (drafts.empty()) error_ = error.what();
     return {};
@@ -66,15 +80,16 @@ void Generation::count_token() {
 bool Generation::accept(const Sampled& sampled) {
   if (error_) return false;
   count_token();
-  if (filter_) unfiltered_.push_back(sampled.token);
-  const bool was_thinking = reader_.is_thinking();
-  Update update{usage_, reader_.feed(assistant_.tokenizer().bytes(sampled.token))};
-  if (options_.alternatives && !was_thinking && !reader_.is_thinking()) {
+  const bool was_thinking = decoder_.is_thinking();
+  Update update{usage_, decoder_.feed(sampled.token)};
+  // The grammar would take a quoted closing tag for the real one, so it is not shown the reasoning.
+  if (constraint_.filter && !(was_thinking && reasons_freely())) unfiltered_.push_back(sampled.token);
+  if (options_.alternatives && !was_thinking && !decoder_.is_thinking()) {
     update.scored = sampled;
     update.scored->alternatives.resize(std::min<size_t>(sampled.alternatives.size(), *options_.alternatives));
   }
-  updates_->post(std::move(update));
-  return !reader_.is_done();
+  post(std::move(update));
+  return !decoder_.reader().is_done();
 }
 
 void Generation::finish(Finish finish) {
@@ -83,20 +98,26 @@ void Generation::finish(Finish finish) {
   if (bad_numbers_) return abort(500, "the model gave logits that are not numbers");
   if (error_) return abort(400, *error_);
   if (finish == Finish::stop) count_token();
-  const bool stopped = finish == Finish::stop || reader_.is_done();
-  ReplyDelta last = reader_.finish();
+  const ReplyReader& reader = decoder_.reader();
+  const bool stopped = finish == Finish::stop || reader.is_done();
+  ReplyDelta last = decoder_.finish(finish);
   Reason reason = finish == Finish::length    ? Reason::length
                   : finish == Finish::context ? Reason::context
                                               : Reason::cancelled;
-  if (stopped || reader_.stop())
-    reason = reader_.has_calls() ? Reason::calls : reader_.stop() ? Reason::stop_sequence : Reason::stop;
-  end(std::move(last), {reason, reader_.stop().value_or("")});
+  if (stopped || reader.stop())
+    reason = !reader.calls().empty() ? Reason::calls : reader.stop() ? Reason::stop_sequence : Reason::stop;
+  end(std::move(last), {reason, reader.stop().value_or("")});
 }
 
 void Generation::abort(int status, const std::string& message) { end({}, {Ending::Reason::failed, message, status}); }
 
+void Generation::post(Update update) {
+  update.choice = options_.choice;
+  updates_->post(std::move(update));
+}
+
 void Generation::end(ReplyDelta delta, Ending ending) {
-  if (!std::exchange(ended_, true)) updates_->post({usage_, std::move(delta), {}, std::move(ending)});
+  if (!std::exchange(ended_, true)) post({usage_, std::move(delta), {}, std::move(ending)});
 }
 
 }  // namespace silt

@@ -3,7 +3,9 @@
 
 #include <chrono>
 
+#include "generate/call_ban.h"
 #include "generate/prompter.h"
+#include "generate/reply_decoder.h"
 #include "generate/thinking_guard.h"
 #include "grammar/token_filter.h"
 #include "server/worker/mailbox.h"
@@ -35,22 +37,31 @@ struct Update {
   ReplyDelta delta;
   std::optional<Sampled> scored;  // a token of the answer, if probabilities were asked for
   std::optional<Ending> ending;
+  int choice = 0;
 };
 
 struct GenerationOptions {
   SamplingChoices sampling;
+  std::vector<TokenCount> biases;
   int max_tokens = INT_MAX;
   std::optional<int> alternatives;  // asks for log probabilities
   ThinkingLimits thinking;
   bool use_pocket = true;
   bool use_cache = true;
   bool ignore_stop_tokens = false;
+  int choice = 0;  // which of a request's replies it is
+};
+
+// What limits the tokens that may be drawn: one of these, or neither.
+struct Constraint {
+  std::unique_ptr<TokenFilter> filter;
+  const CallBan* ban = nullptr;
 };
 
 class Generation {
  public:
   Generation(const Assistant& assistant, ConversationPrompt prompt, const GenerationOptions& options, ReplyRules rules,
-             std::unique_ptr<TokenFilter> filter, std::shared_ptr<Mailbox<Update>> updates, Metrics& metrics);
+             Constraint constraint, std::shared_ptr<Mailbox<Update>> updates, Metrics& metrics);
 
   // The rest is for the engine's thread. The request refers to this object.
   Request request();
@@ -65,18 +76,20 @@ class Generation {
 
  private:
   std::span<const uint32_t> allowed(std::span<const int32_t> drafts);
+  bool reasons_freely() const { return decoder_.is_thinking() && decoder_.has_think_token(); }
   bool accept(const Sampled& sampled);
   void finish(Finish finish);
   void count_token();
+  void post(Update update);
   void end(ReplyDelta delta, Ending ending);
 
   const Assistant& assistant_;
   ConversationPrompt prompt_;
   GenerationOptions options_;
-  ReplyReader reader_;
+  ReplyDecoder decoder_;
   std::span<const int32_t> stop_tokens_;
   ThinkingGuard guard_;
-  std::unique_ptr<TokenFilter> filter_;  // may be none
+  Constraint constraint_;
   std::shared_ptr<Mailbox<Update>> updates_;
   Metrics& metrics_;
   std::chrono::steady_clock::time_point queued_ = std::chrono::steady_clock::now();
