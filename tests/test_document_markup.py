@@ -156,10 +156,11 @@ def test_html(tmp_path):
         ("a.md", "\n" + "> " * 101 + "a", "line 2: lists and quotations may nest 100 deep"),
         ("a.md", "*a **a " * 300 + "a" + " a** a*" * 300, "markup may nest"),
         ("a.md", "|a" * 2000 + "\n" + "|-" * 2000 + "\nb" * 2000, "tables may hold 1000000 cells"),
+        ("a.html", "<p " + " ".join(f"a{number}" for number in range(30_000)) + ">a", "thousands of attributes"),
         ("a.html", "<div>" * 300 + "a", "cannot be read as HTML"),
         ("a.html", "<table><tr><th colspan=900 rowspan=9000>" + "a" * 900 + "<tr>" * 9000, "the text is longer"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_refusals(tmp_path, name, content, cause):
     assert cause in refusal(tmp_path / name, content)

@@ -77,7 +77,7 @@ def test_columns_are_read_one_after_the_other(read):
 def test_a_sentence_runs_over_the_page_past_its_footer_and_footnote(read):
     wrapped = textwrap.wrap("Boats are old.[1] " + " ".join(STORY), 70)
     note = lines(["1 Most were built before the war."], top=700)
-    footers = [lines([f"Regatta, page {number} of 2"], top=760) for number in (1, 2)]
+    footers = [lines([f"Regatta 2031, page {number} of 9"], top=760) for number in (7, 8)]
     document = read(lines(wrapped[:5]) + note + footers[0], lines(wrapped[5:]) + footers[1], [])
     assert document.texts == ["Boats are old.[1]", *STORY, note[0][0]]
     assert document.column("line") == [1] * 7 + [2] * 4 + [1]
@@ -104,6 +104,22 @@ def test_a_table_is_read_by_rows(read):
 def test_a_hyphen_goes_only_if_the_word_is_known_without_it(read):
     page = lines(["The harbour has a door by the har-", "bour wall, and its code is tulip-", "garden."])
     assert read(page).texts == ["The harbour has a door by the harbour wall, and its code is tulip-garden."]
+
+
+def test_like_headings_on_each_page_stay_and_dot_leaders_go(read):
+    pages = [
+        lines([f"Week {week}"], top=50, size=16) + lines([f"Tea . . . . . . . {week}.10", f"Milk ........ {week}.20"])
+        for week in (1, 2)
+    ]
+    assert read(*pages).texts == ["Week 1:\nTea: 1.10\nMilk: 1.20", "Week 2:\nTea: 2.10\nMilk: 2.20"]
+
+
+def test_right_to_left_text_is_taken_in_the_order_of_pdftotext(tmp_path):
+    (tmp_path / "a.pdf").write_text("content")
+    boxes, plain = word_boxes([lines(["םלוע םולש"])] * 2), "\u202bשלום עולם\u202c\n\n\f\u202bבוקר טוב\u202c\n\f"
+    script = f"sys.stdout.buffer.write({boxes.encode()} if '-bbox-layout' in sys.argv else {plain.encode()})"
+    document = Document(tmp_path / "a.pdf", env=stand_in(tmp_path, script))
+    assert (document.texts, document.column("line")) == (["שלום עולם", "בוקר טוב"], [1, 2])
 
 
 def test_a_scan_is_refused(read):

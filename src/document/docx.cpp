@@ -190,6 +190,7 @@ class DocxReader {
       return read_blocks(node);
     }
     std::vector<GridRow> grid;
+    grid.reserve(rows.size());
     const std::vector<std::string> none;
     for (const xmlNode* row : rows) grid.push_back(read_row(row, grid.empty() ? none : grid.back().row.cells));
     outline_.blocks.emplace_back(to_table(std::move(grid)));

@@ -16,6 +16,7 @@ namespace silt::document {
 namespace {
 
 constexpr size_t max_html_columns = 1'000;
+constexpr size_t empty_cell_bytes = 32;  // of memory, counted against the limit so that spans cannot multiply it
 
 // Each name has a space on both sides.
 constexpr std::string_view programs = " script style template meta link base ";
@@ -168,8 +169,8 @@ class HtmlReader {
     if (structured && (heading || name == "title")) {
       end_block();
       const int line = line_;
-      std::string words = read_flat(node);
-      if (heading) outline_.blocks.emplace_back(Heading{{std::move(words), line}, name[1] - '0'});
+      const std::string words = read_flat(node);
+      if (heading) outline_.blocks.emplace_back(Heading{{words, line}, name[1] - '0'});
       if (!heading) outline_.skip(line, words, "the title of the page");
     } else if (structured && (name == "ul" || name == "ol")) {
       read_list(node);
@@ -271,7 +272,7 @@ class HtmlReader {
       const int rows = number_attribute(cell, "rowspan", 1);
       const int columns = std::max(number_attribute(cell, "colspan", 1), 1);
       for (int column = 0; column < columns && (column == 0 || cells.size() < max_html_columns); ++column) {
-        count_text(words.size() + sizeof words);
+        count_text(words.size() + empty_cell_bytes);
         cells.push_back(column == 0 || header ? words : "");
         if (rows > 1) above[cells.size() - 1] = {cells.back(), rows - 1};
       }

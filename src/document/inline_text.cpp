@@ -71,7 +71,8 @@ void InlineText::begin_skip(std::string_view reason) {
 }
 
 void InlineText::end_skip() {
-  if (skipping_ == 0 || --skipping_ > 0) return;
+  if (skipping_ == 0) return;
+  if (--skipping_ > 0) return;
   report_skipped();
   after_gap_ = true;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "base/error.h"
@@ -76,6 +77,15 @@ class PdfReader {
     for (const PageRow& row : rows_) letters[std::round(row.first().size)] += row.text().size();
     const auto commonest = std::ranges::max_element(letters, {}, [](const auto& entry) { return entry.second; });
     if (commonest != letters.end()) body_ = commonest->first;
+    double largest = 0;  // of the sizes that count as one, since the font that most of a line is in sets its size
+    int level = 0;
+    for (const auto& [size, count] : std::views::reverse(letters)) {
+      if (level == 0 || size < 0.92 * largest) {
+        largest = size;
+        ++level;
+      }
+      levels_[size] = level;
+    }
   }
 
   void read() {
@@ -101,7 +111,6 @@ class PdfReader {
     return row.page == above.page && box.top > above.first().top && box.top - above.first().bottom < 0.3 * box.size;
   }
 
-  // The larger, the higher its level.
   size_t add_heading(std::span<const PageRow> rows) {
     const double size = std::round(rows[0].first().size);
     std::string words = rows[0].text();
@@ -110,15 +119,16 @@ class PdfReader {
       if (!follows_closely(rows[count], rows[count - 1])) break;
       append_wrapped(words, rows[count].text());
     }
-    outline_.blocks.emplace_back(Heading{{words, rows[0].page}, std::max(1'000 - static_cast<int>(size), 1)});
+    outline_.blocks.emplace_back(Heading{{words, rows[0].page}, levels_[size]});
     return count;
   }
 
+  // Fonts differ in their height, so a sentence that is still open may bridge a wider gap.
   bool continues_paragraph(const PageRow& row, const PageRow& above) const {
-    if (row.page == above.page && row.first().top > above.first().top) {
-      return row.first().block == above.first().block || follows_closely(row, above);
-    }
-    return !ends_with_stop(above.text()) && std::abs(row.first().size - above.first().size) < 1;
+    const bool open = !ends_with_stop(above.text());
+    if (row.page != above.page || row.first().top <= above.first().top) return open;
+    const double gap = row.first().top - above.first().bottom;
+    return row.first().block == above.first().block || follows_closely(row, above) || (open && gap < 0.6 * body_);
   }
 
   void add_text(size_t at) {
@@ -134,7 +144,8 @@ class PdfReader {
 
   std::vector<PageRow> rows_;
   Outline& outline_;
-  double body_ = 0;  // the commonest size
+  double body_ = 0;               // the commonest size
+  std::map<double, int> levels_;  // of headings, by size
   std::vector<Line> lines_;
 };
 

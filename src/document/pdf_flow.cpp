@@ -11,37 +11,53 @@
 #include "text/characters.h"
 
 namespace silt::document {
+namespace {
+
+constexpr int max_unnumbered_pages = 30;
+
+// A row's height with its text, and the same with each of its first numbers in turn counted from the page's.
+std::vector<std::string> signatures_of(const PageRow& row) {
+  constexpr std::string_view digits = "0123456789";
+  constexpr size_t max_signatures = 8;
+  const std::string words = row.text();
+  const double height = std::round(row.first().top);
+  std::vector<std::string> signatures = {text("{} {}", height, words)};
+  for (size_t at = words.find_first_of(digits); at != words.npos && signatures.size() < max_signatures;) {
+    const size_t end = std::min(words.find_first_not_of(digits, at), words.size());
+    const int number = std::stoi(words.substr(at, std::min<size_t>(end - at, 9)));
+    const int unnumbered = row.page - number;
+    if (std::abs(unnumbered) <= max_unnumbered_pages) {
+      signatures.push_back(text("{} {}#{}#{}", height, words.substr(0, at), unnumbered, words.substr(end)));
+    }
+    at = words.find_first_of(digits, end);
+  }
+  return signatures;
+}
+
+}  // namespace
 
 void remove_running_rows(std::vector<Page>& pages, Outline& outline) {
-  const auto signature = [](const PageRow& row) {
-    const std::string words = row.text();
-    std::string masked = text("{} ", std::round(row.first().top));
-    for (size_t at = 0; at < words.size();) {
-      const size_t end = std::min(words.find_first_not_of("0123456789", at), words.size());
-      const std::string piece = words.substr(at, std::max<size_t>(end - at, 1));
-      masked += piece == std::to_string(row.page) && masked.find('#') == masked.npos ? "#" : piece;
-      at += piece.size();
-    }
-    return masked;
-  };
   const auto stands_apart = [](const Page& page, bool top) {
     if (page.size() < 2) return false;
     const size_t upper = top ? 0 : page.size() - 2;
     const size_t cells = page[upper].boxes.size();
-    if (cells > 1 && cells == page[upper + 1].boxes.size()) return false;  // two rows of a table
+    if (top && page[0].first().size > 1.2 * page[page.size() / 2].first().size) return false;  // a heading
+    if (cells > 1 && cells == page[upper + 1].boxes.size()) return false;                      // two rows of a table
     return std::abs(page[upper + 1].first().top - page[upper].first().bottom) > page[upper].first().size;
   };
   for (const bool top : {true, false}) {
     std::map<std::string, size_t> counts;
     for (const Page& page : pages) {
-      if (stands_apart(page, top)) ++counts[signature(top ? page.front() : page.back())];
+      if (!stands_apart(page, top)) continue;
+      for (const std::string& signature : signatures_of(top ? page.front() : page.back())) ++counts[signature];
     }
     for (Page& page : pages) {
       if (!stands_apart(page, top)) continue;
       const auto row = top ? page.begin() : page.end() - 1;
       const std::string words = row->text();
-      const bool is_number = words.size() <= 3 && words.find_first_not_of("0123456789") == words.npos;
-      if (!is_number && counts[signature(*row)] < 2) continue;
+      const bool is_number = words.size() <= 3 && words.find_first_not_of("0123456789ivx") == words.npos;
+      const auto recurs = [&](const std::string& signature) { return counts[signature] > 1; };
+      if (!is_number && std::ranges::none_of(signatures_of(*row), recurs)) continue;
       outline.skip(row->page, words, "the header or footer of a page");
       page.erase(row);
     }
@@ -99,7 +115,7 @@ void undo_hyphenation(std::vector<PageRow>& rows) {
     const std::string head = letters_of(line.substr(line.rfind(' ') + 1, line.size() - line.rfind(' ') - 2));
     const std::string tail = letters_of(first_word(next));
     if (!is_lower(last_code(head)) || !is_lower(first_code(next))) continue;
-    breaks.push_back({index, words.contains(head + tail), words.contains(head + "-" + tail)});
+    breaks.push_back({index, words.contains(head + tail), words.contains(text("{}-{}", head, tail))});
   }
   const bool hyphenates = std::ranges::count(breaks, true, &Break::seen_whole) >= 2;
   for (const auto& [index, seen_whole, seen_hyphenated] : breaks) {

@@ -36,6 +36,18 @@ std::string without_ligatures(std::string_view word) {
   return result;
 }
 
+// "Coffee . . . . . . 3" becomes "Coffee: 3".
+std::string without_leaders(std::string_view line) {
+  constexpr ptrdiff_t leader_dots = 6;
+  std::string result;
+  while (!line.empty()) {
+    const std::string_view dots = line.substr(0, line.find_first_not_of(". "));
+    result += std::ranges::count(dots, '.') >= leader_dots ? ": " : line.substr(0, std::max<size_t>(dots.size(), 1));
+    line.remove_prefix(std::max<size_t>(dots.size(), 1));
+  }
+  return std::string(trim(result));
+}
+
 // A bullet from a symbol font has a private code.
 bool is_bullet(std::string_view word) {
   const std::u32string codes = to_codes(word.substr(0, 8));
@@ -73,6 +85,7 @@ TextBox read_line(const xmlNode* node) {
   TextBox line = *std::ranges::find(words, size, &TextBox::size);
   line = {words[0].text, words[0].left, line.top, words[0].right, line.bottom, size};
   for (size_t index = 1; index < words.size(); ++index) append_box(line, words[index]);
+  line.text = without_leaders(line.text);
   return line;
 }
 

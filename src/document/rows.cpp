@@ -49,7 +49,8 @@ std::string_view RowReader::cell(const std::vector<std::string>& cells, Role rol
 
 void RowReader::add(std::vector<std::string> cells, int line) {
   if (++count_ > max_file_rows) fail("{}: a file may hold {} rows; split it up", outline_.place(line), max_file_rows);
-  if ((cells_ += cells.size()) > max_file_cells) {
+  cells_ += cells.size();
+  if (cells_ > max_file_cells) {
     fail("{}: a file may hold {} cells; split it up", outline_.place(line), max_file_cells);
   }
   for (std::string& value : cells) {

@@ -1,6 +1,7 @@
 #include "document/sections.h"
 
 #include <map>
+#include <ranges>
 
 namespace silt::document {
 
@@ -30,12 +31,12 @@ std::string Sections::nearest() {
 
 std::string Sections::path(size_t limit) {
   std::string joined;
-  for (auto section = open_.rbegin(); section != open_.rend(); ++section) {
-    if (!joined.empty() && section->heading.level == title_level_ && section->has_text) break;
-    std::string longer = section->heading.line.text + (joined.empty() ? "" : ", " + joined);
-    if (longer.size() > limit) break;
+  for (Section& section : std::views::reverse(open_)) {
+    if (!joined.empty() && section.heading.level == title_level_ && section.has_text) break;
+    std::string longer = section.heading.line.text + (joined.empty() ? "" : ", " + joined);
+    if (longer.size() > (joined.empty() ? limit : limit / 2)) break;
     joined = std::move(longer);
-    section->carried = true;
+    section.carried = true;
   }
   return joined;
 }

@@ -18,8 +18,8 @@ class Sections {
   // These count as carrying what they return. Both are empty above the first heading.
   std::string nearest();
 
-  // The headings from the outermost to the nearest, as in "Anna, Contact", or as many of the last as `limit` bytes
-  // hold. A title is left out once text of its own has carried it.
+  // The nearest heading if `limit` bytes hold it, behind as many outer ones as half of that holds: "Anna, Contact".
+  // A title is left out once text of its own has carried it.
   std::string path(size_t limit);
 
  private:

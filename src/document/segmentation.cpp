@@ -179,7 +179,8 @@ class SentenceFinder {
     if (sentence.empty() || is_one_of(first_code(rest), U",;:，、；")) return false;
     if (is_unspaced(code) || (code != '.' && is_unspaced(last_code(sentence)) && is_unspaced(next))) {
       const bool particle = next >= U'ぁ' && next <= U'ゖ';  // goes on after a quotation
-      return !(code == U'．' && is_digit(last_code(sentence))) && (bare || !particle);
+      const bool decimal = code == U'．' && is_digit(last_code(sentence));
+      return !decimal && (bare || !particle);
     }
     if (!is_space(character_at(prose_, end).code)) return false;
     const std::u32string word = last_word(sentence);

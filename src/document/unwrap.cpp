@@ -28,7 +28,8 @@ class Wrapping {
     }
     for (size_t index = lines.size(); index-- > 0;) {
       const std::string& line = lines[index].text;
-      const bool goes_on = index + 1 < lines.size() && (is_full(index, 0.7) || starts_small(index + 1));
+      const bool goes_on =
+          index + 1 < lines.size() && (is_full(index, 0.7) || starts_small(index + 1) || line.ends_with(','));
       closes_[index] = ends_with_stop(line) || ends_with_colon(line) || (goes_on && closes_[index + 1]);
       wrapped_ = wrapped_ || (goes_on && closes_[index + 1] && shows_wrapping(index));
     }

@@ -13,13 +13,32 @@ namespace silt::document {
 namespace {
 
 constexpr size_t max_tags = 2'000'000;  // a node takes 120 bytes or more, however short its tag
+constexpr size_t max_attribute_pairs = 200'000'000;
 constexpr int quiet_and_offline = XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING | XML_PARSE_BIG_LINES;
 
 using XmlParser = std::unique_ptr<xmlParserCtxt, decltype(&xmlFreeParserCtxt)>;
 
 std::string_view view_of(const xmlChar* words) { return words ? reinterpret_cast<const char*>(words) : ""; }
 
+// The parser compares each attribute of a tag with every other.
+size_t count_attribute_pairs(std::string_view bytes) {
+  const auto is_blank = [](unsigned char byte) { return byte <= ' '; };
+  size_t pairs = 0;
+  for (size_t at = bytes.find('<'); at < bytes.size(); at = bytes.find('<', at)) {
+    ++at;
+    const bool is_tag = at < bytes.size() && (bytes[at] | 0x20) >= 'a' && (bytes[at] | 0x20) <= 'z';
+    for (size_t attributes = 0; is_tag && at < bytes.size() && bytes[at] != '>'; ++at) {
+      const bool is_value = bytes[at - 1] == '=' && (bytes[at] == '"' || bytes[at] == '\'');
+      if (is_value) at = std::min(bytes.find(bytes[at], at + 1), bytes.size() - 1);
+      const bool parts_names = is_value || bytes[at] == '/' || (is_blank(bytes[at]) && !is_blank(bytes[at - 1]));
+      if (parts_names) pairs += attributes++;
+    }
+  }
+  return pairs;
+}
+
 void check_tags(std::string_view bytes, const std::string& source) {
+  if (count_attribute_pairs(bytes) > max_attribute_pairs) fail("{} has tags with thousands of attributes", source);
   const size_t tags = std::ranges::count(bytes, '<') + std::ranges::count(bytes, '=');
   if (tags > max_tags) fail("{} has more than {} tags and attributes; split it up", source, max_tags);
 }
