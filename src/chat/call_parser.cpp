@@ -160,18 +160,19 @@ CallParser::Verdict CallParser::ends_value(size_t at) {
   if (tag.kind == Tag::undecided || tag.kind == Tag::end) return Verdict::undecided;
   if (tag.kind == Tag::none) return Verdict::no;
   const bool at_line_start = begins_line(reply_, at);
-  if (tag.kind == Tag::function && at_line_start) {  // the value may quote a whole call
-    const Verdict is_quoted = has_surplus_closer(at);
+  if (tag.kind == Tag::function && at_line_start && value_.quoted_calls++ == 0) value_.quote_begin = at;
+  const bool opens_next = tag.kind == Tag::parameter && at_line_start && is_next_parameter(tag.name);
+  if (!opens_next && !tag.closes()) return Verdict::no;
+  if (value_.quoted_calls > 0) {  // the tag is the quoted call's, if the value's own are still to come
+    const Verdict is_quoted = has_surplus_closer(value_.quote_begin);
     if (is_quoted == Verdict::undecided) return is_quoted;
-    if (is_quoted == Verdict::yes) ++call_.quoted_calls;
-    return Verdict::no;
+    if (is_quoted == Verdict::yes) {
+      if (tag.kind == Tag::function_end && at_line_start) --value_.quoted_calls;
+      return Verdict::no;
+    }
+    value_.quoted_calls = 0;
   }
-  if (call_.quoted_calls > 0) {
-    if (tag.kind == Tag::function_end && at_line_start) --call_.quoted_calls;
-    return Verdict::no;
-  }
-  if (tag.closes()) return closers_end_value(tag, at_line_start);
-  return tag.kind == Tag::parameter && at_line_start && is_next_parameter(tag.name) ? Verdict::yes : Verdict::no;
+  return opens_next ? Verdict::yes : closers_end_value(tag, at_line_start);
 }
 
 // Closing tags end a value if what follows them belongs to the call, or comes after one.

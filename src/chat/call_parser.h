@@ -97,7 +97,6 @@ class CallParser {
     size_t searched = 0;
     int search_depth = 0;
     size_t goes_on_until = 0;
-    int quoted_calls = 0;  // that are open within the value
 
     JsonRepairer json;
     size_t json_begin = 0;  // in the reply, as is the next
@@ -114,6 +113,8 @@ class CallParser {
     bool is_inline = false;  // it begins on the line of its tag
     bool is_repeated = false;
     bool is_streaming = false;
+    int quoted_calls = 0;  // that are open within it
+    size_t quote_begin = 0;
   } value_;
 };
 

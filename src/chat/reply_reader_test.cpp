@@ -179,6 +179,7 @@ TEST(ReplyReader, CallsStreamAsTheyAreWritten) {
     ReplyReader reader(Start::answer, rules);
     EXPECT_EQ(reader.feed(opening).at(0).text, "f");
     EXPECT_EQ(reader.feed("one <b>").at(0).text, "one <b>");
+    EXPECT_EQ(reader.feed("\n<function=f> two").at(0).text, "\\n<function=f> two");
   }
 }
 
