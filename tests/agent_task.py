@@ -31,11 +31,15 @@ def codex(url, home):
         f'model = "silt"\nmodel_provider = "silt"\n\n'
         f'[model_providers.silt]\nname = "silt"\nbase_url = "{url}/v1"\nenv_key = "SILT_KEY"\n'
     )
-    return {"SILT_KEY": KEY}, ["exec"], ["exec", "resume", "--last"]
+    return {"SILT_KEY": KEY}, ["exec", "Read the notes."], ["exec", "resume", "--last", "Go on."]
 
 
 def claude(url, home):
-    return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY}, ["-p"], ["--continue", "-p"]
+    return (
+        {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY},
+        ["-p", "Read the notes."],
+        ["-c", "-p", "See @photo.png"],
+    )
 
 
 def main(silt, model, agent, program, folder):
@@ -47,11 +51,9 @@ def main(silt, model, agent, program, folder):
         variables, *commands = {"codex": codex, "claude": claude}[agent](server.url, Path(home))
         environment = {"PATH": "/usr/bin:/bin", "HOME": home, **variables}
         answers = []
-        for command, request in zip(commands, ["Read the notes.", "Go on."], strict=True):
+        for command in commands:
             options = {"cwd": folder, "env": environment, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-            answers.append(
-                subprocess.run([program, *command, request], text=True, timeout=900, **options).stdout.strip()
-            )
+            answers.append(subprocess.run([program, *command], text=True, timeout=900, **options).stdout.strip())
         server.process.terminate()
         server.reader.join()
         print(json.dumps({"answers": answers, "log": server.log}))

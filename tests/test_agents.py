@@ -43,7 +43,8 @@ def make_project(folder):
     for number in range(NOTES):
         lines = [" ".join(rng.choices(words, k=10)) for _ in range(20)]
         (folder / f"note{number}.txt").write_text("\n".join([*lines, f"End of note {number} 😀\n"]))
-    (folder / "pixel.png").write_bytes(base64.b64decode(PIXEL))
+    for name in "pixel.png", "photo.png":
+        (folder / name).write_bytes(base64.b64decode(PIXEL))
     subprocess.run(["git", "init", "--quiet", folder], check=True)
     return folder
 
@@ -99,7 +100,8 @@ def test_a_coding_agent_completes_a_long_task(agent, tmp_path):
     report = json.loads(done.stdout)
     log = "".join(report["log"])
     assert report["answers"] == ["Half is read.", "All is read."], log
-    assert set(re.findall(r"POST \S+ (\d+)", log)) == {"200"}, log
+    refusals = [status for status in re.findall(r"POST \S+ (\d+)", log) if status != "200"]
+    assert refusals == (["400"] if agent == "claude" else []), log  # the photo that its user attaches
     turns = [(int(prompt), int(cached)) for prompt, cached in re.findall(r"prompt=(\d+) cached=(\d+)", log)]
     assert len(turns) == len(steps), log
     reused = sum(cached for _, cached in turns[1:]) / sum(prompt for prompt, _ in turns[1:])

@@ -27,6 +27,13 @@ Images images_in(std::span<const Fields> messages, size_t index) {
   return is_a_tools ? Images::noted : Images::refused;
 }
 
+// Claude Code takes the image out of its history when it reads the first words. Otherwise it would send it for ever.
+void refuse_image(Fields& holder, std::string_view key) {
+  const std::string_view value = holder.any(key).string();
+  fail("Could not process image: this model takes text only, but '{}' is {}", holder.name(key),
+       value.empty() ? "given" : text("'{}'", value));
+}
+
 std::string note_on_missing(std::string_view what) { return text("[{} is left out here: you cannot read it.]", what); }
 
 void append_line(std::string& to, std::string_view line) { to.append(to.empty() ? "" : "\n").append(line); }
@@ -34,7 +41,7 @@ void append_line(std::string& to, std::string_view line) { to.append(to.empty() 
 std::string read_part(Fields& part, Images images) {
   const std::string type = part.string("type");
   if (type == "image" || type == "image_url" || type == "input_image") {
-    if (images == Images::refused) part.refuse("type", text("is '{}', but this model takes text only", type));
+    if (images == Images::refused) refuse_image(part, "type");
     return note_on_missing("An image");
   }
   if (type == "tool_reference") return "Tool: " + part.string("tool_name");

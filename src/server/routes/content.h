@@ -12,6 +12,8 @@ enum class Images : uint8_t { noted, refused };
 // tool's image in or after its result, which does not count.
 Images images_in(std::span<const Fields> messages, size_t index);
 
+[[noreturn]] void refuse_image(Fields& holder, std::string_view key);
+
 std::string read_part(Fields& part, Images images = Images::noted);
 
 // A text, or a list of parts.

@@ -20,6 +20,7 @@ class Fields {
   Fields child(const JsonValue& value, std::string_view key) const { return {value, name(key), ignored_}; }
   Fields alias(const JsonValue& value) const { return {value, path_, ignored_}; }  // another value in this place
 
+  std::string name(std::string_view key) const;  // with the path
   const JsonValue& whole() const { return value_; }
   const JsonValue& any(std::string_view key);
   std::optional<bool> flag(std::string_view key);
@@ -47,7 +48,6 @@ class Fields {
 
  private:
   const JsonValue& of_kind(std::string_view key, JsonValue::Kind kind);
-  std::string name(std::string_view key) const;
 
   const JsonValue& value_;
   std::string path_;

@@ -199,7 +199,7 @@ Message read_chat_message(Fields& fields, Images images) {
     message.tool_calls.push_back(read_function_call("", fields.object("function_call")));
   }
   if (!fields.any("images").items().empty()) {
-    if (images == Images::refused) fields.refuse("images", "is not supported, as this model takes text only");
+    if (images == Images::refused) refuse_image(fields, "images");
     append_line(message.content, note_on_missing("An image"));
   }
   return message;
