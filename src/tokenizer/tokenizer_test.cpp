@@ -64,6 +64,15 @@ TEST(Tokenizer, KnowsTheSpecialTokens) {
   EXPECT_FALSE(tokenizer.is_control(think));
 }
 
+TEST(Tokenizer, SmolLm3TakesAWordThatIsATokenWhole) {
+  ModelFile file = sample();
+  file.metadata.entries["tokenizer.ggml.pre"] = "smaug-bpe";
+  file.metadata.entries["tokenizer.ggml.merges"] = Strings{"b b"};
+  EXPECT_THAT(Tokenizer(file).encode("ab"), ElementsAre(a, b));
+  file.metadata.entries["smollm3.block_count"] = int64_t{36};
+  EXPECT_THAT(Tokenizer(file).encode("ab"), ElementsAre(ab));
+}
+
 TEST(Tokenizer, GivesUpOnlyOnTextFarBeyondTheContext) {
   const Tokenizer tokenizer(sample());
   EXPECT_EQ(tokenizer.encode(std::string(1000, 'a'), 10).size(), 1000);

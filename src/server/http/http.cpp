@@ -110,7 +110,7 @@ std::string decode_path(std::string_view target) {
   target = target.substr(0, target.find('?'));
   std::string path;
   for (size_t at = 0; at < target.size(); ++at) {
-    const std::string_view digits = target.substr(at + 1, 2);
+    const std::string digits(target.substr(at + 1, 2));
     uint8_t byte = 0;
     const bool is_escape = target[at] == '%' && digits.size() == 2 &&
                            std::from_chars(digits.data(), digits.data() + 2, byte, 16).ptr == digits.data() + 2;
@@ -282,9 +282,10 @@ class HttpServer::Library {
   void stop() {
     if (!listener_.joinable()) return;
     listener_.request_stop();
-    stop_sender_.close();
+    ErrorCode ignored;
+    std::ignore = stop_sender_.close(ignored);
     listener_.join();
-    acceptor_.close();
+    std::ignore = acceptor_.close(ignored);
     threads_.clear();
   }
 
