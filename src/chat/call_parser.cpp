@@ -115,7 +115,7 @@ void CallParser::begin_value(const CallTag& parameter) {
   const bool is_inline = reply_[parameter.end] != '\n';
   at_ = written_ = parameter.end + (is_inline ? 0 : 1);
   value_ = {.key = std::string(parameter.name),
-            .type = call_.tool ? ParameterType(call_.tool->parameters, parameter.name) : ParameterType(),
+            .type = call_.tool ? call_.tool->types[parameter.name] : ParameterType(),
             .begin = at_,
             .is_inline = is_inline,
             .is_repeated = !call_.keys.emplace(parameter.name).second};
@@ -369,7 +369,7 @@ bool CallParser::is_declared(std::string_view name) const {
 }
 
 bool CallParser::is_next_parameter(std::string_view name) const {
-  return !call_.keys.contains(name) && (!call_.tool || ParameterType(call_.tool->parameters, name).is_expected());
+  return !call_.keys.contains(name) && (!call_.tool || call_.tool->types[name].is_expected());
 }
 
 }  // namespace silt

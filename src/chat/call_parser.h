@@ -38,6 +38,8 @@ class CallParser {
   std::string_view reply() const { return reply_; }
   size_t text_end() const { return text_end_; }
 
+  bool is_in_code() const { return code_.is_open(); }
+
  private:
   enum class State : uint8_t { text, parameters, value, json, broken_json, after_call };
   enum class Verdict : uint8_t { no, yes, undecided };

@@ -1,4 +1,4 @@
-// The grammar of a whole reply: free reasoning, and then JSON or tool calls.
+// What a reply must be: the grammar of free reasoning followed by JSON or tool calls, and the check of the result.
 #pragma once
 
 #include "chat/reply_reader.h"
@@ -17,7 +17,25 @@ struct ReplyShape {
 // Whether anything about the reply must be enforced.
 bool needs_grammar(const ReplyShape& shape, const ReplyRules& rules);
 
-// Fails, naming the cause, for the answer's schema or a strict tool's if it cannot be enforced.
+// Fails, naming the cause, if the answer's schema or a strict tool's is malformed, too large or fits no value.
 Expr reply_grammar(Grammar& grammar, const ReplyShape& shape, const ReplyRules& rules);
+
+// Validates a reply, since a grammar cannot enforce all of a schema and a stop sequence can cut the reply short.
+class ReplyCheck {
+ public:
+  ReplyCheck(std::optional<JsonValue> schema, bool needs_call, const ReplyRules& rules);
+
+  void add(const ReplyDelta& delta);
+
+  // What is wrong with a reply that has ended, if anything is.
+  std::optional<std::string> find_fault() const;
+
+ private:
+  std::optional<JsonValue> schema_;
+  bool needs_call_;
+  std::map<std::string, JsonValue> strict_tools_;
+  std::string answer_;
+  std::vector<ToolCall> calls_;
+};
 
 }  // namespace silt

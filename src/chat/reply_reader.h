@@ -29,6 +29,7 @@ class ReplyReader {
   ReplyDelta finish(ReplyEnd ending = ReplyEnd::stopped) { return read(parser_.finish(), ending); }
 
   bool is_thinking() const { return parser_.thinking(); }
+  bool is_in_code() const { return in_answer_.is_in_code(); }  // of Markdown, where a call is only quoted
 
   // Calls at the end of the reasoning count if no answer follows: the model forgot to close its reasoning first.
   bool reasoning_ends_with_call() const { return !held_.empty(); }

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "chat/json_repair.h"
-#include "grammar/schema.h"
+#include "grammar/shapes.h"
 #include "text/characters.h"
 
 namespace silt {
@@ -23,41 +23,52 @@ bool may_begin_literal(std::string_view beginning) {
 
 }  // namespace
 
-ParameterType::ParameterType(const JsonValue& parameters, std::string_view name) {
+ParameterTypes::ParameterTypes(const JsonValue& parameters) {
   if (parameters.is_null()) return;
-  std::vector<JsonValue> options;
-  bool is_listed = false;
-  bool lists_any = false;
   try {
     Schema schema(parameters);
-    schema.tolerate_overlap();
-    for (const JsonValue& object : schema.alternatives(schema.root())) {
-      const JsonValue* part = object["properties"].find(name);
-      is_listed = is_listed || part != nullptr;
-      lists_any = lists_any || !object["properties"].members().empty();
-      is_required_ = is_required_ || std::ranges::count(object["required"].items(), JsonValue(name)) > 0;
-      if (!part) part = object.find("additionalProperties");
-      for (JsonValue& option : schema.alternatives(part ? *part : JsonValue(true)))
-        options.push_back(std::move(option));
+    Shapes shapes(schema);
+    const auto add = [&](ParameterType& type, const Terms& terms) {
+      for (const Shape& shape : shapes.expand(terms)) {
+        ParameterType::Option& option = type.options_.emplace_back(ParameterType::Option{shape.types, {}, shape.range});
+        if (!shape.values) continue;
+        option.values.emplace();
+        for (const JsonValue* value : *shape.values) option.values->insert(canonical_text(*value));
+      }
+      type.only_strings_ = !type.options_.empty() && std::ranges::all_of(type.options_, [](const auto& option) {
+        return option.types == json_types::string && !option.values;
+      });
+    };
+    for (const Shape& object : shapes.expand({{&schema.root()}})) {
+      for (const std::string_view key : object.named_keys()) {
+        ParameterType& type = named_[std::string(key)];
+        type.is_required_ = type.is_required_ || object.requires_key(key);
+        add(type, shapes.property(object, key));
+      }
+      add(others_, object.property({}, [](const Pattern&) { return false; }));
+      for (const SchemaNode::Link node : object.nodes) {
+        for (const auto& [pattern, part] : node->pattern_properties) add(others_, {{part}});
+      }
     }
+    others_.is_expected_ = named_.empty();
   } catch (const Error&) {
-    return;  // the schema does not say
+    *this = ParameterTypes(JsonValue());  // the schema does not say
   }
-  is_expected_ = is_listed || !lists_any;
-  if (options.empty()) return;
-  options_ = std::move(options);
-  only_strings_ = std::ranges::all_of(options_, [](const JsonValue& option) {
-    return Schema::types(option) == std::vector<std::string_view>{"string"} && !option.find("enum") &&
-           !option.find("const");
-  });
+}
+
+const ParameterType& ParameterTypes::operator[](std::string_view name) const {
+  const auto found = named_.find(name);
+  return found == named_.end() ? others_ : found->second;
 }
 
 bool ParameterType::allows(const JsonValue& value) const {
-  return std::ranges::any_of(options_, [&](const JsonValue& option) {
-    const std::vector<JsonValue>& listed = option["enum"].items();
-    return Schema::allows_type(option, value) && (listed.empty() || std::ranges::count(listed, value) > 0) &&
-           (!option.find("const") || option["const"] == value);
-  });
+  const Decimal number = value.is(JsonValue::Kind::number) ? Decimal::parse(value.dump()) : Decimal();
+  return options_.empty() || std::ranges::any_of(options_, [&](const Option& option) {
+           if (option.values) return option.values->contains(canonical_text(value));
+           const bool is_outside =
+               value.is(JsonValue::Kind::number) && (option.range.is_above(number) || option.range.is_below(number));
+           return (option.types & json_types::of(value)) != 0 && !is_outside;
+         });
 }
 
 bool ParameterType::is_string(std::string_view beginning) const {

@@ -41,6 +41,7 @@ bool Scheduler::step() {
   const int budget =
       std::min(engine_.capacity().tokens, prefilling < std::ssize(jobs_) ? max_interleaved_prefill_ : INT32_MAX);
   prefill_now ? schedule_prefill(budget) : schedule_decode();
+  if (scheduled_.empty()) return true;
 
   std::span<const Sampled> samples = engine_.run(batch_);
   for (Job* job : sampled_) {
@@ -93,7 +94,7 @@ void Scheduler::schedule_decode() {
   int spare = max_decode_rows();
   for (const Job& job : jobs_) spare -= job.is_prefilling() ? 0 : job.uncomputed();
   for (Job& job : jobs_) {
-    if (job.is_prefilling()) continue;
+    if (job.is_prefilling() || (job.request.is_ready && !job.request.is_ready())) continue;
     std::vector<int32_t>& drafts = job.drafts.tokens;
     drafts.resize(std::clamp(spare, 0, static_cast<int>(drafts.size())));
     if (job.request.amend_drafts) job.request.amend_drafts(drafts);

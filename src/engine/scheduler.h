@@ -32,6 +32,7 @@ struct Request {
 
   std::function<void(Sequence)> on_checkpoint;
   std::function<bool()> is_wanted;  // asked before every batch
+  std::function<bool()> is_ready;   // asked before every decode step; a reply that is not ready sits it out
   // The token mask of the sample after these drafts, valid until a token is known. An empty mask ends the drafts.
   std::function<std::span<const uint32_t>(std::span<const int32_t>)> allowed;
   std::function<void(std::vector<int32_t>&)> amend_drafts;  // may change them, but not add to them

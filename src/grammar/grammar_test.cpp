@@ -1,11 +1,9 @@
-// tests/test_server_schemas.py checks sampled replies with the jsonschema library. These also check what is let
-// through.
+// Expressions, characters and numbers. tests/test_server_schemas.py checks whole schemas against other validators.
 #include <gmock/gmock.h>
 
 #include <random>
 
 #include "base/error.h"
-#include "chat/reply_grammar.h"
 #include "grammar/numbers.h"
 #include "grammar/pattern.h"
 #include "text/characters.h"
@@ -13,121 +11,141 @@
 namespace silt {
 namespace {
 
-using Texts = std::vector<std::string>;
-
-JsonValue json(std::string_view written) { return JsonValue::parse(written, "the test"); }
-
-bool matches(Grammar& grammar, Expr start, std::string_view reply) {
-  return grammar.is_complete(grammar.after(start, reply));
-}
-
-void expect_language(const ReplyShape& shape, const ReplyRules& rules, const Texts& inside, const Texts& outside) {
-  Grammar grammar;
-  const Expr start = reply_grammar(grammar, shape, rules);
-  for (const std::string& reply : inside) EXPECT_TRUE(matches(grammar, start, reply)) << reply;
-  for (const std::string& reply : outside) EXPECT_FALSE(matches(grammar, start, reply)) << reply;
-}
-
-void expect_schema(std::string_view schema, const Texts& inside, const Texts& outside) {
-  SCOPED_TRACE(schema);
-  expect_language({.schema = json(schema)}, {}, inside, outside);
-}
-
-TEST(Grammar, FollowsSchemas) {
-  expect_schema("true", {"1.5e3", R"({"a": [null, {"\u00e9\n": -0.5}]})", "[\n  1,\n  \"😀\"\n]"},
-                {"01", "[1,]", "{\"a\"}", "\"\n\"", "\"\xC3\"", R"("\ud800")", "[  1]", "1 "});
-  expect_schema(R"({"properties": {"a": {}, "b": {"const": 1}, "c": false, "d": {}}, "required": ["b"]})",
-                {R"({"b":1})", R"({"a": 2, "b": 1, "d": 3})"}, {"{}", R"({,"b":1})", R"({"b":1,"c":1})", R"({"b":2})"});
-  expect_schema(R"({"type": "string", "minLength": 2, "maxLength": 3})", {R"("é😀")", R"("a\n\u0041")"},
-                {R"("é")", R"("abcd")"});
-  expect_schema(R"({"type": "array", "prefixItems": [{"type": "null"}], "items": {"enum": [1]}, "maxItems": 2})",
-                {"[]", "[null]", "[null, 1]"}, {"[1]", "[null, 1, 1]"});
-  expect_schema(R"({"type": "string", "enum": ["a", 1, "long"], "maxLength": 2})", {R"("a")"}, {"1", R"("long")"});
-  expect_schema(R"({"anyOf": [{"type": "null"}, {"type": "array", "items": {"$ref": "#"}}]})", {"[[null, []]]"},
-                {"[[1]]"});
-  expect_schema(R"({"allOf": [{"$ref": "#/$defs/a~1b"}, {"maximum": 5}], "$defs": {"a/b": {"type": "integer",
-                   "exclusiveMinimum": 3, "maximum": 9}}})",
-                {"4", "5"}, {"3", "6", "4.5"});
-}
-
-TEST(Grammar, RefusesByName) {
-  std::string bomb = R"({"anyOf": [{}, {}]})";
-  for (int level = 0; level < 6; ++level) bomb = text(R"({{"allOf": [{0}, {0}]}})", bomb);
-  const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"uniqueItems": true})", "'uniqueItems'"},
-      {R"({"items": {"not": {}}})", "'not'"},
-      {R"({"oneOf": [{"type": "integer"}, {"type": "number"}]})", "oneOf"},
-      {R"({"$ref": "other.json"})", "does not point"},
-      {R"({"$ref": "#"})", "loop"},
-      {R"({"type": "text"})", "unknown type"},
-      {R"({"pattern": "a(?=b) "})", "lookaround"},
-      {R"({"type": "integer", "minimum": 1.2, "maximum": 1.8})", "no value fits"},
-      {bomb, "too many combinations"}};
-  for (const auto& [schema, cause] : cases) {
-    const ReplyShape shape{.schema = json(schema)};
-    EXPECT_THAT([&] { expect_language(shape, {}, {}, {}); }, testing::ThrowsMessage<Error>(testing::HasSubstr(cause)));
-  }
+Expr pattern_texts(Grammar& grammar, const std::string& source) {
+  return grammar.viable(Pattern(source).compile(grammar, Spelling::bare, Pattern::Use::checking));
 }
 
 TEST(Grammar, NumbersAreExactlyThoseInRange) {
   std::mt19937 random(1);
   const auto draw = [&] { return static_cast<int>(random() % 40001 - 20000) / static_cast<int>(1 + random() % 300); };
-  for (int round = 0; round < 100; ++round) {
+  for (int round = 0; round < 200; ++round) {
     Grammar grammar;
-    const int low = draw();
-    const int high = draw();
-    const Expr whole = number_between(grammar, low, high, true);
-    const Expr hundredths = number_between(grammar, low / 100.0, high / 100.0, false);
-    for (const int value : {low - 1, low, high, high + 1, 0, draw(), draw(), draw()}) {
-      const bool inside = value >= low && value <= high;
-      ASSERT_EQ(matches(grammar, whole, std::to_string(value)), inside) << low << " " << value << " " << high;
-      ASSERT_EQ(matches(grammar, hundredths, text("{}", value / 100.0)), inside) << low << " " << value << " " << high;
+    const auto [low, high] = std::minmax({draw(), draw()});
+    const bool is_open = round % 2 == 0;
+    const int step = std::array{1, 3, 25, 1000}[random() % 4];
+    const auto hundredths = [](int value) { return Decimal::parse(text("{}e-2", value)); };
+    const auto range = [&](int scale) {
+      return NumberRange{Bound{hundredths(low * scale), is_open}, Bound{hundredths(high * scale), is_open}};
+    };
+    const Expr integers = number_in(grammar, range(100), {true, false});
+    const Expr numbers = number_in(grammar, range(1), {true, true});
+    const Expr multiples = number_in(grammar, range(1), {true, true}, std::vector{hundredths(step)});
+    for (const int value : {low - 1, low, low + 1, high - 1, high, high + 1, 0, draw(), draw(), draw() / step * step}) {
+      SCOPED_TRACE(text("{} between {} and {}, by {}", value, low, high, step));
+      const bool inside = is_open ? value > low && value < high : value >= low && value <= high;
+      ASSERT_EQ(grammar.matches(integers, std::to_string(value)), inside);
+      for (const std::string& written : {text("{}", value / 100.0), text("{:.3f}", value / 100.0)}) {
+        ASSERT_EQ(grammar.matches(numbers, written), inside);
+        ASSERT_EQ(grammar.matches(multiples, written), inside && value % step == 0);
+      }
+      ASSERT_EQ(grammar.matches(numbers, text("{:e}", value / 100.0)), inside && value != 0);
+      ASSERT_EQ(hundredths(value).is_multiple_of(hundredths(step)), value % step == 0);
     }
   }
+}
+
+TEST(Grammar, NoBeginningOfAMultipleIsADeadEnd) {
+  Grammar grammar;
+  const NumberRange range{Bound{Decimal::parse("1")}, Bound{Decimal::parse("1e6")}};
+  const Expr days = number_in(grammar, range, {true, false}, std::vector{Decimal::parse("86400")});
+  EXPECT_NE(grammar.advance(days, "172"), Expr::nothing);
+  EXPECT_EQ(grammar.advance(days, "173"), Expr::nothing);
 }
 
 TEST(Grammar, CharactersAreExactlyThoseInRange) {
   std::mt19937 random(1);
-  const auto draw = [&] { return static_cast<char32_t>(0x20 + random() % (0x10FFD0 >> random() % 14)); };
+  const auto draw = [&] { return static_cast<char32_t>(0x80 + random() % (0x10FF70 >> random() % 14)); };
   for (int round = 0; round < 200; ++round) {
     Grammar grammar;
     const auto [first, last] = std::minmax({draw(), draw()});
-    const Expr others = character_except(grammar, {{first, last}}, Spelling::bare);
-    for (const char32_t code : {first, last, static_cast<char32_t>(last + 1), draw(), draw(), draw()}) {
+    const Expr others = character_in(grammar, codes_outside({{first, last}}), Spelling::json);
+    for (const uint32_t code : {first, last, static_cast<char32_t>(last + 1), draw(), draw(), draw()}) {
       if (code >= 0xD800 && code <= 0xDFFF) continue;
-      ASSERT_EQ(matches(grammar, others, to_utf8(code)), code < first || code > last);
+      const std::string escape = code < 0x10000 ? text("\\u{:04x}", code)
+                                                : text("\\u{:X}\\u{:x}", 0xD7C0 + (code >> 10), 0xDC00 + code % 1024);
+      ASSERT_EQ(grammar.matches(others, to_utf8(code)), code < first || code > last);
+      ASSERT_EQ(grammar.matches(others, escape), code < first || code > last) << escape;
     }
   }
 }
 
-TEST(Grammar, FollowsPatterns) {
-  expect_schema(R"({"type": "string", "pattern": "^(?:[A-C\\d-]{2,3}|\"\\.é+)$|z"})",
-                {R"("A-7")", R"("\".éé")", R"("a z a")"}, {R"("A")", R"("ABCA")", R"("\"xé")"});
+std::string random_pattern(std::mt19937& random, int depth) {
+  constexpr std::array atoms{"a", "b", " ", "[ab]", "\\w", "\\S", "[^a]", "é", "^", "$", "\\b", "\\B"};
+  constexpr std::array groups{"(", "(", "(?:", "(?=", "(?!"};
+  constexpr std::array counts{"", "", "", "?", "*", "+", "{2}", "{1,3}", "{2,}"};
+  std::string pattern;
+  for (size_t left = 1 + random() % 3; left > 0; --left) {
+    const bool is_group = depth > 0 && random() % 2 == 0;
+    const size_t kind = random() % (is_group ? groups.size() : atoms.size());
+    pattern += is_group ? groups[kind] + random_pattern(random, depth - 1) + ")" : atoms[kind];
+    if (kind < (is_group ? 3 : 8)) pattern += counts[random() % counts.size()];
+    if (left > 1 && random() % 5 == 0) pattern += "|";
+  }
+  return pattern;
 }
 
-TEST(Grammar, LeavesReasoningFree) {
-  const JsonValue schema = json(R"({"const": 1})");
-  expect_language({.schema = schema, .start = ReplyParser::Start::thinking}, {}, {"a <</thi</think>\n\n1"},
-                  {"1", "a</think>b</think>1"});
-  expect_language({.schema = schema, .start = ReplyParser::Start::answer, .may_think = true}, {},
-                  {"1", "<think>a</think>1"}, {"a"});
+TEST(Grammar, PatternsMatchAsInPcre) {
+  std::mt19937 random(1);
+  int found = 0;
+  for (int round = 0; round < 1500; ++round) {
+    const std::string source = round % 2 == 0 ? random_pattern(random, 2) : "^(" + random_pattern(random, 2) + ")$";
+    Grammar grammar;
+    const Pcre reference = *Pcre::compile(source);
+    const Expr texts = pattern_texts(grammar, source);
+    for (int count = 0; count < 20; ++count) {
+      std::string subject;
+      for (size_t left = random() % 7; left > 0; --left) subject += std::array{"a", "a", "b", " ", "é"}[random() % 5];
+      const bool expected = reference.find(subject).has_value();
+      found += expected ? 1 : 0;
+      ASSERT_EQ(grammar.matches(texts, subject), expected) << source << " in '" << subject << "'";
+    }
+  }
+  EXPECT_THAT(found, testing::AllOf(testing::Gt(5000), testing::Lt(25000)));
 }
 
-TEST(Grammar, StrictCallsHaveTheirParametersOnceInAnyOrder) {
-  const ReplyRules rules{
-      .tools = {{"f", json(R"({"properties": {"a": {"type": "string"}, "b": {"type": "integer"}}, "required": ["a"]})"),
-                 true},
-                {"g", json(R"({"properties": {}})"), true}}};
-  const auto call = [](const std::string& body) { return "<tool_call>\n" + body + "\n</tool_call>"; };
-  const auto f = [&](const std::string& parameters) { return call("<function=f>\n" + parameters + "</function>"); };
-  const std::string a = "<parameter=a>\n  \"<b>\n</parameter>\n";
-  const std::string b = "<parameter=b>\n5\n</parameter>\n";
-  const std::string g = call("<function=g>\n</function>");
-  expect_language({.format = CallFormat::xml}, rules, {"Text", "Text\n\n" + f(a + b), f(b + a) + "\n" + g, f(a)},
-                  {f(b), f(a + a), f(a + "<parameter=b>\nx\n</parameter>\n"), call("<function=g>\n\n\n</function>")});
-  expect_language({.needs_call = true, .format = CallFormat::json}, rules,
-                  {call(R"({"name": "f", "arguments": {"b": 5, "a": ""}})"), call(R"({"name": "g", "arguments": {}})")},
-                  {"Text", call(R"({"name": "f", "arguments": {"b": 5}})")});
+TEST(Grammar, LookaheadsLeaveNoDeadEnds) {
+  Grammar grammar;
+  const Expr password = pattern_texts(grammar, R"(^(?=.*\d)(?=.*[A-Z]).{4}$)");
+  EXPECT_NE(grammar.advance(password, "ab1"), Expr::nothing);
+  EXPECT_EQ(grammar.advance(password, "abc"), Expr::nothing);
+  const Pattern strong(R"(^(?=.*[a-z])(?=.*[A-Z])(?=.*\d)(?=.*[!@#]).{8,12}$)");
+  const Expr in_json = grammar.viable(strong.compile(grammar, Spelling::json, Pattern::Use::requiring));
+  EXPECT_NE(grammar.advance(in_json, "--------"), Expr::nothing);
+  EXPECT_EQ(grammar.advance(in_json, "---------"), Expr::nothing);
+  EXPECT_EQ(pattern_texts(grammar, "^(?=a)b"), Expr::nothing);
+}
+
+TEST(Grammar, AmbiguousRepeatsCostTheSameAtEveryByte) {
+  for (const char* source : {R"(^(\w+\s?){1,1000}$)", R"(^(\w+\s?){900,1000}$)", R"(^(\w{1,30}\s?){1,1000}$)",
+                             R"(^((\w{1,9} ?){1,40}\s*){1,50}$)", R"(^(\w*\s*){1000}$)", R"(^(.{1,80}\n?){1,200}$)",
+                             R"(\w{1,500}\s\w{1,500}!)", R"(^(?=(\w+ ?){1,800}$)([a-z]+|\s|[a-f]+){1,900}$)"}) {
+    Grammar grammar;
+    Expr state = pattern_texts(grammar, source);
+    const size_t before = grammar.work();
+    for (int words = 0; words < 400; ++words) state = grammar.advance(state, words % 2 == 0 ? "some " : "faded ");
+    EXPECT_NE(state, Expr::nothing) << source;
+    EXPECT_LT((grammar.work() - before) / 2200, 2000) << source;
+  }
+}
+
+TEST(Grammar, MergedCountsStayExact) {
+  Grammar grammar;
+  const Expr words = pattern_texts(grammar, R"(^(\w+\s?){3,500}$)");
+  std::string written;
+  for (int count = 0; count < 500; ++count) written += "abc ";
+  EXPECT_TRUE(grammar.matches(words, written));
+  EXPECT_FALSE(grammar.matches(words, written + "d"));
+  EXPECT_TRUE(grammar.matches(words, "a bc"));
+  EXPECT_FALSE(grammar.matches(words, "a b"));
+}
+
+TEST(Grammar, ForgetsTheStatesOfALongText) {
+  Grammar grammar;
+  const Expr counted = grammar.repeat(grammar.literal("ab"), 600'000, 600'000);
+  std::string written;
+  for (int count = 0; count < 600'000; ++count) written += "ab";
+  EXPECT_TRUE(grammar.matches(counted, written));
+  EXPECT_EQ(grammar.advance(counted, "aa"), Expr::nothing);
 }
 
 }  // namespace

@@ -1,338 +1,305 @@
 #include "grammar/json_grammar.h"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
+#include <set>
 
 #include "base/error.h"
-#include "grammar/numbers.h"
+#include "grammar/collections.h"
 
 namespace silt {
 namespace {
 
-using Kind = JsonValue::Kind;
-
-constexpr int deepest_schema = 64;
+constexpr int deepest_schema = 200;
 constexpr int deepest_free_value = 32;
 constexpr int widest_indent = 40;
-constexpr double infinity = std::numeric_limits<double>::infinity();
-const JsonValue anything = true;
+constexpr size_t max_key_classes = 64;
 
-void check_keywords(const JsonValue& schema) {
-  for (const char* keyword :
-       {"not", "if", "contains", "patternProperties", "dependencies", "dependentRequired", "dependentSchemas",
-        "unevaluatedItems", "unevaluatedProperties", "maxProperties", "additionalItems", "$dynamicRef"}) {
-    if (schema.find(keyword)) fail("the schema keyword '{}' is not supported", keyword);
+Expr space(Grammar& grammar) {
+  const Expr indent = grammar.repeat(grammar.one_of(" \t"), 0, widest_indent);
+  return grammar.choice({Expr::empty, grammar.literal(" "), grammar.sequence({grammar.literal("\n"), indent})});
+}
+
+Expr comma(Grammar& grammar) { return grammar.sequence({grammar.literal(","), space(grammar)}); }
+
+Expr colon(Grammar& grammar) {
+  return grammar.sequence({grammar.literal(":"), grammar.optional(grammar.literal(" "))});
+}
+
+Expr closing(Grammar& grammar, const char* bracket) {
+  return grammar.sequence({space(grammar), grammar.literal(bracket)});
+}
+
+Expr in_quotes(Grammar& grammar, Expr characters) {
+  return grammar.sequence({grammar.literal("\""), characters, grammar.literal("\"")});
+}
+
+// In the usual spelling.
+Expr usual_text(Grammar& grammar, std::string_view string, Spelling spelling) {
+  if (spelling == Spelling::bare) return grammar.literal(string);
+  const std::string written = JsonValue(string).dump();
+  return grammar.literal(std::string_view(written).substr(1, written.size() - 2));
+}
+
+// With any white space. To exclude a value, every spelling of its strings and numbers is needed.
+Expr written_value(Grammar& grammar, const JsonValue& value, bool every_spelling) {
+  using Kind = JsonValue::Kind;
+  if (every_spelling && value.is(Kind::number)) return spelled_number(grammar, Decimal::parse(value.dump()));
+  if (every_spelling && value.is(Kind::string)) {
+    return in_quotes(grammar, spelled_text(grammar, value.string(), Spelling::json));
   }
-  if (schema["uniqueItems"].is_true()) fail("the schema keyword 'uniqueItems' is not supported");
-  if (schema["minProperties"].number() > 0) fail("the schema keyword 'minProperties' is not supported");
-  if (schema.find("multipleOf") && schema["multipleOf"].number() != 1) {
-    fail("the schema keyword 'multipleOf' is not supported");
-  }
-  const auto expect = [&](Kind kind, std::initializer_list<const char*> keywords) {
-    for (const char* keyword : keywords) {
-      if (schema[keyword].is_null() || schema[keyword].is(kind)) continue;
-      fail("the schema's '{}' must be of type {}", keyword, JsonValue::name_of(kind));
-    }
-  };
-  expect(Kind::number, {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength",
-                        "minItems", "maxItems"});
-  expect(Kind::array, {"enum", "required", "prefixItems"});
-  expect(Kind::object, {"properties"});
-  expect(Kind::string, {"pattern"});
-}
-
-double number_or(const JsonValue& value, double otherwise) { return value.is_null() ? otherwise : value.number(); }
-
-int count_or(const JsonValue& value, int otherwise) {
-  return static_cast<int>(std::clamp<double>(number_or(value, otherwise), 0, Grammar::unbounded));
-}
-
-Expr number(Grammar& grammar, const JsonValue& schema, bool whole) {
-  const auto bound = [&](const char* inclusive, const char* exclusive, double sign) {
-    const double open = number_or(schema[exclusive], -sign * infinity) * sign;
-    const double closed = number_or(schema[inclusive], -sign * infinity) * sign;
-    return sign * std::max(closed, std::isinf(open) ? open : std::nextafter(open, infinity));
-  };
-  return number_between(grammar, bound("minimum", "exclusiveMinimum", 1), bound("maximum", "exclusiveMaximum", -1),
-                        whole || schema.find("multipleOf"));
-}
-
-// The schema's own, or one for its format. A format is a hint, so it yields to bounds on the length.
-std::string pattern_of(const JsonValue& schema) {
-  const bool has_length = schema.find("minLength") || schema.find("maxLength");
-  if (schema.find("pattern")) {
-    if (has_length) fail("the schema keyword 'pattern' is not supported together with 'minLength' or 'maxLength'");
-    return std::string(schema["pattern"].string());
-  }
-  const std::string date =
-      R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31))"
-      R"(|([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29))";
-  const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
-  const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
-  const std::string_view format = has_length ? "" : schema["format"].string();
-  if (format == "date") return "^" + date + "$";
-  if (format == "time") return "^" + time + "$";
-  if (format == "date-time") return "^" + date + "T" + time + "$";
-  if (format == "uuid") return "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$";
-  if (format == "ipv4") return "^" + octet + "(\\." + octet + "){3}$";
-  if (format == "email") return R"(^[\w+-]{1,32}(\.[\w+-]{1,32}){0,3}@([a-zA-Z0-9-]{1,32}\.){1,4}[a-zA-Z]{2,16}$)";
-  return "";
-}
-
-bool lists_values(const JsonValue& schema) { return schema.find("const") || schema.find("enum"); }
-
-struct AnyOrder {
-  Grammar& grammar;
-  std::string name;
+  if (!value.is(Kind::array) && !value.is(Kind::object)) return grammar.literal(value.dump());
   std::vector<Expr> parts;
-  std::vector<bool> required;
-  Expr separator;
-  Expr end;
-};
-
-// What may follow the parts that have an x in `used`.
-Expr remaining_parts(const std::shared_ptr<const AnyOrder>& order, const std::string& used) {
-  return order->grammar.rule(order->name + used, [order, used] {
-    Grammar& grammar = order->grammar;
-    const Expr before = used.find('x') == std::string::npos ? Expr::empty : order->separator;
-    std::vector<Expr> next;
-    bool may_end = true;
-    for (size_t index = 0; index < used.size(); ++index) {
-      if (used[index] == 'x') continue;
-      may_end = may_end && !order->required[index];
-      const std::string then = std::string(used).replace(index, 1, "x");
-      next.push_back(grammar.sequence({order->parts[index], remaining_parts(order, then)}));
-    }
-    return grammar.choice({grammar.sequence({before, grammar.choice(next)}), may_end ? order->end : Expr::nothing});
-  });
+  for (const JsonValue& item : value.items()) parts.push_back(written_value(grammar, item, every_spelling));
+  for (const auto& [key, member] : value.members()) {
+    parts.push_back(grammar.sequence(
+        {written_value(grammar, key, every_spelling), colon(grammar), written_value(grammar, member, every_spelling)}));
+  }
+  Expr rest = closing(grammar, value.is(Kind::array) ? "]" : "}");
+  for (size_t index = parts.size(); index-- > 0;) {
+    rest = grammar.sequence({index == 0 ? space(grammar) : comma(grammar), parts[index], rest});
+  }
+  return grammar.sequence({grammar.literal(value.is(Kind::array) ? "[" : "{"), rest});
 }
 
-// A bare string with bounds on its length. No line of it begins with <, so that its end is certain.
-Expr counted_text(Grammar& grammar, int least, int most, bool new_line, const std::string& end) {
-  return grammar.rule(text("text {} {} {} {}", least, most, new_line, end), [=, &grammar] {
-    const Expr finish = least == 0 ? grammar.literal("\n" + end) : Expr::nothing;
-    if (most == 0) return finish;
-    const auto rest = [&](bool after_break) {
-      return counted_text(grammar, std::max(least - 1, 0), most - (most < Grammar::unbounded ? 1 : 0), after_break,
-                          end);
-    };
-    const char32_t barred = new_line ? '<' : '\n';
-    const Expr letter = character_except(grammar, {{'\n', '\n'}, {barred, barred}}, Spelling::bare);
-    return grammar.choice(
-        {finish, grammar.sequence({letter, rest(false)}), grammar.sequence({grammar.literal("\n"), rest(true)})});
-  });
+// Whoever lists properties without a type means an object.
+unsigned intended_types(const Shape& shape) {
+  const bool lists =
+      std::ranges::any_of(shape.nodes, [](SchemaNode::Link node) { return node->listed_keys.has_value(); });
+  const bool has_type =
+      std::ranges::any_of(shape.nodes, [](SchemaNode::Link node) { return node->types != json_types::all; });
+  return lists && !has_type && (shape.types & json_types::object) != 0 ? json_types::object : shape.types;
 }
 
 }  // namespace
 
-Expr JsonGrammar::space() {
-  const Expr indent = grammar_.repeat(grammar_.one_of(" \t"), 0, widest_indent);
-  return grammar_.choice({Expr::empty, grammar_.literal(" "), grammar_.sequence({grammar_.literal("\n"), indent})});
-}
-
-Expr JsonGrammar::comma() { return grammar_.sequence({grammar_.literal(","), space()}); }
-
-Expr JsonGrammar::colon() { return grammar_.choice({grammar_.literal(":"), grammar_.literal(": ")}); }
-
-// With the space before each item.
-Expr JsonGrammar::list(Expr item, int least, int most) {
-  if (most == 0) return grammar_.repeat(item, least, most);
-  const Expr others = grammar_.repeat(grammar_.sequence({comma(), item}), std::max(least - 1, 0),
-                                      most == Grammar::unbounded ? most : most - 1);
-  const Expr some = grammar_.sequence({space(), item, others});
-  return least == 0 ? grammar_.optional(some) : some;
-}
+JsonGrammar::JsonGrammar(Grammar& grammar, Schema& schema, Order order)
+    : grammar_(grammar),
+      schema_(schema),
+      shapes_(schema),
+      order_(order),
+      any_character_{any_character(grammar, Spelling::json), any_character(grammar, Spelling::bare)} {}
 
 Expr JsonGrammar::any_value() {
-  const Expr text = string(JsonValue::object());
-  const Expr scalar = grammar_.choice({text, number_between(grammar_, -infinity, infinity, false),
-                                       grammar_.literal("true"), grammar_.literal("false"), grammar_.literal("null")});
+  const Expr string = in_quotes(grammar_, characters({}, Spelling::json));
+  const Expr scalar = of_shape({}, json_types::all & ~json_types::array & ~json_types::object);
   const auto enclosed = [&](const char* open, Expr item, const char* close) {
-    return grammar_.sequence(
-        {grammar_.literal(open), list(item, 0, Grammar::unbounded), space(), grammar_.literal(close)});
+    const Expr others = grammar_.repeat(grammar_.sequence({comma(grammar_), item}), 0, Grammar::unbounded);
+    const Expr items = grammar_.optional(grammar_.sequence({space(grammar_), item, others}));
+    return grammar_.sequence({grammar_.literal(open), items, closing(grammar_, close)});
   };
   Expr result = scalar;
   for (int depth = 0; depth < deepest_free_value; ++depth) {
     result = grammar_.choice(
-        {scalar, enclosed("[", result, "]"), enclosed("{", grammar_.sequence({text, colon(), result}), "}")});
+        {scalar, enclosed("[", result, "]"), enclosed("{", grammar_.sequence({string, colon(grammar_), result}), "}")});
   }
   return result;
 }
 
-Expr JsonGrammar::value(const JsonValue& part) {
-  const auto [entry, is_new] = compiled_.try_emplace(part.dump());
+Expr JsonGrammar::value(const Terms& terms) {
+  const auto [entry, is_new] = compiled_.try_emplace(simplified(terms));
   Compiled& compiled = entry->second;
   if (compiled.expr) return *compiled.expr;
+  if (entry->first.empty()) return *(compiled.expr = any_value());
   if (!is_new) {
-    if (!compiled.recursion) {
-      compiled.body = std::make_shared<Expr>(Expr::nothing);
-      compiled.recursion = grammar_.rule(grammar_.new_name(), [body = compiled.body] { return *body; });
-    }
+    if (!compiled.recursion) compiled.recursion = grammar_.declare(false, false);
     return *compiled.recursion;
   }
   if (++depth_ > deepest_schema) fail("the schema nests more than {} deep", deepest_schema);
   std::vector<Expr> options;
-  for (const JsonValue& alternative : schema_.alternatives(part)) options.push_back(plain(alternative));
+  for (const Shape& shape : shapes_.expand(entry->first)) options.push_back(of_shape(shape, json_types::all));
   --depth_;
   compiled.expr = grammar_.choice(options);
-  if (compiled.body) *compiled.body = *compiled.expr;
+  if (compiled.recursion) grammar_.define(*compiled.recursion, *compiled.expr);
   return *compiled.expr;
 }
 
-Expr JsonGrammar::bare_value(const JsonValue& part, const std::string& end) {
+Expr JsonGrammar::bare_value(const Terms& terms) {
+  std::vector<Expr> options{strings(terms, Spelling::bare)};
+  for (const Shape& shape : shapes_.expand(terms)) options.push_back(of_shape(shape, ~json_types::string));
+  return grammar_.choice(options);
+}
+
+Expr JsonGrammar::arguments(const ObjectSyntax& syntax) {
   std::vector<Expr> options;
-  for (const JsonValue& alternative : schema_.alternatives(part)) {
-    options.push_back(grammar_.sequence({plain(alternative, false), grammar_.literal("\n" + end)}));
-    if (lists_values(alternative)) {
-      for (const JsonValue& each : fitting_values(alternative)) {
-        if (each.is(Kind::string)) options.push_back(grammar_.literal(text("{}\n{}", each.string(), end)));
-      }
-    } else if (Schema::allows_type(alternative, "")) {
-      options.push_back(bare_string(alternative, end));
+  for (const Shape& shape : shapes_.expand({{&schema_.root()}})) {
+    if (shape.values) fail("a tool's parameters cannot be an 'enum' or a 'const'");
+    if ((shape.types & json_types::object) != 0) options.push_back(object(shape, syntax, shape.is_closed(true)));
+  }
+  return grammar_.choice(options);
+}
+
+JsonGrammar::ObjectSyntax JsonGrammar::json_syntax() {
+  const auto member = [this](Expr key, const Terms& terms) {
+    return grammar_.sequence({space(grammar_), in_quotes(grammar_, key), colon(grammar_), value(terms)});
+  };
+  return {Spelling::json,        Expr::everything,      member,
+          grammar_.literal("{"), grammar_.literal(","), closing(grammar_, "}")};
+}
+
+// Its values of these types.
+Expr JsonGrammar::of_shape(const Shape& shape, unsigned types) {
+  std::vector<Expr> options;
+  if (shape.values) {
+    for (const JsonValue* each : *shape.values) {
+      if ((json_types::of(*each) & types) != 0) options.push_back(written_value(grammar_, *each, false));
+    }
+    return grammar_.choice(options);
+  }
+  const auto has = [allowed = types & intended_types(shape)](unsigned type) { return (allowed & type) != 0; };
+  if (has(json_types::null)) options.push_back(grammar_.literal("null"));
+  if (has(json_types::boolean)) options.insert(options.end(), {grammar_.literal("true"), grammar_.literal("false")});
+  if (has(json_types::number)) {
+    std::vector<Decimal> steps;
+    for (const SchemaNode::Link node : shape.nodes) {
+      if (node->step) steps.push_back(*node->step);
+    }
+    options.push_back(number_in(grammar_, shape.range, {has(json_types::integer), has(json_types::fraction)}, steps));
+  }
+  if (has(json_types::array)) options.push_back(array(shape));
+  if (has(json_types::object)) options.push_back(object(shape, json_syntax(), shape.is_closed()));
+  std::vector<Expr> excluded;
+  for (const JsonValue* each : shape.excluded) {
+    if (has(json_types::of(*each) & ~json_types::string)) excluded.push_back(written_value(grammar_, *each, true));
+  }
+  // No search for dead ends, since an object may refer to a rule that is not yet defined.
+  const Expr others = grammar_.without(grammar_.choice(options), grammar_.choice(excluded));
+  return grammar_.choice(
+      {has(json_types::array | json_types::object) ? others : grammar_.viable(others),
+       has(json_types::string) ? in_quotes(grammar_, characters(shape, Spelling::json)) : Expr::nothing});
+}
+
+// The characters of the strings that fit.
+Expr JsonGrammar::strings(const Terms& terms, Spelling spelling) {
+  std::vector<Expr> options;
+  for (const Shape& shape : shapes_.expand(terms)) {
+    if (!shape.values && (intended_types(shape) & json_types::string) != 0)
+      options.push_back(characters(shape, spelling));
+    for (const JsonValue* each : shape.values.value_or(std::vector<const JsonValue*>())) {
+      if (each->is(JsonValue::Kind::string)) options.push_back(usual_text(grammar_, each->string(), spelling));
     }
   }
   return grammar_.choice(options);
 }
 
-Expr JsonGrammar::plain(const JsonValue& alternative, bool with_strings) {
-  check_keywords(alternative);
-  if (!lists_values(alternative)) return of_types(alternative, with_strings);
-  std::vector<Expr> options;
-  for (const JsonValue& each : fitting_values(alternative)) {
-    if (with_strings || !each.is(Kind::string)) options.push_back(grammar_.literal(each.dump(true)));
-  }
-  return grammar_.choice(options);
-}
-
-// The listed values that the other keywords allow.
-std::vector<JsonValue> JsonGrammar::fitting_values(const JsonValue& alternative) {
-  JsonValue rest = alternative;
-  for (const char* keyword : {"const", "enum", "type", "format"}) rest.erase(keyword);
-  const Expr others = rest.members().empty() ? Expr::empty : value(rest);
-  const JsonValue* only = alternative.find("const");
-  std::vector<JsonValue> values = alternative.find("enum") ? alternative["enum"].items() : std::vector{*only};
-  std::erase_if(values, [&](const JsonValue& each) {
-    return (only && each != *only) || !Schema::allows_type(alternative, each) ||
-           (others != Expr::empty && !grammar_.is_complete(grammar_.after(others, each.dump())));
-  });
-  return values;
-}
-
-Expr JsonGrammar::of_types(const JsonValue& alternative, bool with_strings) {
-  if (alternative.members().empty()) return any_value();
-  std::vector<Expr> options;
-  for (const std::string_view type : Schema::types(alternative)) {
-    if (type == "null") options.push_back(grammar_.literal("null"));
-    if (type == "boolean") options.push_back(grammar_.choice({grammar_.literal("true"), grammar_.literal("false")}));
-    if (type == "integer" || type == "number") options.push_back(number(grammar_, alternative, type == "integer"));
-    if (type == "string" && with_strings) options.push_back(string(alternative));
-    if (type == "array") options.push_back(array(alternative));
-    if (type == "object") options.push_back(object(alternative));
-  }
-  // Whoever lists properties without a type means an object.
-  return !alternative.find("type") && alternative.find("properties") ? options.back() : grammar_.choice(options);
-}
-
-Expr JsonGrammar::string(const JsonValue& alternative) {
-  const Expr quote = grammar_.literal("\"");
-  const std::string pattern = pattern_of(alternative);
-  if (!pattern.empty()) return grammar_.sequence({quote, compile_pattern(grammar_, pattern, Spelling::json), quote});
-  const Expr hex = grammar_.one_of("0123456789abcdefABCDEF");
-  const Expr no_surrogate = grammar_.choice({grammar_.sequence({grammar_.one_of("0123456789abcefABCEF"), hex}),
-                                             grammar_.sequence({grammar_.one_of("dD"), grammar_.range('0', '7')})});
-  const Expr letter = grammar_.choice({character_except(grammar_, {}, Spelling::json), grammar_.literal("\\/"),
-                                       grammar_.sequence({grammar_.literal("\\u"), no_surrogate, hex, hex})});
-  const Expr letters = grammar_.repeat(letter, count_or(alternative["minLength"], 0),
-                                       count_or(alternative["maxLength"], Grammar::unbounded));
-  return grammar_.sequence({quote, letters, quote});
-}
-
-Expr JsonGrammar::bare_string(const JsonValue& alternative, const std::string& end) {
-  const std::string pattern = pattern_of(alternative);
-  if (!pattern.empty()) {
-    return grammar_.sequence({compile_pattern(grammar_, pattern, Spelling::bare), grammar_.literal("\n" + end)});
-  }
-  const int least = count_or(alternative["minLength"], 0);
-  const int most = count_or(alternative["maxLength"], Grammar::unbounded);
-  if (least > most) return Expr::nothing;
-  if (least == 0 && most == Grammar::unbounded) return grammar_.until(end, Expr::empty);
-  return counted_text(grammar_, least, most, false, end);
-}
-
-Expr JsonGrammar::array(const JsonValue& alternative) {
-  const int least = count_or(alternative["minItems"], 0);
-  const int most = count_or(alternative["maxItems"], Grammar::unbounded);
-  const Expr item = value(alternative.find("items") ? alternative["items"] : anything);
-  const std::vector<JsonValue>& first = alternative["prefixItems"].items();
-  const int fixed = std::min(static_cast<int>(first.size()), most);
-  Expr items = fixed == 0 ? list(item, least, most)
-                          : grammar_.repeat(grammar_.sequence({comma(), item}), std::max(least - fixed, 0),
-                                            most == Grammar::unbounded ? most : most - fixed);
-  for (int index = fixed - 1; index >= 0; --index) {
-    items = grammar_.sequence({index == 0 ? space() : comma(), value(first[index]), items});
-    if (index >= least) items = grammar_.optional(items);
-  }
-  return grammar_.sequence({grammar_.literal("["), items, space(), grammar_.literal("]")});
-}
-
-std::optional<std::vector<JsonGrammar::Member>> JsonGrammar::members(const JsonValue& alternative) {
-  check_keywords(alternative);
-  if (!alternative.find("properties") && alternative["required"].items().empty()) return {};
-  const JsonValue* others = alternative.find("additionalProperties");
-  if (alternative["properties"].members().empty() && alternative["required"].items().empty() && others) return {};
-  if (alternative.find("propertyNames")) fail("the schema keyword 'propertyNames' is not supported beside properties");
-  std::vector<Member> result;
-  const auto find = [&](std::string_view name, const JsonValue* schema) -> Member& {
-    const auto found = std::ranges::find(result, name, &Member::name);
-    return found == result.end() ? result.emplace_back(Member{std::string(name), schema, false}) : *found;
-  };
-  for (const auto& [name, schema] : alternative["properties"].members()) find(name, &schema).schema = &schema;
-  for (const JsonValue& name : alternative["required"].items()) {
-    find(name.string(), others ? others : &anything).required = true;
-  }
-  return result;
-}
-
-Expr JsonGrammar::in_any_order(const std::vector<Expr>& parts, const std::vector<Member>& members, Expr separator,
-                               Expr end) {
-  const auto order = std::make_shared<AnyOrder>(AnyOrder{grammar_, grammar_.new_name(), parts, {}, separator, end});
-  for (size_t index = 0; index < parts.size(); ++index) {
-    if (members[index].required && parts[index] == Expr::nothing) return Expr::nothing;
-    order->required.push_back(members[index].required);
-  }
-  return remaining_parts(order, std::string(parts.size(), '-'));
-}
-
-Expr JsonGrammar::object(const JsonValue& alternative) {
-  const Expr open = grammar_.literal("{");
-  const Expr close = grammar_.sequence({space(), grammar_.literal("}")});
-  const std::optional<std::vector<Member>> listed = members(alternative);
-  if (!listed) {
-    const JsonValue* names = alternative.find("propertyNames");
-    const JsonValue* others = alternative.find("additionalProperties");
-    const Expr name =
-        value(JsonValue::object({{"type", "string"}, {"allOf", JsonValue::array({names ? *names : anything})}}));
-    const Expr member = grammar_.sequence({name, colon(), value(others ? *others : anything)});
-    return grammar_.sequence({open, list(member, 0, Grammar::unbounded), close});
-  }
+Expr JsonGrammar::characters(const Shape& shape, Spelling spelling) {
   std::vector<Expr> parts;
-  for (const Member& member : *listed) {
-    const Expr name = grammar_.literal(JsonValue(member.name).dump());
-    parts.push_back(grammar_.sequence({space(), name, colon(), value(*member.schema)}));
+  for (const auto& [each, negated] : shape.patterns) parts.push_back(pattern(*each, spelling, negated));
+  std::vector<Expr> excluded;
+  for (const JsonValue* each : shape.excluded) {
+    if (each->is(JsonValue::Kind::string)) excluded.push_back(spelled_text(grammar_, each->string(), spelling));
   }
-  const Expr separator = grammar_.literal(",");
-  if (order_ == Order::any) return grammar_.sequence({open, in_any_order(parts, *listed, separator, close)});
-  Expr from_first = close;  // the rest of the object, if no property has been written
-  Expr from_later = close;  // and if one has
-  for (size_t index = parts.size(); index-- > 0;) {
-    const bool required = (*listed)[index].required;
-    const Expr later = grammar_.sequence({separator, parts[index]});
-    from_first =
-        grammar_.choice({grammar_.sequence({parts[index], from_later}), required ? Expr::nothing : from_first});
-    from_later = grammar_.sequence({required ? later : grammar_.optional(later), from_later});
+  Expr character = any_character_[static_cast<size_t>(spelling)];
+  if (spelling == Spelling::json && parts.empty() && excluded.empty()) {  // such as \u003c, which patterns do not know
+    const Expr hex = grammar_.one_of("0123456789abcdefABCDEF");
+    character =
+        grammar_.choice({character, grammar_.sequence({grammar_.literal("\\u00"), grammar_.range('2', '7'), hex})});
   }
-  return grammar_.sequence({open, from_first});
+  const bool is_spelled = std::ranges::any_of(shape.patterns, [](const auto& each) { return !each.second; });
+  if (!is_spelled || shape.length.min > 0 || shape.length.max < Grammar::unbounded) {
+    parts.push_back(grammar_.repeat(character, shape.length.min, shape.length.max));
+  }
+  return grammar_.viable(grammar_.without(grammar_.all_of(parts), grammar_.choice(excluded)));
+}
+
+Expr JsonGrammar::pattern(const Pattern& of, Spelling spelling, bool negated) {
+  const auto [known, is_new] = patterns_.try_emplace({&of, spelling, negated});
+  if (is_new)
+    known->second = of.compile(grammar_, spelling, negated ? Pattern::Use::excluding : Pattern::Use::requiring);
+  return negated ? grammar_.complement(known->second) : known->second;
+}
+
+// Only the first of several `contains` is followed.
+Expr JsonGrammar::array(const Shape& shape) {
+  ItemList list{.count = shape.item_count,
+                .before_first = space(grammar_),
+                .separator = comma(grammar_),
+                .end = closing(grammar_, "]")};
+  size_t tuple = 0;
+  bool is_unique = false;
+  for (const SchemaNode::Link node : shape.nodes) {
+    tuple = std::max(tuple, node->first_items.size());
+    is_unique = is_unique || node->has_unique_items;
+  }
+  if (!shape.contained.empty()) list.contained_count = shape.contained[0].second;
+  for (size_t index = 0; index <= tuple; ++index) {
+    schema_.spend(shape.nodes.size());
+    Terms other = shape.item(index);
+    Terms contained = other;
+    if (!shape.contained.empty()) {
+      const Term& wanted = shape.contained[0].first;
+      contained.push_back(wanted);
+      if (list.contained_count.max < Grammar::unbounded) other.push_back({wanted.node, !wanted.negated});
+    }
+    list.places.push_back({value(other), shape.contained.empty() ? Expr::nothing : value(contained)});
+  }
+  if (is_unique) {
+    list.has_few_values =
+        tuple == 0 && std::ranges::all_of(shapes_.expand(shape.item(0)), [](const Shape& item) {
+          return item.values || (item.types & ~(json_types::null | json_types::boolean | json_types::number)) == 0;
+        });
+    list.spellings = [&grammar = grammar_](const std::string& written) {
+      return written_value(grammar, JsonValue::parse(written, "an item of the reply"), true);
+    };
+  }
+  return grammar_.sequence({grammar_.literal("["), all_items(grammar_, std::move(list))});
+}
+
+Expr JsonGrammar::object(const Shape& shape, const ObjectSyntax& syntax, bool is_closed) {
+  MemberList list{.is_in_any_order = order_ == Order::any,
+                  .count = shape.key_count,
+                  .separator = syntax.separator,
+                  .end = syntax.close};
+  const std::vector<std::string_view> named = shape.named_keys();
+  for (const std::string_view key : named) {
+    const Expr member = syntax.member(usual_text(grammar_, key, syntax.spelling), shapes_.property(shape, key));
+    list.named.push_back({member, shape.requires_key(key)});
+  }
+  if (!is_closed) list.other = other_members(shape, syntax, named);
+  return grammar_.sequence({syntax.open, all_members(grammar_, std::move(list))});
+}
+
+// The keys that are not named fall into classes by the patterns that they match.
+Expr JsonGrammar::other_members(const Shape& shape, const ObjectSyntax& syntax,
+                                const std::vector<std::string_view>& named) {
+  std::vector<Expr> conditions{
+      syntax.keys, grammar_.repeat(any_character_[static_cast<size_t>(syntax.spelling)], 0, Grammar::unbounded)};
+  std::vector<const Pattern*> patterns;
+  for (const SchemaNode::Link node : shape.nodes) {
+    if (node->pattern_properties.empty() && node->other_properties && node->other_properties->types == 0)
+      return Expr::nothing;
+    if (node->key_schema) conditions.push_back(strings({{node->key_schema}}, syntax.spelling));
+    for (const auto& [each, part] : node->pattern_properties) patterns.push_back(each);
+  }
+  std::vector<Expr> taken;
+  taken.reserve(named.size());
+  for (const std::string_view key : named) taken.push_back(spelled_text(grammar_, key, syntax.spelling));
+
+  struct KeyClass {
+    Expr keys;
+    std::set<const Pattern*> matched;
+  };
+  std::vector<KeyClass> classes{{grammar_.without(grammar_.all_of(conditions), grammar_.choice(taken))}};
+  for (const Pattern* each : patterns) {
+    std::vector<KeyClass> finer;
+    for (const KeyClass& coarse : classes) {
+      schema_.spend(20 + coarse.matched.size());
+      for (const bool negated : {true, false}) {
+        // Past the limit, a key may count as matching only some of its patterns.
+        const bool is_split = coarse.matched.empty() || classes.size() < max_key_classes;
+        if (!is_split && !negated) continue;
+        KeyClass part{is_split ? grammar_.all_of({coarse.keys, pattern(*each, syntax.spelling, negated)}) : coarse.keys,
+                      coarse.matched};
+        if (!negated) part.matched.insert(each);
+        if (grammar_.viable(part.keys) != Expr::nothing) finer.push_back(std::move(part));
+      }
+    }
+    classes = std::move(finer);
+  }
+  std::vector<Expr> members;
+  for (const KeyClass& each : classes) {
+    const Terms terms = shape.property({}, [&](const Pattern& of) { return each.matched.contains(&of); });
+    members.push_back(syntax.member(grammar_.viable(each.keys), terms));
+  }
+  return grammar_.choice(members);
 }
 
 }  // namespace silt

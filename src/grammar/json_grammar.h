@@ -1,64 +1,60 @@
-// The grammar of the JSON that fits a schema. It may be narrower than the schema but is never wider: white space and
-// digits are bounded, and an object that lists its properties has no others. docs/server.md lists the keywords.
+// The grammar of the JSON that fits a schema. It leaves a way to write every valid value, and it is wider than the
+// schema only where the schema cannot be followed; the validator then decides. docs/structured-output.md has the rules.
 #pragma once
 
-#include <memory>
-
-#include "grammar/pattern.h"
-#include "grammar/schema.h"
+#include "grammar/shapes.h"
 
 namespace silt {
 
-// Fails, naming it, for a keyword that cannot be enforced.
+// A result is `nothing` if no value fits. It outlives this class and the schema.
 class JsonGrammar {
  public:
   enum class Order : uint8_t { schema, any };  // of an object's properties
 
-  struct Member {
-    std::string name;
-    const JsonValue* schema;
-    bool required;
+  // How the members of an object are written.
+  struct ObjectSyntax {
+    Spelling spelling;  // of keys
+    Expr keys;          // all that can be written
+    std::function<Expr(Expr key, const Terms& value)> member;
+    Expr open;
+    Expr separator;
+    Expr close;
   };
 
-  JsonGrammar(Grammar& grammar, Schema& schema, Order order) : grammar_(grammar), schema_(schema), order_(order) {}
+  JsonGrammar(Grammar& grammar, Schema& schema, Order order);
 
-  // `part` is within the schema's root.
-  Expr value(const JsonValue& part);
+  Expr value(const Terms& terms);
 
-  // The same followed by a line break and `end`, but a string is written bare. `end` is a tag, as in </a>.
-  Expr bare_value(const JsonValue& part, const std::string& end);
+  // The same, but a string is written as it is, without quotes or escapes.
+  Expr bare_value(const Terms& terms);
 
-  // The properties of one of a schema's alternatives. Nothing if it does not list them.
-  std::optional<std::vector<Member>> members(const JsonValue& alternative);
+  // The objects that fit the root. Empty `properties` mean that a tool takes no arguments.
+  Expr arguments(const ObjectSyntax& syntax);
 
-  // Each part once at most, and the required ones once, in any order; then `end`.
-  Expr in_any_order(const std::vector<Expr>& parts, const std::vector<Member>& members, Expr separator, Expr end);
-
-  Expr space();
+  ObjectSyntax json_syntax();
 
  private:
   struct Compiled {
     std::optional<Expr> expr;
     std::optional<Expr> recursion;  // stands for it within itself
-    std::shared_ptr<Expr> body;     // of that rule, which outlives this class
   };
 
   Expr any_value();
-  Expr plain(const JsonValue& alternative, bool with_strings = true);
-  Expr of_types(const JsonValue& alternative, bool with_strings);
-  std::vector<JsonValue> fitting_values(const JsonValue& alternative);
-  Expr string(const JsonValue& alternative);
-  Expr bare_string(const JsonValue& alternative, const std::string& end);
-  Expr array(const JsonValue& alternative);
-  Expr object(const JsonValue& alternative);
-  Expr comma();
-  Expr colon();
-  Expr list(Expr item, int least, int most);
+  Expr of_shape(const Shape& shape, unsigned types);
+  Expr strings(const Terms& terms, Spelling spelling);
+  Expr characters(const Shape& shape, Spelling spelling);
+  Expr pattern(const Pattern& of, Spelling spelling, bool negated);
+  Expr array(const Shape& shape);
+  Expr object(const Shape& shape, const ObjectSyntax& syntax, bool is_closed);
+  Expr other_members(const Shape& shape, const ObjectSyntax& syntax, const std::vector<std::string_view>& named);
 
   Grammar& grammar_;
   Schema& schema_;
+  Shapes shapes_;
   Order order_;
-  std::map<std::string, Compiled> compiled_;  // by the schema's text
+  std::array<Expr, 2> any_character_;  // by spelling
+  std::map<Terms, Compiled> compiled_;
+  std::map<std::tuple<const Pattern*, Spelling, bool>, Expr> patterns_;
   int depth_ = 0;
 };
 

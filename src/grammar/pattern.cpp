@@ -1,231 +1,204 @@
 #include "grammar/pattern.h"
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 
 #include "base/error.h"
-#include "text/characters.h"
 
 namespace silt {
 namespace {
 
-constexpr char32_t last_code = 0x10FFFF;
-constexpr size_t longest_pattern = 2000;
-constexpr int deepest_group = 32;
+constexpr int max_unrolled = 2000;  // rounds of repeats that hold an assertion
 
-CodeRanges complement(CodeRanges ranges) {
-  std::ranges::sort(ranges);
-  CodeRanges rest;
-  char32_t next = 0;
-  for (const auto& [first, last] : ranges) {
-    if (first > next) rest.emplace_back(next, first - 1);
-    next = std::max<char32_t>(next, last + 1);
-  }
-  if (next <= last_code) rest.emplace_back(next, last_code);
-  return rest;
+bool has_any(const Regex& regex, std::initializer_list<Regex::Kind> kinds) {
+  return std::ranges::count(kinds, regex.kind) > 0 ||
+         std::ranges::any_of(regex.parts, [&](const Regex& part) { return has_any(part, kinds); });
 }
 
-// Splits the range until each of its bytes varies on its own.
-void add_utf8(Grammar& grammar, char32_t first, char32_t last, std::vector<Expr>& options) {
-  const auto split_after = [&](char32_t code) {
-    add_utf8(grammar, first, code, options);
-    add_utf8(grammar, code + 1, last, options);
-  };
-  for (const char32_t edge : {0x7FFU, 0xD7FFU, 0xDFFFU, 0xFFFFU}) {
-    if (first <= edge && edge < last) return split_after(edge);
-  }
-  if (first >= 0xD800 && last <= 0xDFFF) return;
-  for (const char32_t tail : {0x3FU, 0xFFFU, 0x3FFFFU}) {
-    if ((first | tail) == (last | tail)) break;
-    if ((first & tail) != 0) return split_after(first | tail);
-    if ((last & tail) != tail) return split_after((last & ~tail) - 1);
-  }
-  const std::string low = to_utf8(first);
-  const std::string high = to_utf8(last);
-  Expr encoded = Expr::empty;
-  for (size_t at = low.size(); at-- > 0;) encoded = grammar.sequence({grammar.range(low[at], high[at]), encoded});
-  options.push_back(encoded);
+bool is_plain(const Regex& regex) {
+  using enum Regex::Kind;
+  return !has_any(regex, {start, end, boundary, lookahead, lookbehind, reference});
 }
 
-Expr character_in(Grammar& grammar, const CodeRanges& ranges, Spelling spelling) {
-  constexpr std::string_view escaped = "\"\\\b\f\n\r\t";
-  constexpr std::string_view escapes = "\"\\bfnrt";
-  std::vector<Expr> options;
-  std::bitset<256> plain;
-  std::string after_backslash;
-  for (const auto& [first, last] : ranges) {
-    for (char32_t code = first; code <= std::min<char32_t>(last, 0x7F); ++code) {
-      const size_t escape = escaped.find(static_cast<char>(code));
-      if (spelling == Spelling::json && escape != std::string_view::npos) {
-        after_backslash += escapes[escape];
-      } else if (code >= 0x20 || escape != std::string_view::npos) {
-        plain.set(code);
-      }
-    }
-    if (last >= 0x80) add_utf8(grammar, std::max<char32_t>(first, 0x80), last, options);
-  }
-  options.push_back(grammar.bytes(plain));
-  options.push_back(grammar.sequence({grammar.literal("\\"), grammar.one_of(after_backslash)}));
-  return grammar.choice(options);
+bool is_beyond_grammar(const Regex& regex) {
+  if (regex.kind == Regex::Kind::lookbehind || regex.kind == Regex::Kind::reference) return true;
+  const int rounds = regex.max == Grammar::unbounded ? regex.min : regex.max;
+  return rounds > max_unrolled && !is_plain(regex);
 }
 
-// Dialects differ on what \d, \s and \w hold beyond ASCII, so neither they nor their opposites get any of it.
-class PatternReader {
+bool ends_with_anchor(const Regex& regex) {
+  if (regex.kind == Regex::Kind::choice) return std::ranges::all_of(regex.parts, ends_with_anchor);
+  if (regex.kind == Regex::Kind::sequence) return !regex.parts.empty() && ends_with_anchor(regex.parts.back());
+  return regex.kind == Regex::Kind::end;
+}
+
+bool needs_backtracking(const Regex& regex) {
+  return is_beyond_grammar(regex) || std::ranges::any_of(regex.parts, needs_backtracking);
+}
+
+size_t size_of(const Regex& regex) {
+  size_t size = 1 + regex.in_ecmascript.size() + regex.in_python.size();
+  for (const Regex& part : regex.parts) size += size_of(part);
+  return size;
+}
+
+// Compiles from right to left in continuation-passing style. An assertion then is an intersection with the rest of
+// the text, or a choice among the rests by what came before.
+class PatternCompiler {
  public:
-  PatternReader(Grammar& grammar, std::string_view pattern, Spelling spelling)
-      : grammar_(grammar), pattern_(pattern), rest_(pattern), spelling_(spelling) {}
+  PatternCompiler(Grammar& grammar, Spelling spelling, Pattern::Use use)
+      : grammar_(grammar),
+        spelling_(spelling),
+        use_(use),
+        any_text_(grammar.repeat(any_character(grammar, spelling), 0, Grammar::unbounded)) {}
 
-  Expr read() {
-    if (pattern_.size() > longest_pattern) refuse(text("more than {} bytes", longest_pattern));
-    const Expr result = alternatives(0);
-    if (!rest_.empty()) refuse("an unmatched )");
-    return result;
+  Expr search(const Regex& regex) {
+    has_boundary_ = has_any(regex, {Regex::Kind::boundary});
+    const Rest match = compile(regex, anywhere(Expr::everything));
+    const Expr margin = grammar_.sequence({any_character(grammar_, spelling_), any_text_});
+    const Expr found = grammar_.choice({match[at_start], before(margin, match)[at_start]});
+    // Any bytes may follow a match, which lets it absorb all other attempts. They must still spell characters.
+    return ends_with_anchor(regex) ? found : grammar_.all_of({found, any_text_});
   }
 
  private:
-  [[noreturn]] void refuse(std::string_view what) const {
-    fail("the pattern {} has {}, which is not supported", printable(pattern_), what);
+  // What must follow, by what came before.
+  enum Place : uint8_t { at_start, after_word, after_other };
+  using Rest = std::array<Expr, 3>;
+
+  static Rest anywhere(Expr rest) { return {rest, rest, rest}; }
+
+  Expr word_character(bool negated) {
+    const CodeRanges word = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+    return character_in(grammar_, negated ? codes_outside(word) : word, spelling_);
   }
 
-  bool take(std::string_view word) {
-    if (!rest_.starts_with(word)) return false;
-    rest_.remove_prefix(word.size());
-    return true;
+  Expr character(const Regex& regex) {
+    const auto [known, is_new] = characters_.try_emplace({&regex, use_});
+    if (!is_new) return known->second;
+    const CodeRanges ranges = use_ == Pattern::Use::requiring   ? codes_in_both(regex.in_ecmascript, regex.in_python)
+                              : use_ == Pattern::Use::excluding ? codes_in_either(regex.in_ecmascript, regex.in_python)
+                                                                : regex.in_ecmascript;
+    return known->second = character_in(grammar_, ranges, spelling_);
   }
 
-  char32_t take_character() {
-    if (rest_.empty()) refuse("an open end");
-    const Character character = character_at(rest_, 0);
-    rest_.remove_prefix(character.size);
-    return character.code;
+  Expr plain(const Regex& regex) {
+    if (regex.kind == Regex::Kind::character) return character(regex);
+    if (regex.kind == Regex::Kind::repeat) return grammar_.repeat(plain(regex.parts[0]), regex.min, regex.max);
+    std::vector<Expr> parts;
+    for (const Regex& part : regex.parts) parts.push_back(plain(part));
+    if (regex.kind == Regex::Kind::choice) return grammar_.choice(parts);
+    Expr result = Expr::empty;
+    for (; !parts.empty(); parts.pop_back()) result = grammar_.sequence({parts.back(), result});
+    return result;
   }
 
-  std::optional<int> take_number(size_t max_digits, int base) {
-    unsigned value = 0;
-    const std::string_view digits = rest_.substr(0, max_digits);
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
-    rest_.remove_prefix(end - rest_.data());
-    return error == std::errc() ? std::optional<int>(value) : std::nullopt;
+  Rest before(Expr part, const Rest& rest) {
+    if (rest == anywhere(rest[at_start])) return anywhere(grammar_.sequence({part, rest[at_start]}));
+    const auto ending = [&](bool other) {
+      return grammar_.sequence({grammar_.all_of({part, grammar_.sequence({any_text_, word_character(other)})}),
+                                rest[other ? after_other : after_word]});
+    };
+    const Expr some = grammar_.is_complete(part) ? grammar_.without(part, Expr::empty) : part;
+    const Expr taken = rest[after_word] == rest[after_other] ? grammar_.sequence({some, rest[after_word]})
+                                                             : grammar_.choice({ending(false), ending(true)});
+    return grammar_.is_complete(part) ? either(anywhere(taken), rest) : anywhere(taken);
   }
 
-  Expr except(CodeRanges excluded) {
-    if (spelling_ == Spelling::bare) excluded.emplace_back('\n', '\n');
-    return character_except(grammar_, excluded, spelling_);
+  Rest either(Rest a, const Rest& b) {
+    for (size_t place = 0; place < a.size(); ++place) a[place] = grammar_.choice({a[place], b[place]});
+    return a;
   }
 
-  Expr any() { return except({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}); }
-  bool at_branch_end() const { return rest_.empty() || rest_[0] == '|' || rest_[0] == ')'; }
-
-  Expr alternatives(int depth) {
-    if (depth > deepest_group) refuse("deeply nested groups");
-    const Expr margin = depth == 0 ? grammar_.repeat(any(), 0, Grammar::unbounded) : Expr::empty;
-    std::vector<Expr> options;
-    do {
-      std::vector<Expr> parts{depth == 0 && take("^") ? Expr::empty : margin};
-      Expr branch = margin;
-      while (!at_branch_end()) {
-        if (depth == 0 && take("$")) {
-          if (!at_branch_end()) refuse("a $ before its end");
-          branch = Expr::empty;
-        } else {
-          parts.push_back(repeated(atom(depth)));
-        }
-      }
-      for (; !parts.empty(); parts.pop_back()) branch = grammar_.sequence({parts.back(), branch});
-      options.push_back(branch);
-    } while (take("|"));
-    return grammar_.choice(options);
-  }
-
-  Expr atom(int depth) {
-    if (take("(")) {
-      if (take("?") && !take(":")) refuse("a lookaround, a flag or a named group");
-      const Expr group = alternatives(depth + 1);
-      take_character();
-      return group;
+  Rest both(Rest a, const Rest& b, bool negated) {
+    for (size_t place = 0; place < a.size(); ++place) {
+      a[place] = negated ? grammar_.without(a[place], b[place]) : grammar_.all_of({a[place], b[place]});
     }
-    if (take(".")) return any();
-    if (take("[")) return bracket();
-    if (std::string_view("^$*+?").find(rest_[0]) != std::string_view::npos) refuse(text("a stray {}", rest_[0]));
-    return except(complement(member()));
+    return a;
   }
 
-  Expr repeated(Expr part) {
-    int least = 0;
-    int most = Grammar::unbounded;
-    if (take("{")) {
-      const std::optional<int> count = take_number(6, 10);
-      least = count.value_or(0);
-      most = take(",") ? take_number(6, 10).value_or(most) : least;
-      if (!count || !take("}")) refuse("a { without counts");
-    } else if (take("+")) {
-      least = 1;
-    } else if (take("?")) {
-      most = 1;
-    } else if (!take("*")) {
-      return part;
+  Rest compile(const Regex& regex, Rest rest) {
+    using enum Regex::Kind;
+    if (is_plain(regex)) return before(plain(regex), rest);
+    if (is_beyond_grammar(regex)) {
+      if (use_ == Pattern::Use::excluding) return anywhere(Expr::nothing);
+      return regex.kind == lookbehind ? rest : before(any_text_, rest);
     }
-    take("?");
-    return grammar_.repeat(part, least, most);
+    if (regex.kind == start) return {rest[at_start], Expr::nothing, Expr::nothing};
+    if (regex.kind == end) return both(rest, anywhere(Expr::empty), false);
+    if (regex.kind == lookahead) return both(rest, look_ahead(regex), regex.negated);
+    if (regex.kind == repeat) return repeated(regex, rest);
+    if (regex.kind == boundary) {
+      const Expr word = grammar_.sequence({word_character(false), Expr::everything});
+      return both(rest, {word, grammar_.complement(word), word}, regex.negated);
+    }
+    if (regex.kind == choice) {
+      Rest result = anywhere(Expr::nothing);
+      for (const Regex& part : regex.parts) result = either(result, compile(part, rest));
+      return result;
+    }
+    for (size_t index = regex.parts.size(); index-- > 0;) rest = compile(regex.parts[index], rest);
+    return rest;
   }
 
-  Expr bracket() {
-    const bool negated = take("^");
-    CodeRanges ranges;
-    while (!take("]")) {
-      CodeRanges added = member();
-      if (is_single(added) && !rest_.starts_with("-]") && take("-")) {
-        const CodeRanges end = member();
-        if (!is_single(end) || end[0].first < added[0].first) refuse("a range that is out of order");
-        added[0].second = end[0].first;
-      } else if (negated && !is_single(added)) {
-        added.emplace_back(0x80, last_code);
-      }
-      ranges.insert(ranges.end(), added.begin(), added.end());
+  Rest look_ahead(const Regex& regex) {
+    const Pattern::Use outer = use_;
+    if (regex.negated && use_ != Pattern::Use::checking) {
+      use_ = use_ == Pattern::Use::requiring ? Pattern::Use::excluding : Pattern::Use::requiring;
     }
-    return except(negated ? ranges : complement(ranges));
+    const Rest ahead = compile(regex.parts[0], anywhere(Expr::everything));
+    use_ = outer;
+    return ahead;
   }
 
-  static bool is_single(const CodeRanges& ranges) { return ranges.size() == 1 && ranges[0].first == ranges[0].second; }
-
-  // A character, or an escape.
-  CodeRanges member() {
-    char32_t code = take_character();
-    if (code != '\\') return {{code, code}};
-    code = take_character();
-    if (code >= 0x80 || std::isalnum(static_cast<int>(code)) == 0) return {{code, code}};
-    const auto letter = static_cast<char>(code);
-    if (const size_t at = std::string_view("fnrtv").find(letter); at != std::string_view::npos) {
-      return {{U"\f\n\r\t\v"[at], U"\f\n\r\t\v"[at]}};
+  Rest repeated(const Regex& regex, const Rest& rest) {
+    const auto round = [&](const Rest& next) {
+      if (++unrolled_ > 5 * max_unrolled) fail("a pattern of the schema repeats its assertions too often; simplify it");
+      return compile(regex.parts[0], next);
+    };
+    Rest result = rest;
+    if (regex.max == Grammar::unbounded) {
+      const Expr word = grammar_.declare(grammar_.is_complete(rest[after_word]), true);
+      const Expr other = has_boundary_ ? grammar_.declare(grammar_.is_complete(rest[after_other]), true) : word;
+      const bool start_differs = rest[at_start] != rest[after_other] || has_any(regex, {Regex::Kind::start});
+      const Expr first = start_differs ? grammar_.declare(grammar_.is_complete(rest[at_start]), true) : other;
+      result = either(rest, round({first, word, other}));
+      grammar_.define(first, result[at_start]);
+      grammar_.define(word, result[after_word]);
+      grammar_.define(other, result[after_other]);
+    } else {
+      for (int count = regex.min; count < regex.max; ++count) result = either(rest, round(result));
     }
-    if (letter == 'u' || letter == 'x') {
-      if (const std::optional<int> value = take_number(letter == 'u' ? 4 : 2, 16)) return {{*value, *value}};
-    }
-    CodeRanges ranges;
-    if (std::tolower(letter) == 'd') ranges = {{'0', '9'}};
-    if (std::tolower(letter) == 's') ranges = {{'\t', '\r'}, {' ', ' '}};
-    if (std::tolower(letter) == 'w') ranges = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
-    if (ranges.empty()) refuse(text("the escape \\{}", letter));
-    if (std::islower(letter) != 0) return ranges;
-    ranges.emplace_back(0x80, last_code);
-    return complement(ranges);
+    for (int count = 0; count < regex.min; ++count) result = round(result);
+    return result;
   }
 
   Grammar& grammar_;
-  std::string_view pattern_;
-  std::string_view rest_;
   Spelling spelling_;
+  Pattern::Use use_;
+  Expr any_text_;
+  std::map<std::pair<const Regex*, Pattern::Use>, Expr> characters_;
+  bool has_boundary_ = false;
+  int unrolled_ = 0;
 };
 
 }  // namespace
 
-Expr character_except(Grammar& grammar, const CodeRanges& excluded, Spelling spelling) {
-  return character_in(grammar, complement(excluded), spelling);
+Pattern::Pattern(std::string_view source) : regex_(parse_regex(source)) {
+  if (!needs_backtracking(regex_)) return;
+  backtracking_ = Pcre::compile(source);
+  if (!backtracking_) fail("the pattern {} is malformed or too large", printable(source));
 }
 
-Expr compile_pattern(Grammar& grammar, std::string_view pattern, Spelling spelling) {
-  return PatternReader(grammar, pattern, spelling).read();
+Expr Pattern::compile(Grammar& grammar, Spelling spelling, Use use) const {
+  return PatternCompiler(grammar, spelling, use).search(regex_);
+}
+
+size_t Pattern::size() const { return size_of(regex_); }
+
+bool Pattern::is_found_in(Grammar& grammar, std::string_view text) const {
+  if (backtracking_) return backtracking_->find(text).has_value();
+  if (!for_checking_) for_checking_ = compile(grammar, Spelling::bare, Use::checking);
+  return grammar.matches(*for_checking_, text);
 }
 
 }  // namespace silt

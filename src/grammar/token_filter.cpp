@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace silt {
 
 TokenTree::TokenTree(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
@@ -31,34 +33,66 @@ TokenTree::TokenTree(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
   close_to(0);
 }
 
-std::vector<uint32_t> TokenTree::allowed(Grammar& grammar, Expr state) const {
-  std::vector<uint32_t> mask((tokenizer_.size() + 31) / 32);
-  const auto allow = [&](int32_t token) { mask[token / 32] |= 1U << token % 32; };
-  std::vector<Expr> states(longest_ + 1, state);  // by depth
-  for (size_t index = 0; index < nodes_.size();) {
+TokenTree::Walk TokenTree::begin(const Grammar& grammar, Expr state) const {
+  Walk walk{std::vector<uint32_t>((tokenizer_.size() + 31) / 32), std::vector(longest_ + 1, state)};
+  for (const int32_t token : tokenizer_.stop_tokens()) {
+    if (grammar.is_complete(state) && token < tokenizer_.size()) walk.mask[token / 32] |= 1U << token % 32;
+  }
+  return walk;
+}
+
+bool TokenTree::resume(Grammar& grammar, Walk& walk, size_t max_work) const {
+  const size_t work_before = grammar.work();
+  size_t index = walk.next;
+  while (index < nodes_.size() && grammar.work() <= max_work) {
     const Node& node = nodes_[index];
-    const Expr next = states[node.depth + 1] = grammar.after(states[node.depth], node.byte);
-    if (next != Expr::nothing && node.token >= 0) allow(node.token);
+    const Expr next = walk.states[node.depth + 1] = grammar.after(walk.states[node.depth], node.byte);
+    if (next != Expr::nothing && node.token >= 0) walk.mask[node.token / 32] |= 1U << node.token % 32;
     index = next == Expr::nothing ? node.end : index + 1;
   }
-  for (const int32_t token : tokenizer_.stop_tokens()) {
-    if (grammar.is_complete(state) && token < tokenizer_.size()) allow(token);
+  walk.next = index;
+  walk.work += grammar.work() - work_before;
+  return index == nodes_.size();
+}
+
+TokenFilter::TokenFilter(const TokenTree& tree, std::unique_ptr<Grammar> grammar, Expr start)
+    : tree_(tree), grammar_(std::move(grammar)), state_(start), slice_end_(grammar_->work()) {
+  allowed({});
+}
+
+bool TokenFilter::make_mask(Expr state) {
+  constexpr size_t max_work_per_mask = 1000 * work_per_slice;
+  TokenTree::Walk& walk = walks_[state];
+  if (walk.mask.empty()) walk = tree_.begin(*grammar_, state);
+  if (walk.work > max_work_per_mask) fail("the schema is too complex to follow; simplify it");
+  if (!tree_.resume(*grammar_, walk, slice_end_)) return false;
+  if (std::ranges::all_of(walk.mask, [](uint32_t word) { return word == 0; })) {
+    fail("the reply has come to a point where no text fits the schema");
   }
-  return mask;
+  return true;
+}
+
+bool TokenFilter::prepare() {
+  slice_end_ = std::min(slice_end_, grammar_->work()) + work_per_slice;  // an overrun is paid off by later slices
+  return make_mask(state_);
 }
 
 std::span<const uint32_t> TokenFilter::allowed(std::span<const int32_t> drafts) {
   Expr state = state_;
-  for (const int32_t token : drafts) state = grammar_->after(state, tree_.tokenizer().bytes(token));
-  std::vector<uint32_t>& mask = masks_[state];
-  if (mask.empty()) mask = tree_.allowed(*grammar_, state);
-  return mask;
+  for (const int32_t token : drafts) {
+    if (grammar_->work() > slice_end_) return {};
+    state = grammar_->advance(state, tree_.tokenizer().bytes(token));
+  }
+  for (bool is_ready = make_mask(state); !is_ready; is_ready = prepare()) {
+    if (!drafts.empty()) return {};
+  }
+  return walks_[state].mask;
 }
 
 void TokenFilter::accept(int32_t token) {
   constexpr size_t max_masks = 256;
-  if (masks_.size() >= max_masks) masks_.clear();
-  state_ = grammar_->after(state_, tree_.tokenizer().bytes(token));
+  state_ = grammar_->advance(state_, tree_.tokenizer().bytes(token));
+  if (grammar_->collect(state_) || walks_.size() >= max_masks) walks_.clear();
 }
 
 }  // namespace silt

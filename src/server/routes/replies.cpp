@@ -49,8 +49,13 @@ struct Delivery {
   std::function<void(std::unique_ptr<Generation>)> submit;
   // By the first choice of a prompt, its others. They wait until that one has computed the prompt for them.
   std::map<int, std::vector<std::unique_ptr<Generation>>> followers;
+  std::vector<ReplyCheck> checks;  // by choice
 
   std::string add(Update update) {
+    checks[update.choice].add(update.delta);
+    if (update.ending && !update.ending->is_error() && !update.ending->is_cut_off()) {
+      if (const auto fault = checks[update.choice].find_fault()) update.ending = {Ending::Reason::failed, *fault, 422};
+    }
     auto waiting = update.usage.generated > 0 || update.ending ? followers.extract(update.choice)
                                                                : decltype(followers)::node_type();
     std::string events = writer->add(std::move(update));
@@ -157,7 +162,8 @@ Constraint Replies::make_constraint(const CompletionRequest& ask, const Prompt& 
   auto grammar = std::make_unique<Grammar>();
   const Expr start = reply_grammar(*grammar, shape, ask.rules);
   std::call_once(tree_made_, [&] { tree_.emplace(assistant_.tokenizer()); });
-  return {std::make_unique<TokenFilter>(*tree_, std::move(grammar), start)};
+  return {std::make_unique<TokenFilter>(*tree_, std::move(grammar), start), nullptr,
+          !shape.schema && !shape.needs_call};
 }
 
 HttpResponse Replies::generate(Api& api, const HttpRequest& request) {
@@ -174,6 +180,7 @@ HttpResponse Replies::generate(Api& api, const HttpRequest& request) {
     check_prompt(prompt.prompt);
     for (int index = 0; index < ask.choices_per_prompt; ++index, ++options.choice) {
       if (ask.options.sampling.seed) options.sampling.seed = *ask.options.sampling.seed + index;
+      delivery->checks.emplace_back(ask.schema, ask.calls == CompletionRequest::Calls::required, ask.rules);
       (index == 0 ? leaders : delivery->followers[options.choice - index])
           .push_back(std::make_unique<Generation>(assistant_, prompt, options, ask.rules,
                                                   make_constraint(ask, prompt.prompt), delivery->updates.box,

@@ -32,6 +32,7 @@ Request Generation::request() {
   request.is_wanted = [this] { return is_wanted(); };
   if (constraint_.filter || constraint_.ban)
     request.allowed = [this](std::span<const int32_t> drafts) { return allowed(drafts); };
+  if (constraint_.filter) request.is_ready = [this] { return prepare_mask(); };
   request.amend = [this](Sampled& sampled) { sampled.token = guard_.amend(sampled.token, decoder_.reader()); };
   request.on_token = [this](const Sampled& sampled) { return accept(sampled); };
   request.on_verified = [this](int drafted, int accepted) {
@@ -50,6 +51,16 @@ void Generation::begin(int cached_tokens) {
 }
 
 // A grammar that grows past its limits must fail this reply alone, and not the batch.
+bool Generation::prepare_mask() {
+  try {
+    for (const int32_t token : std::exchange(unfiltered_, {})) constraint_.filter->accept(token);
+    return constraint_.filter->prepare();
+  } catch (const Error& error) {
+    error_ = error.what();
+    return false;
+  }
+}
+
 std::span<const uint32_t> Generation::allowed(std::span<const int32_t> drafts) {
   const auto may_end_reasoning = [&](int32_t token) {
     return assistant_.tokenizer().bytes(token).find('>') != std::string_view::npos;
@@ -61,7 +72,7 @@ std::span<const uint32_t> Generation::allowed(std::span<const int32_t> drafts) {
     return begins_answer && !drafts.empty() ? std::span<const uint32_t>() : constraint_.ban->allowed(begins_answer);
   }
   try {
-    for (const int32_t token : std::exchange(unfiltered_, {})) constraint_.filter->accept(token);
+    if (quotes_freely() && !drafts.empty()) return {};
     return constraint_.filter->allowed(is_reasoning ? std::span<const int32_t>() : drafts);
   } catch (const Error& error) {
     if (drafts.empty()) error_ = error.what();
@@ -81,9 +92,11 @@ bool Generation::accept(const Sampled& sampled) {
   if (error_) return false;
   count_token();
   const bool was_thinking = decoder_.is_thinking();
+  const bool was_quoting = quotes_freely();
   Update update{usage_, decoder_.feed(sampled.token)};
-  // The grammar would take a quoted closing tag for the real one, so it is not shown the reasoning.
-  if (constraint_.filter && !(was_thinking && reasons_freely())) unfiltered_.push_back(sampled.token);
+  // The grammar would take a quoted tag for the real one, so it is shown neither reasoning nor code.
+  const bool is_hidden = (was_thinking && reasons_freely()) || (was_quoting && quotes_freely());
+  if (constraint_.filter && !is_hidden) unfiltered_.push_back(sampled.token);
   if (options_.alternatives && !was_thinking && !decoder_.is_thinking()) {
     update.scored = sampled;
     update.scored->alternatives.resize(std::min<size_t>(sampled.alternatives.size(), *options_.alternatives));
@@ -96,7 +109,7 @@ void Generation::finish(Finish finish) {
   using Reason = Ending::Reason;
   bad_numbers_ = finish == Finish::failed;
   if (bad_numbers_) return abort(500, "the model gave logits that are not numbers");
-  if (error_) return abort(400, *error_);
+  if (error_) return abort(422, *error_);
   if (finish == Finish::stop) count_token();
   const ReplyReader& reader = decoder_.reader();
   const bool stopped = finish == Finish::stop || reader.is_done();

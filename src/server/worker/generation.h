@@ -56,6 +56,7 @@ struct GenerationOptions {
 struct Constraint {
   std::unique_ptr<TokenFilter> filter;
   const CallBan* ban = nullptr;
+  bool leaves_text_free = false;  // whether the filter is only for the calls
 };
 
 class Generation {
@@ -77,6 +78,8 @@ class Generation {
  private:
   std::span<const uint32_t> allowed(std::span<const int32_t> drafts);
   bool reasons_freely() const { return decoder_.is_thinking() && decoder_.has_think_token(); }
+  bool quotes_freely() const { return constraint_.leaves_text_free && decoder_.reader().is_in_code(); }
+  bool prepare_mask();
   bool accept(const Sampled& sampled);
   void finish(Finish finish);
   void count_token();
