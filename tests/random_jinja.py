@@ -55,7 +55,8 @@ FORMS = {
         ($S)|capitalize; ($S).strip($S); ($S).lstrip(); ($S).rstrip($S); ($S).replace($S, $S); ($S)|replace($A, $A, $N);
         ($L)|join($S); ($S).join($L); ($S) * ($N); ($S)|indent($N, $A, $A); ($S)|safe + $S; '{}={}'.format($A, $A);
         ($S)|reverse; rows|join(attribute='k')""",
-    "N": """$N + $N; $N - $N; $N * $N; $N // $N; $N % $N; -($N); ($A)|length; ($A)|int; ($A)|float; ($N)|abs; ($S).find($S); $N + $N * $N""",
+    "N": """$N + $N; $N - $N; $N * $N; $N // $N; $N % $N; -($N); ($A)|length; ($A)|int; ($A)|float; ($N)|abs;"""
+    """ ($S).find($S); $N + $N * $N""",
     "L": """[$A, $A]; ($A,); $L + $L; ($L)[$N:]; ($L)[$N:$N:$N]; ($S).split(); ($S).split($S); ($S).split(none, $N);
         ($S).split($S, $N); ($S).splitlines(); ($A)|list; ($L)|sort; ($L)|sort(reverse=true, attribute='k');
         ($L)|unique|list; ($L)|reverse|list; ($L)|select|list; ($L)|reject('string')|list; ($L)|select('in', $A)|list;

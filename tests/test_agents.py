@@ -21,6 +21,7 @@ INSTALLED = Path(os.environ.get("SILT_AGENTS", ""))
 PROGRAMS = {"codex": "codex_cli_bin/bin/codex", "claude": "claude_agent_sdk/_bundled/claude"}
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 NOTES = 30
+SENTENCE = "the value of each item is read from a list and then added to this total before we return it"
 CUES = string.ascii_letters
 
 pytestmark = pytest.mark.skipif("SILT_AGENTS" not in os.environ, reason="run ./test --agents")
@@ -38,10 +39,9 @@ CHOOSE_CUE = """
 
 def make_project(folder):
     rng = random.Random(1)
-    words = "the value of each item is read from a list and then added to this total before we return it".split()
     folder.mkdir()
     for number in range(NOTES):
-        lines = [" ".join(rng.choices(words, k=10)) for _ in range(20)]
+        lines = [" ".join(rng.choices(SENTENCE.split(), k=10)) for _ in range(20)]
         (folder / f"note{number}.txt").write_text("\n".join([*lines, f"End of note {number} 😀\n"]))
     for name in "pixel.png", "photo.png":
         (folder / name).write_bytes(base64.b64decode(PIXEL))

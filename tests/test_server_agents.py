@@ -134,17 +134,20 @@ def test_any_part_of_a_history_reaches_any_template(with_template, name):
 
 def test_llamas_format(with_template):
     server = with_template(vocabularies.chat_template("llama3_1"))
-    for choice in ["auto"]:
+    for choice in "auto", "required":
         message = server.chat("Go.", tools=TOOLS, tool_choice=choice, **cue("e"), max_tokens=9)["choices"][0]["message"]
         assert message["tool_calls"][0]["function"] == {"name": "save", "arguments": '{"text": "x"}'}
     assert '{"name": "save", "parameters": {"text": "x"}}<|eot_id|>' in prompt_of(server, [GO, message, GO])
     assert "tool_calls" not in server.chat("Go.", tools=TOOLS, tool_choice="none", **cue("e"))["choices"][0]["message"]
 
 
-def test_a_template_that_needs_tools(with_template):
-    server = with_template("<tool_call>{% for t in tools %}{{ t | tojson }}{% endfor %}{{ messages[-1].content }}")
-    assert prompt_of(server, [GO]) == "<tool_call>Go."
-    assert prompt_of(server, [GO], tools=TOOLS) == f"<tool_call>{json.dumps(TOOLS[0])}Go."
+def test_a_template_that_needs_tools_and_like_smollm3s_shows_no_calls(with_template):
+    tools = "<tool_call>{% for tool in tools %}{{ tool | tojson }}{% endfor %}"
+    server = with_template(tools + "{% for message in messages %}|{{ message.content }}{% endfor %}")
+    assert prompt_of(server, [GO]) == "<tool_call>|Go."
+    spelled = '<tool_call>\n{"name": "save", "arguments": {}}\n</tool_call>'
+    expected = f"<tool_call>{json.dumps(TOOLS[0])}|Go.|{spelled}|Saved"
+    assert prompt_of(server, [GO, *tool_round()], tools=TOOLS) == expected
 
 
 def test_calls_stream_in_every_api(server, client):

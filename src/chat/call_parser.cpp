@@ -89,7 +89,7 @@ CallParser::Verdict CallParser::try_function(const CallTag& function) {
     begin_json(next.begin, "{\"name\": " + JsonValue(function.name).dump() + ", \"arguments\": ");
     return Verdict::yes;
   }
-  if (next.kind != Tag::parameter && !next.closes() && !(next.kind == Tag::end && is_tagged_)) return Verdict::no;
+  if (next.kind != Tag::parameter && !next.closes() && (next.kind != Tag::end || !is_tagged_)) return Verdict::no;
   call_ = {};
   begin_call(function.name);
   write(Piece::arguments, "{");
@@ -289,7 +289,7 @@ bool CallParser::end_json() {
     const Tag next = is_complete && !is_tagged_ ? tag_at(call_.json_at).kind : Tag::none;
     if (next == Tag::undecided) return false;
     const JsonValue call = JsonValue::try_parse(call_.json.json()).value_or(JsonValue());
-    if (call["name"].string().empty() || !(is_tagged_ || next == Tag::call_end)) {
+    if (call["name"].string().empty() || (!is_tagged_ && next != Tag::call_end)) {
       state_ = State::text;
       refused_json_ = call_.json_begin;
       is_tagged_ = false;

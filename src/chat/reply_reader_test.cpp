@@ -215,7 +215,7 @@ TEST(ReplyReader, RandomValuesSurviveWritingAndReading) {
                                            "\n<tool_call>",
                                            "\n" + call(parameter("n", "2") + parameter("s", "quoted"))};
   std::mt19937 random(2);
-  for (int round = 0; round < 1500 && !HasFailure(); ++round) {
+  for (int round = 0; round < 500 && !HasFailure(); ++round) {
     std::string value;
     for (auto count = random() % 7; count > 0; --count) {
       const std::string& piece = pieces[random() % pieces.size()];

@@ -1,6 +1,7 @@
 #include "server/routes/response_store.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace silt {
 namespace {
@@ -84,8 +85,8 @@ std::optional<std::vector<JsonValue>> ResponseStore::conversation(int key, const
   const std::vector<Place> places = renew_conversation(shelves_[key], id);
   if (places.empty() || !places.back()->previous.empty()) return {};
   std::vector<std::pair<std::string, std::string>> turns;
-  for (auto place = places.rbegin(); place != places.rend(); ++place)
-    turns.emplace_back((*place)->input, (*place)->response);
+  turns.reserve(places.size());
+  for (const auto& place : std::views::reverse(places)) turns.emplace_back(place->input, place->response);
   lock.unlock();
   std::vector<JsonValue> items;
   for (const auto& [input, response] : turns) {

@@ -135,6 +135,7 @@ Json read_response_input(Fields& body, const ClientTools& tools, ResponseStore& 
     items.push_back(Json::object({{"role", "user"}, {"content", body.required_string("input")}}));
   }
   std::vector<Fields> fields;
+  fields.reserve(items.size());
   for (const Json& item : items) fields.push_back(body.child(item, text("input[{}]", std::ssize(fields) - stored)));
   for (size_t index = 0; index < fields.size(); ++index)
     read_item(fields[index], images_in(fields, index), tools, messages);

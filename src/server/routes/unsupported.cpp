@@ -17,7 +17,7 @@ void refuse_unsupported(Fields& body) {
     "response_format": [{"type": "text"}], "tools": [[]], "functions": [[]], "function_call": ["none"],
     "modalities": [["text"]], "audio": [], "images": [[]], "documents": [[]], "web_search_options": [],
     "mcp_servers": [[]], "container": [], "conversation": [], "prompt": [], "system": [""], "background": [false],
-    "lora": [[]], "options": [{}]
+    "lora": [[]]
   })",
                                                     "the unsupported options");
   for (const auto& [key, off] : options.members()) {
