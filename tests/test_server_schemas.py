@@ -207,3 +207,4 @@ def test_other_replies_go_on_while_a_mask_is_made(serve, babbler):
         before = server.metric("generated_tokens_total")
         server.call("/v1/completions", {"prompt": [100], "max_tokens": 60, "ignore_eos": True})
         assert server.metric("generated_tokens_total") - before < 60 + 30
+        server.wait_for("replies_running", 1)

@@ -35,6 +35,7 @@ class DigitTrie {
 
   Expr build(Grammar& grammar) const {
     std::vector<Expr> options;
+    options.reserve(children_.size());
     for (const auto& [digit, rest] : children_) {
       options.push_back(rest.children_.empty() ? digit : grammar.sequence({digit, rest.build(grammar)}));
     }

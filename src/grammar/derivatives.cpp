@@ -140,8 +140,8 @@ Expr Grammar::derive_compound(Expr expr, int depth) {
 // Before a repeat, a choice is multiplied out, as in Antimirov's partial derivatives, so that counts can be merged.
 Expr Grammar::prepend(Expr first, Expr rest) {
   if (node(first).kind != Kind::choice || node(rest).kind != Kind::repeat) return pair(first, rest);
-  std::vector<Expr> options;
-  for (size_t index = 0; index < node(first).size; ++index) options.push_back(pair(part(first, index), rest));
+  std::vector<Expr> options(node(first).size);
+  for (size_t index = 0; index < options.size(); ++index) options[index] = pair(part(first, index), rest);
   return choice(options);
 }
 

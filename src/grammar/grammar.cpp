@@ -211,8 +211,9 @@ void Grammar::merge_counts(std::vector<int32_t>& options) {
   for (const int32_t each : options) {
     Expr option{each};
     const size_t oldest = kept.size() - std::min(kept.size(), merge_window);
-    for (size_t at = kept.size(); at-- > oldest && nodes_[kept[at]].shape == node(option).shape;) {
+    for (size_t at = kept.size(); at-- > oldest;) {
       const Expr other{kept[at]};
+      if (node(other).shape != node(option).shape) break;
       const Expr both = covers(other, option, 0) ? other : covers(option, other, 0) ? option : join(other, option, 0);
       if (both == Expr::nothing) continue;
       option = both;

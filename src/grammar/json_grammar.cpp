@@ -182,6 +182,7 @@ Expr JsonGrammar::strings(const Terms& terms, Spelling spelling) {
 
 Expr JsonGrammar::characters(const Shape& shape, Spelling spelling) {
   std::vector<Expr> parts;
+  parts.reserve(shape.patterns.size() + 1);
   for (const auto& [each, negated] : shape.patterns) parts.push_back(pattern(*each, spelling, negated));
   std::vector<Expr> excluded;
   for (const JsonValue* each : shape.excluded) {

@@ -85,6 +85,7 @@ class PatternCompiler {
     if (regex.kind == Regex::Kind::character) return character(regex);
     if (regex.kind == Regex::Kind::repeat) return grammar_.repeat(plain(regex.parts[0]), regex.min, regex.max);
     std::vector<Expr> parts;
+    parts.reserve(regex.parts.size());
     for (const Regex& part : regex.parts) parts.push_back(plain(part));
     if (regex.kind == Regex::Kind::choice) return grammar_.choice(parts);
     Expr result = Expr::empty;

@@ -90,7 +90,8 @@ class RegexParser {
   }
 
   void count_ranges(size_t count) {
-    if ((ranges_ += count) > max_code_ranges) refuse("too many large character classes");
+    ranges_ += count;
+    if (ranges_ > max_code_ranges) refuse("too many large character classes");
   }
 
   Regex alternatives(int depth) {
