@@ -29,7 +29,7 @@ ParameterTypes::ParameterTypes(const JsonValue& parameters) {
     Schema schema(parameters);
     Shapes shapes(schema);
     const auto add = [&](ParameterType& type, const Terms& terms) {
-      for (const Shape& shape : shapes.expand(terms)) {
+      for (const JsonShape& shape : shapes.expand(terms)) {
         ParameterType::Option& option = type.options_.emplace_back(ParameterType::Option{shape.types, {}, shape.range});
         if (!shape.values) continue;
         option.values.emplace();
@@ -39,7 +39,7 @@ ParameterTypes::ParameterTypes(const JsonValue& parameters) {
         return option.types == json_types::string && !option.values;
       });
     };
-    for (const Shape& object : shapes.expand({{&schema.root()}})) {
+    for (const JsonShape& object : shapes.expand({{&schema.root()}})) {
       for (const std::string_view key : object.named_keys()) {
         ParameterType& type = named_[std::string(key)];
         type.is_required_ = type.is_required_ || object.requires_key(key);

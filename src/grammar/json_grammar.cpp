@@ -61,7 +61,7 @@ Expr written_value(Grammar& grammar, const JsonValue& value, bool every_spelling
 }
 
 // Whoever lists properties without a type means an object.
-unsigned intended_types(const Shape& shape) {
+unsigned intended_types(const JsonShape& shape) {
   const bool lists =
       std::ranges::any_of(shape.nodes, [](SchemaNode::Link node) { return node->listed_keys.has_value(); });
   const bool has_type =
@@ -105,7 +105,7 @@ Expr JsonGrammar::value(const Terms& terms) {
   }
   if (++depth_ > deepest_schema) fail("the schema nests more than {} deep", deepest_schema);
   std::vector<Expr> options;
-  for (const Shape& shape : shapes_.expand(entry->first)) options.push_back(of_shape(shape, json_types::all));
+  for (const JsonShape& shape : shapes_.expand(entry->first)) options.push_back(of_shape(shape, json_types::all));
   --depth_;
   compiled.expr = grammar_.choice(options);
   if (compiled.recursion) grammar_.define(*compiled.recursion, *compiled.expr);
@@ -114,13 +114,13 @@ Expr JsonGrammar::value(const Terms& terms) {
 
 Expr JsonGrammar::bare_value(const Terms& terms) {
   std::vector<Expr> options{strings(terms, Spelling::bare)};
-  for (const Shape& shape : shapes_.expand(terms)) options.push_back(of_shape(shape, ~json_types::string));
+  for (const JsonShape& shape : shapes_.expand(terms)) options.push_back(of_shape(shape, ~json_types::string));
   return grammar_.choice(options);
 }
 
 Expr JsonGrammar::arguments(const ObjectSyntax& syntax) {
   std::vector<Expr> options;
-  for (const Shape& shape : shapes_.expand({{&schema_.root()}})) {
+  for (const JsonShape& shape : shapes_.expand({{&schema_.root()}})) {
     if (shape.values) fail("a tool's parameters cannot be an 'enum' or a 'const'");
     if ((shape.types & json_types::object) != 0) options.push_back(object(shape, syntax, shape.is_closed(true)));
   }
@@ -136,7 +136,7 @@ JsonGrammar::ObjectSyntax JsonGrammar::json_syntax() {
 }
 
 // Its values of these types.
-Expr JsonGrammar::of_shape(const Shape& shape, unsigned types) {
+Expr JsonGrammar::of_shape(const JsonShape& shape, unsigned types) {
   std::vector<Expr> options;
   if (shape.values) {
     for (const JsonValue* each : *shape.values) {
@@ -170,7 +170,7 @@ Expr JsonGrammar::of_shape(const Shape& shape, unsigned types) {
 // The characters of the strings that fit.
 Expr JsonGrammar::strings(const Terms& terms, Spelling spelling) {
   std::vector<Expr> options;
-  for (const Shape& shape : shapes_.expand(terms)) {
+  for (const JsonShape& shape : shapes_.expand(terms)) {
     if (!shape.values && (intended_types(shape) & json_types::string) != 0)
       options.push_back(characters(shape, spelling));
     for (const JsonValue* each : shape.values.value_or(std::vector<const JsonValue*>())) {
@@ -180,7 +180,7 @@ Expr JsonGrammar::strings(const Terms& terms, Spelling spelling) {
   return grammar_.choice(options);
 }
 
-Expr JsonGrammar::characters(const Shape& shape, Spelling spelling) {
+Expr JsonGrammar::characters(const JsonShape& shape, Spelling spelling) {
   std::vector<Expr> parts;
   parts.reserve(shape.patterns.size() + 1);
   for (const auto& [each, negated] : shape.patterns) parts.push_back(pattern(*each, spelling, negated));
@@ -209,7 +209,7 @@ Expr JsonGrammar::pattern(const Pattern& of, Spelling spelling, bool negated) {
 }
 
 // Only the first of several `contains` is followed.
-Expr JsonGrammar::array(const Shape& shape) {
+Expr JsonGrammar::array(const JsonShape& shape) {
   ItemList list{.count = shape.item_count,
                 .before_first = space(grammar_),
                 .separator = comma(grammar_),
@@ -234,7 +234,7 @@ Expr JsonGrammar::array(const Shape& shape) {
   }
   if (is_unique) {
     list.has_few_values =
-        tuple == 0 && std::ranges::all_of(shapes_.expand(shape.item(0)), [](const Shape& item) {
+        tuple == 0 && std::ranges::all_of(shapes_.expand(shape.item(0)), [](const JsonShape& item) {
           return item.values || (item.types & ~(json_types::null | json_types::boolean | json_types::number)) == 0;
         });
     list.spellings = [&grammar = grammar_](const std::string& written) {
@@ -244,7 +244,7 @@ Expr JsonGrammar::array(const Shape& shape) {
   return grammar_.sequence({grammar_.literal("["), all_items(grammar_, std::move(list))});
 }
 
-Expr JsonGrammar::object(const Shape& shape, const ObjectSyntax& syntax, bool is_closed) {
+Expr JsonGrammar::object(const JsonShape& shape, const ObjectSyntax& syntax, bool is_closed) {
   MemberList list{.is_in_any_order = order_ == Order::any,
                   .count = shape.key_count,
                   .separator = syntax.separator,
@@ -259,7 +259,7 @@ Expr JsonGrammar::object(const Shape& shape, const ObjectSyntax& syntax, bool is
 }
 
 // The keys that are not named fall into classes by the patterns that they match.
-Expr JsonGrammar::other_members(const Shape& shape, const ObjectSyntax& syntax,
+Expr JsonGrammar::other_members(const JsonShape& shape, const ObjectSyntax& syntax,
                                 const std::vector<std::string_view>& named) {
   std::vector<Expr> conditions{
       syntax.keys, grammar_.repeat(any_character_[static_cast<size_t>(syntax.spelling)], 0, Grammar::unbounded)};

@@ -40,13 +40,13 @@ class JsonGrammar {
   };
 
   Expr any_value();
-  Expr of_shape(const Shape& shape, unsigned types);
+  Expr of_shape(const JsonShape& shape, unsigned types);
   Expr strings(const Terms& terms, Spelling spelling);
-  Expr characters(const Shape& shape, Spelling spelling);
+  Expr characters(const JsonShape& shape, Spelling spelling);
   Expr pattern(const Pattern& of, Spelling spelling, bool negated);
-  Expr array(const Shape& shape);
-  Expr object(const Shape& shape, const ObjectSyntax& syntax, bool is_closed);
-  Expr other_members(const Shape& shape, const ObjectSyntax& syntax, const std::vector<std::string_view>& named);
+  Expr array(const JsonShape& shape);
+  Expr object(const JsonShape& shape, const ObjectSyntax& syntax, bool is_closed);
+  Expr other_members(const JsonShape& shape, const ObjectSyntax& syntax, const std::vector<std::string_view>& named);
 
   Grammar& grammar_;
   Schema& schema_;

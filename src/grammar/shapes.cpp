@@ -14,16 +14,16 @@ constexpr int deepest_probe = 3;
 const SchemaNode any_value;
 const Term no_value{&any_value, true};
 
-void append(std::vector<Shape>& to, std::vector<Shape> added) {
+void append(std::vector<JsonShape>& to, std::vector<JsonShape> added) {
   if (to.size() + added.size() > max_shapes) fail("the schema has too many combinations; simplify it");
   to.insert(to.end(), std::make_move_iterator(added.begin()), std::make_move_iterator(added.end()));
 }
 
-void require(Shape& shape, std::string_view key) {
+void require(JsonShape& shape, std::string_view key) {
   if (!shape.requires_key(key)) shape.required.insert(std::ranges::lower_bound(shape.required, key), key);
 }
 
-size_t weight(const Shape& shape) {
+size_t weight(const JsonShape& shape) {
   return 20 + (shape.values ? shape.values->size() : 0) + shape.excluded.size() + shape.patterns.size() +
          shape.nodes.size() + shape.contained.size() + shape.required.size() + shape.properties.size();
 }
@@ -42,7 +42,7 @@ Terms simplified(const Terms& terms) {
   return result;
 }
 
-std::vector<std::string_view> Shape::named_keys() const {
+std::vector<std::string_view> JsonShape::named_keys() const {
   std::vector<std::string_view> keys;
   std::set<std::string_view> seen;
   const auto add = [&](std::string_view key) {
@@ -57,7 +57,7 @@ std::vector<std::string_view> Shape::named_keys() const {
   return keys;
 }
 
-bool Shape::is_closed(bool as_arguments) const {
+bool JsonShape::is_closed(bool as_arguments) const {
   const auto lists = [&](SchemaNode::Link node) {
     return node->listed_keys && (as_arguments || !node->properties.empty());
   };
@@ -69,7 +69,7 @@ bool Shape::is_closed(bool as_arguments) const {
          (key_count.min == 0 || key_count.min <= std::ssize(named_keys()));
 }
 
-Terms Shape::item(size_t index) const {
+Terms JsonShape::item(size_t index) const {
   Terms terms;
   SchemaNode::Link unevaluated = nullptr;  // the innermost, which evaluates the item for the others
   bool is_evaluated = false;
@@ -82,7 +82,8 @@ Terms Shape::item(size_t index) const {
   return simplified(terms);
 }
 
-Terms Shape::property(std::optional<std::string_view> key, const std::function<bool(const Pattern&)>& is_found) const {
+Terms JsonShape::property(std::optional<std::string_view> key,
+                          const std::function<bool(const Pattern&)>& is_found) const {
   Terms terms;
   for (const SchemaNode::Link node : nodes) {
     const size_t before = terms.size();
@@ -101,7 +102,7 @@ Terms Shape::property(std::optional<std::string_view> key, const std::function<b
   return simplified(terms);
 }
 
-Terms Shapes::property(const Shape& shape, std::string_view key) {
+Terms Shapes::property(const JsonShape& shape, std::string_view key) {
   schema_.spend(4 + shape.nodes.size() + shape.properties.size());
   for (const SchemaNode::Link node : shape.nodes) {
     if (node->key_schema && !schema_.allows(*node->key_schema, JsonValue(key))) return {no_value};
@@ -109,7 +110,7 @@ Terms Shapes::property(const Shape& shape, std::string_view key) {
   return shape.property(key, [&](const Pattern& pattern) { return schema_.is_found(pattern, key); });
 }
 
-std::vector<Shape> Shapes::expand(const Terms& terms) {
+std::vector<JsonShape> Shapes::expand(const Terms& terms) {
   List shapes(1);
   for (const Term& term : terms) {
     if (!term.negated) shapes = narrow(std::move(shapes), term.node);
@@ -119,10 +120,10 @@ std::vector<Shape> Shapes::expand(const Terms& terms) {
   }
   // Listed values are gathered, and the validator says which of them fit.
   std::set<const JsonValue*> listed;
-  for (const Shape& shape : shapes) {
+  for (const JsonShape& shape : shapes) {
     if (shape.values) listed.insert(shape.values->begin(), shape.values->end());
   }
-  std::erase_if(shapes, [](const Shape& shape) { return shape.values.has_value(); });
+  std::erase_if(shapes, [](const JsonShape& shape) { return shape.values.has_value(); });
   std::erase_if(listed, [&](const JsonValue* value) {
     return std::ranges::any_of(terms,
                                [&](const Term& term) { return schema_.allows(*term.node, *value) == term.negated; });
@@ -132,7 +133,7 @@ std::vector<Shape> Shapes::expand(const Terms& terms) {
 }
 
 Shapes::List Shapes::copy(const List& shapes) {
-  for (const Shape& shape : shapes) schema_.spend(weight(shape));
+  for (const JsonShape& shape : shapes) schema_.spend(weight(shape));
   return shapes;
 }
 
@@ -141,7 +142,7 @@ Shapes::List Shapes::narrow(List shapes, SchemaNode::Link node) {
   if (!node || node->keywords == 0) return shapes;
   List listed;
   List open;
-  for (Shape& shape : shapes) {
+  for (JsonShape& shape : shapes) {
     add_plain(shape, *node);
     if (prune(shape)) (shape.values ? listed : open).push_back(std::move(shape));
   }
@@ -165,13 +166,13 @@ Shapes::List Shapes::narrow(List shapes, SchemaNode::Link node) {
     open = split(std::move(open), [&](const List& before) {
       List absent = copy(before);
       List present = copy(before);
-      for (Shape& shape : absent) shape.properties.emplace_back(dependency.first, no_value);
-      for (Shape& shape : present) {
+      for (JsonShape& shape : absent) shape.properties.emplace_back(dependency.first, no_value);
+      for (JsonShape& shape : present) {
         shape.types &= json_types::object;
         require(shape, dependency.first);
       }
       append(absent, narrow(std::move(present), dependency.second));
-      std::erase_if(absent, [&](Shape& shape) { return !prune(shape); });
+      std::erase_if(absent, [&](JsonShape& shape) { return !prune(shape); });
       return absent;
     });
   }
@@ -179,7 +180,7 @@ Shapes::List Shapes::narrow(List shapes, SchemaNode::Link node) {
   return listed;
 }
 
-void Shapes::add_plain(Shape& shape, const SchemaNode& node) {
+void Shapes::add_plain(JsonShape& shape, const SchemaNode& node) {
   if (shape.values) {
     std::erase_if(*shape.values, [&](const JsonValue* value) { return !schema_.allows(node, *value); });
     return;
@@ -212,7 +213,7 @@ Shapes::List Shapes::narrow_to_one(const List& shapes, const SchemaNode& node) {
   List result;
   for (size_t index = 0; index < node.one_of.size(); ++index) {
     List branch = narrow(copy(shapes), node.one_of[index]);
-    const auto is_open = [](const Shape& shape) { return !shape.values; };
+    const auto is_open = [](const JsonShape& shape) { return !shape.values; };
     for (size_t other = 0; other < node.one_of.size() && std::ranges::any_of(branch, is_open); ++other) {
       if (schema_.has_spent_half()) break;
       if (other != index) branch = exclude(std::move(branch), node.one_of[other]);
@@ -228,14 +229,14 @@ Shapes::List Shapes::split(List shapes, const std::function<List(const List&)>& 
     List result = cases(shapes);
     if (result.size() <= std::max(max_cases, shapes.size())) return result;
   }
-  for (Shape& shape : shapes) shape.has_lost_keys = true;
+  for (JsonShape& shape : shapes) shape.has_lost_keys = true;
   return shapes;
 }
 
 Shapes::List Shapes::exclude(List shapes, SchemaNode::Link node) {
   if (node->keywords == 0) return {};
   List result;
-  for (const Shape& shape : shapes) {
+  for (const JsonShape& shape : shapes) {
     if (schema_.has_spent_half() || result.size() > std::max(max_cases, shapes.size())) return shapes;
     List alone = copy({shape});
     if (shape.values) {
@@ -249,31 +250,31 @@ Shapes::List Shapes::exclude(List shapes, SchemaNode::Link node) {
 }
 
 // De Morgan's laws: a case for each way in which a value can break the node.
-Shapes::List Shapes::violations(const Shape& shape, const SchemaNode& node) {
+Shapes::List Shapes::violations(const JsonShape& shape, const SchemaNode& node) {
   namespace types = json_types;
   List cases;
-  const auto add = [&](unsigned of_types, const std::function<void(Shape&)>& change) {
+  const auto add = [&](unsigned of_types, const std::function<void(JsonShape&)>& change) {
     if ((shape.types & of_types) == 0) return;
     schema_.spend(weight(shape));
-    Shape changed = shape;
+    JsonShape changed = shape;
     changed.types &= of_types;
     if (change) change(changed);
     if (prune(changed)) cases.push_back(std::move(changed));
   };
-  const auto add_counts = [&](unsigned of_types, CountRange Shape::* counts, const CountRange& kept) {
-    if (kept.min > 0) add(of_types, [&](Shape& each) { (each.*counts).narrow({.max = kept.min - 1}); });
+  const auto add_counts = [&](unsigned of_types, CountRange JsonShape::* counts, const CountRange& kept) {
+    if (kept.min > 0) add(of_types, [&](JsonShape& each) { (each.*counts).narrow({.max = kept.min - 1}); });
     if (kept.max < Grammar::unbounded)
-      add(of_types, [&](Shape& each) { (each.*counts).narrow({.min = kept.max + 1}); });
+      add(of_types, [&](JsonShape& each) { (each.*counts).narrow({.min = kept.max + 1}); });
   };
   const auto add_key = [&](std::string_view key, const std::optional<Term>& demand) {
-    add(types::object, [&](Shape& each) {
+    add(types::object, [&](JsonShape& each) {
       require(each, key);
       if (demand) each.properties.emplace_back(key, *demand);
     });
   };
 
   if (node.values) {
-    add(types::all, [&](Shape& each) {
+    add(types::all, [&](JsonShape& each) {
       for (const auto& [canonical, value] : *node.values) {
         if (schema_.allows(node, *value)) each.excluded.push_back(value);
       }
@@ -282,19 +283,19 @@ Shapes::List Shapes::violations(const Shape& shape, const SchemaNode& node) {
   }
   add(types::all & ~node.types, {});
   if (const auto& low = node.range.low) {
-    add(types::number, [&](Shape& each) { each.range.lower_high({low->value, !low->is_exclusive}); });
+    add(types::number, [&](JsonShape& each) { each.range.lower_high({low->value, !low->is_exclusive}); });
   }
   if (const auto& high = node.range.high) {
-    add(types::number, [&](Shape& each) { each.range.raise_low({high->value, !high->is_exclusive}); });
+    add(types::number, [&](JsonShape& each) { each.range.raise_low({high->value, !high->is_exclusive}); });
   }
-  add_counts(types::string, &Shape::length, node.length);
-  add_counts(types::array, &Shape::item_count, node.item_count);
-  add_counts(types::object, &Shape::key_count, node.key_count);
+  add_counts(types::string, &JsonShape::length, node.length);
+  add_counts(types::array, &JsonShape::item_count, node.item_count);
+  add_counts(types::object, &JsonShape::key_count, node.key_count);
   for (const Pattern* pattern : {node.pattern, node.format}) {
-    if (pattern) add(types::string, [&](Shape& each) { each.patterns.emplace_back(pattern, true); });
+    if (pattern) add(types::string, [&](JsonShape& each) { each.patterns.emplace_back(pattern, true); });
   }
   for (const std::string_view key : node.required) {
-    add(types::object, [&](Shape& each) { each.properties.emplace_back(key, no_value); });
+    add(types::object, [&](JsonShape& each) { each.properties.emplace_back(key, no_value); });
   }
   const bool is_closed = shape.is_closed();
   const std::vector<std::string_view> named = shape.named_keys();
@@ -311,12 +312,12 @@ Shapes::List Shapes::violations(const Shape& shape, const SchemaNode& node) {
     stray.push_back(other);
     const bool has_tuple = std::ranges::any_of(shape.nodes, [](auto each) { return !each->first_items.empty(); });
     if (has_tuple || is_satisfiable(stray)) {
-      add(types::array, [&](Shape& each) { each.contained.emplace_back(other, CountRange{.min = 1}); });
+      add(types::array, [&](JsonShape& each) { each.contained.emplace_back(other, CountRange{.min = 1}); });
     }
   }
   if (node.contains && node.contains_count.min > 0) {
     const CountRange fewer{.max = node.contains_count.min - 1};
-    add(types::array, [&](Shape& each) { each.contained.emplace_back(Term{node.contains}, fewer); });
+    add(types::array, [&](JsonShape& each) { each.contained.emplace_back(Term{node.contains}, fewer); });
   }
 
   for (const SchemaNode::Link part : node.all_of) append(cases, exclude(copy({shape}), part));
@@ -350,7 +351,7 @@ Shapes::List Shapes::violations(const Shape& shape, const SchemaNode& node) {
 }
 
 // Drops the types that plainly have no value. Returns whether any is left.
-bool Shapes::prune(Shape& shape) {
+bool Shapes::prune(JsonShape& shape) {
   if (shape.values) return !shape.values->empty();
   if (shape.range.is_empty()) shape.types &= ~json_types::number;
   if (shape.length.is_empty()) shape.types &= ~json_types::string;

@@ -20,7 +20,7 @@ using Terms = std::vector<Term>;  // which all hold
 // The same demands without repeats, empty subschemas and the hops of plain $refs.
 Terms simplified(const Terms& terms);
 
-struct Shape {
+struct JsonShape {
   unsigned types = json_types::all;
   std::optional<std::vector<const JsonValue*>> values;  // with these, nothing else matters
   std::vector<const JsonValue*> excluded;
@@ -54,22 +54,22 @@ class Shapes {
  public:
   explicit Shapes(Schema& schema) : schema_(schema) {}
 
-  std::vector<Shape> expand(const Terms& terms);
+  std::vector<JsonShape> expand(const Terms& terms);
 
   // The demands on a named key's value.
-  Terms property(const Shape& shape, std::string_view key);
+  Terms property(const JsonShape& shape, std::string_view key);
 
  private:
-  using List = std::vector<Shape>;
+  using List = std::vector<JsonShape>;
 
   List copy(const List& shapes);
   List narrow(List shapes, SchemaNode::Link node);
-  void add_plain(Shape& shape, const SchemaNode& node);
+  void add_plain(JsonShape& shape, const SchemaNode& node);
   List narrow_to_one(const List& shapes, const SchemaNode& node);
   List split(List shapes, const std::function<List(const List&)>& cases);
   List exclude(List shapes, SchemaNode::Link node);
-  List violations(const Shape& shape, const SchemaNode& node);
-  bool prune(Shape& shape);
+  List violations(const JsonShape& shape, const SchemaNode& node);
+  bool prune(JsonShape& shape);
   bool is_satisfiable(const Terms& terms);
 
   Schema& schema_;
