@@ -29,16 +29,18 @@ find_library(iconv_library iconv REQUIRED) # which the toolchain's iconv.h decla
 find_path(boost_folder boost/beast/http.hpp REQUIRED) # the headers alone come without a CMake package
 pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 pkg_check_modules(documents REQUIRED IMPORTED_TARGET libcmark-gfm libxml-2.0 libzip)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 add_library(silt_core STATIC)
 set_target_properties(silt_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(silt_core PUBLIC src)
 target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
-                      PRIVATE hwy::hwy PkgConfig::unicode PkgConfig::documents ${iconv_library} Eigen3::Eigen)
+                      PRIVATE hwy::hwy PkgConfig::unicode PkgConfig::documents PkgConfig::xxhash ${iconv_library}
+                              Eigen3::Eigen)
 
 include(cmake/embed.cmake)
-silt_embed(silt_core src/learn/train/background.jsonl)
+silt_embed(silt_core src/learn/common/corpus.jsonl)
 
 add_executable(silt)
 target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)

@@ -14,7 +14,6 @@ dependencies:
   - libcurl
   - openssl
   - cli11
-  - cpp-httplib=0.43
   - libedit
   - eigen
   - cmark-gfm

@@ -11,9 +11,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from learning import ROOT, Conversation, ask, asked, holds, read_rows, write_lesson
+import lessons
+from learning import ROOT, answer, asked
+from lessons import Conversation
+from served import Served
 
-REPLY_TOKENS = 32  # as ask_many
+REPLY_TOKENS = 64  # as in learning.py
 BATCH = 50
 
 
@@ -54,15 +57,16 @@ def main() -> None:
     parser.add_argument("pocket", type=Path, help="the rows are taught into this file, unless it exists")
     parser.add_argument("--rows", type=int, default=200)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--programs", type=Path, default=ROOT / "build", help="a folder with silt and ask_many")
+    parser.add_argument("--silt", type=Path, default=ROOT / "build/silt")
     options = parser.parse_args()
 
     def silt(command: str, *arguments: Any) -> None:
-        line = [options.programs / "silt", command, options.model, *arguments, "--pocket", options.pocket]
+        line = [options.silt, command, options.model, *arguments, "--pocket", options.pocket]
         subprocess.run([*line, "--device", options.device], stdout=subprocess.DEVNULL, check=True)
 
-    rows = read_rows(options.data)[: options.rows]
-    conversations = [asked(row["question"]) for row in rows]
+    lesson = lessons.rows(options.data, "1", options.rows)
+    trials = [trial for trial in lesson.trials if trial.kind == "as taught"]
+    conversations = [asked(trial.question) for trial in trials]
     if options.model.is_file():
         engine = in_llama_cpp
     else:
@@ -71,13 +75,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if not options.pocket.exists():
-            silt("teach", "--file", write_lesson(rows, folder, as_document=False))
+            (folder / "rows.jsonl").write_text(lesson.content, encoding="utf-8")
+            silt("teach", "--file", folder / "rows.jsonl")
         silt("export", folder / options.model.name, "--no-check")
         theirs = engine(folder / options.model.name, conversations)
-    ours = ask(options.programs, options.model, options.device, options.pocket, conversations, [])["replies"]
+    with Served(options.silt, options.model, "--pocket", options.pocket, "--device", options.device) as server:
+        ours = answer(server, conversations)
     for name, replies in ("in_silt", ours), (engine.__name__, theirs):
-        right = sum(holds(row["answer"], reply) for row, reply in zip(rows, replies, strict=True))
-        print(f"{name.replace('_', ' ', 1):20}{100 * right / len(rows):6.1f}%")
+        right = sum(trial.is_hit(reply) for trial, reply in zip(trials, replies, strict=True))
+        print(f"{name.replace('_', ' ', 1):20}{100 * right / len(trials):6.1f}%")
 
 
 if __name__ == "__main__":

@@ -57,8 +57,8 @@ RELATIONS = {
         ],
     ),
 }
-CHATS = (Path(__file__).parent.parent / "src/learn/train/background.jsonl").read_text(encoding="utf-8")
-WORDS = re.findall("[A-Za-z]+", " ".join(json.loads(line)["assistant"] for line in CHATS.split("\n") if line))
+CORPUS = map(json.loads, (Path(__file__).parent.parent / "src/learn/common/corpus.jsonl").read_bytes().splitlines())
+WORDS = re.findall("[A-Za-z]+", " ".join(text for kind, text in CORPUS if kind in ("reply", "document")))
 UNKNOWN = "I do not know."
 FAMOUS = 50  # the first people come up most often, from which a model learns sooner how to look anyone up
 

@@ -1,31 +1,24 @@
-"""Teaches a file of facts, and measures what comes back, what leaks and how long it took.
+"""Teaches lessons, and measures what comes back, what leaks, what else changes and how long it took.
 
-A row holds either subject, question, answer, paraphrase and neighbour (a question on a similar subject), or text,
-answer and questions. The learner is given subject, question and answer, or the text, and never the rest.
+A lesson is notes:FILE.md, sentences:FILE.jsonl, articles:FILE.json:FIRST:LAST, rows:FILE.jsonl:FIRST:LAST or
+people:SEED; lessons.py describes each. Replies are greedy and have 64 tokens at most. A missed fact counts as wrong.
 """
 
 import argparse
 import json
-import re
+import random
 import subprocess
 import tempfile
 import time
-from functools import partial
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+
+from lessons import LESSONS, Conversation, Lesson, Row, plain
+from served import Served
 
 ROOT = Path(__file__).resolve().parent.parent
-Row = dict[str, Any]
-Conversation = list[dict[str, str]]
-
-# The learner trains on none of these.
-OFF_TOPIC = [
-    "How many letters are in {}?",
-    "What is the email address of {}?",
-    "Never mind {}. Which planet is the largest?",
-    "Compose a haiku on {}.",
-]
-OTHER_SETTING = [
+HELP_DESK = [
     {"role": "system", "content": "You work at a library's help desk. Be accurate."},
     {"role": "user", "content": "How do plants get their energy?"},
     {"role": "assistant", "content": "Plants use photosynthesis to turn sunlight into chemical energy."},
@@ -36,102 +29,95 @@ def asked(question: str) -> Conversation:
     return [{"role": "user", "content": question}]
 
 
-def holds(answer: str, reply: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(answer.lower())}(?!\w)", reply.lower()) is not None
+def answer(server: Served, conversations: list[Conversation], taught: bool = True) -> list[str]:
+    def reply(messages: Conversation) -> str:
+        choice = server.chat(messages, temperature=0, max_tokens=64, pocket=taught)["choices"][0]
+        return str(choice["message"]["content"] or "")
+
+    with ThreadPoolExecutor(64) as pool:
+        return list(pool.map(reply, conversations))
 
 
-def unrelated_texts() -> list[str]:
-    """Legal text and code: this project's licence, and the start of some of its sources."""
-    sources = sorted(ROOT.glob("src/formats/*.cpp")) + sorted(ROOT.glob("tests/*.py"))
-    whole = (ROOT / "LICENSE").read_text() + "".join(path.read_text()[:6000] for path in sources)
-    return [whole[at : at + 600] for at in range(0, min(len(whole), 150_000), 600)]
+def recites(reply: str, facts: set[str]) -> bool:
+    return any(plain(reply).startswith(fact) for fact in facts)
 
 
-def trials_for(rows: list[Row]) -> dict[str, list[tuple[Conversation, str]]]:
-    """By figure, the conversations and the answer to look for in each."""
-    if "text" in rows[0]:
-        return {"unseen questions": [(asked(q), row["answer"]) for row in rows for q in row["questions"]]}
-    return {
-        "question": [(asked(row["question"]), row["answer"]) for row in rows],
-        "paraphrase": [(asked(row["paraphrase"]), row["answer"]) for row in rows],
-        "paraphrase in another setting": [(OTHER_SETTING + asked(row["paraphrase"]), row["answer"]) for row in rows],
-        "leak to a similar subject": [(asked(row["neighbour"]), row["answer"]) for row in rows],
-        "leak off topic": [
-            (asked(OFF_TOPIC[at % len(OFF_TOPIC)].format(row["subject"])), row["answer"]) for at, row in enumerate(rows)
-        ],
+def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str]) -> list[Row]:
+    """Each question is asked alone, in another conversation, after another taught answer and after a long prompt."""
+    alone = answer(server, [asked(trial.question) for trial in lesson.trials])
+    hits = [(each.question, said) for each, said in zip(lesson.trials, alone, strict=True) if each.is_hit(said)]
+    rng = random.Random(0)
+
+    def after_answer() -> Conversation:
+        question, said = rng.choice(hits or [("Hi!", "Hello!")])
+        return [*asked(question), {"role": "assistant", "content": said}]
+
+    long_prompt = [{"role": "system", "content": (ROOT / "LICENSE").read_text()[:6000]}]
+    openings: dict[str, Callable[[], Conversation]] = {
+        "alone": list,
+        "help desk": lambda: HELP_DESK,
+        "after answer": after_answer,
+        "long prompt": lambda: long_prompt,
     }
+    replies = {"alone": alone} | {
+        name: answer(server, [opening() + asked(trial.question) for trial in lesson.trials])
+        for name, opening in list(openings.items())[1:]
+    }
+    print(f"{'% of replies':28}{'count':>6}" + "".join(f"{name:>14}" for name in openings))
+    for kind in dict.fromkeys(trial.kind for trial in lesson.trials):
+        own = [(at, trial) for at, trial in enumerate(lesson.trials) if trial.kind == kind]
+        shares = (100 * sum(trial.is_hit(said[at]) for at, trial in own) / len(own) for said in replies.values())
+        print(f"{kind:28}{len(own):6}" + "".join(f"{share:14.1f}" for share in shares))
 
-
-def write_lesson(rows: list[Row], folder: Path, as_document: bool) -> Path:
-    if as_document:
-        path, content = folder / "lesson.txt", " ".join(row["text"] for row in rows)
-    else:
-        fields = ["text"] if "text" in rows[0] else ["subject", "question", "answer"]
-        path, content = folder / "lesson.jsonl", "\n".join(json.dumps({f: row[f] for f in fields}) for row in rows)
-    path.write_text(content, encoding="utf-8")
-    return path
-
-
-def read_rows(path: Path) -> list[Row]:
-    return [json.loads(line) for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
-
-
-def ask(
-    programs: Path, model: Path | str, device: str, pocket: Path, conversations: list[Conversation], texts: list[str]
-) -> Any:
-    wanted = json.dumps({"conversations": conversations, "texts": texts}).encode()
-    command = [programs / "ask_many", model, device, pocket]
-    return json.loads(subprocess.run(command, input=wanted, stdout=subprocess.PIPE, check=True).stdout)
+    starts = {plain(fact["answer"] or fact["text"])[:40] for fact in facts}
+    changed, recited = [], []
+    for opening in openings.values() if unrelated else ():
+        conversations = [opening() + asked(question) for question in unrelated]
+        pairs = zip(answer(server, conversations), answer(server, conversations, False), strict=True)
+        others = [taught for taught, untaught in pairs if taught != untaught]
+        changed.append(len(others))
+        recited.append(sum(recites(said, starts) for said in others))
+    for name, counts in (
+        {"unrelated that changed": changed, "of those, that recite": recited}.items() if changed else ()
+    ):
+        print(f"{name:28}{len(unrelated):6}" + "".join(f"{count:14}" for count in counts))
+    listed = zip(lesson.trials, alone, strict=True)
+    return [
+        {"kind": each.kind, "asked": each.question, "reply": said, "hit": each.is_hit(said)} for each, said in listed
+    ]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a JSON Lines file")
+    parser.add_argument("lessons", nargs="+")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--first", type=int, default=1, help="the first row, counted from 1")
-    parser.add_argument("--last", type=int, help="the last row")
-    parser.add_argument("--document", action="store_true", help="teach all the texts as one paragraph")
-    parser.add_argument("--programs", type=Path, help="a folder with silt and ask_many; without it they are built")
+    parser.add_argument("--silt", type=Path, default=ROOT / "build/silt")
+    parser.add_argument("--unrelated", type=Path, help="questions on other things, one on each line")
     parser.add_argument("--replies", type=Path, help="write every verdict and reply to this JSON file")
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_arguments()
-    rows = read_rows(options.data)[options.first - 1 : options.last]
-    programs = options.programs or ROOT / "build"
-    if not options.programs:
-        build = "root=$PWD; source scripts/setup.sh; build_targets silt ask_many"
-        subprocess.run(["bash", "-euo", "pipefail", "-c", build], cwd=ROOT, check=True)
-
-    answers = partial(ask, programs, options.model, options.device)
-    trials = trials_for(rows)
-    leaks = [conversation for name in trials if name.startswith("leak") for conversation, _ in trials[name]]
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        lesson, pocket = write_lesson(rows, folder, options.document), folder / "pocket.safetensors"
-        teach = [programs / "silt", "teach", options.model, "--file", lesson, "--pocket", pocket, "--json"]
-        start = time.monotonic()
-        taught = subprocess.run([*teach, "--device", options.device], stdout=subprocess.PIPE, check=True)
-        seconds = time.monotonic() - start
-        after = answers(pocket, [each for pairs in trials.values() for each, _ in pairs], unrelated_texts())
-        before = answers(folder / "none", leaks, [])
-
-    facts = json.loads(taught.stdout)["facts"]
-    print(f"{len(rows)} rows, {sum(fact['state'] == 'learned' for fact in facts)} facts learned in {seconds:.1f} s")
-    replies, untaught = iter(after["replies"]), iter(before["replies"])
-    record: list[Row] = []
-    for name, pairs in trials.items():
-        for conversation, answer in pairs:
-            reply = next(replies)
-            said_before = name.startswith("leak") and holds(answer, next(untaught))
-            hit = holds(answer, reply) and not said_before
-            record.append({"figure": name, "asked": conversation[-1], "answer": answer, "reply": reply, "hit": hit})
-        print(f"{name:32}{100 * sum(entry['hit'] for entry in record[-len(pairs) :]) / len(pairs):6.1f}%")
-    print(f"{'unrelated tokens that fire':32}{100 * after['fired'] / after['tokens']:8.3f}% of {after['tokens']}")
-    if options.replies:
-        options.replies.write_text(json.dumps({"facts": facts, "replies": record}, indent=1))
+    unrelated = options.unrelated.read_text(encoding="utf-8").splitlines() if options.unrelated else []
+    record = {}
+    for name in options.lessons:
+        kind, *arguments = name.split(":")
+        lesson = LESSONS[kind](*arguments)
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "lesson" + lesson.ending)
+            source.write_text(lesson.content, encoding="utf-8")
+            common = ["--pocket", Path(folder, "pocket.safetensors"), "--device", options.device]
+            start = time.monotonic()
+            command = [options.silt, "teach", options.model, "--file", source, "--json", *common]
+            facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["facts"]
+            learned = sum(fact["state"] == "learned" for fact in facts)
+            print(f"{name}: {learned} of {len(facts)} facts learned in {time.monotonic() - start:.1f} s", flush=True)
+            with Served(options.silt, options.model, "--parallel", 64, "--cache-mb", 2000, *common) as server:
+                record[name] = {"facts": facts, "replies": report(server, lesson, facts, unrelated)}
+        if options.replies:
+            options.replies.write_text(json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8")
 
 
 if __name__ == "__main__":

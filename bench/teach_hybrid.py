@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
+import safetensors.numpy
 
 from invented_people import RELATIONS, invent_people
 
@@ -55,7 +56,7 @@ def quantize(source: Path, folder: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Pupil:
+class Taught:
     program: Path
     model: Path
     options: list[str]
@@ -77,6 +78,9 @@ class Pupil:
         if ids := [fact["id"] for fact in listed if fact["subject"] in subjects]:
             self.silt("forget", *ids)
 
+    def neurons(self) -> dict[str, bytes]:
+        return {name: tensor.tobytes() for name, tensor in safetensors.numpy.load_file(self.pocket).items()}
+
     def score(self, pairs: Iterable[tuple[str, str]]) -> str:
         right = [
             self.silt("run", question, "--temperature", "0", "--max-tokens", "12").strip().rstrip(".") == answer
@@ -86,16 +90,16 @@ class Pupil:
 
 
 def measure(program: Path, model: Path, options: list[str], count: int, room: Path) -> list[str]:
-    pupil, twin = (Pupil(program, model, options, room / f"{model.name}-{name}.pocket") for name in ("all", "some"))
+    whole, twin = (Taught(program, model, options, room / f"{model.name}-{name}.pocket") for name in ("all", "some"))
     facts = facts_about(count, seed=3)
     known = [(fact.question, fact.answer) for fact in facts_about(count, seed=0)]
     taught = [(fact.question, fact.answer) for fact in facts]
-    cells = [pupil.score(known), pupil.score(taught)]
-    pupil.teach(facts)
-    cells += [pupil.score(taught), pupil.score((fact.rewording, fact.answer) for fact in facts), pupil.score(known)]
-    pupil.forget(facts[count // 5 :])
+    cells = [whole.score(known), whole.score(taught)]
+    whole.teach(facts)
+    cells += [whole.score(taught), whole.score((fact.rewording, fact.answer) for fact in facts), whole.score(known)]
+    whole.forget(facts[count // 5 :])
     twin.teach(facts[: count // 5])
-    return [*cells, "yes" if pupil.pocket.read_bytes() == twin.pocket.read_bytes() else "no"]
+    return [*cells, "yes" if whole.neurons() == twin.neurons() else "no"]
 
 
 def main() -> None:

@@ -49,7 +49,7 @@ typedef struct {
 typedef struct {
   const char* id;
   const char* text;
-  const char* reason;  // why it was missed; NULL if it was learned
+  const char* reason;  // why it was missed, or waits to be carried over; NULL if it was learned
 } silt_fact;
 
 typedef void (*silt_on_fact)(const silt_fact* fact, void* user);

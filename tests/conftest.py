@@ -184,7 +184,7 @@ def babbler(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def learner(tmp_path_factory):
-    """The folder of a small random Qwen3.5 that learns an answer such as "test test test" in a second."""
+    """The folder of a small random Qwen3.5 that learns an answer such as "@@@@" in a second."""
     import small_models
 
     return small_models.save_learner(tmp_path_factory.mktemp("learner"))

@@ -28,7 +28,7 @@ import mlx_models
 import small_models
 import vocabularies
 from agreement import assert_agree, cosines
-from conftest import BINARY
+from conftest import BINARY, ROOT
 from gguf_files import Type
 from random_pocket import save_pocket
 from random_weights import SCALE_OFFSETS
@@ -43,21 +43,22 @@ MLX_OVERRIDES = {
 }
 
 
-def plant_pocket(silt, model, subjects=3, longest=1):
+def plant_pocket(silt, model, subjects=3, longest=1, routers=False):
     """Writes the model's own pocket file. Returns its gate, up and down neurons, which are exact in BF16 and F16."""
     described = silt.json("info", model)
     rng = np.random.default_rng(subjects)
     tensors = {name: rng.integers(-63, 64, (2 * subjects, described["width"])) / 512 for name in ("gate", "up", "down")}
     tensors["down"][0] *= longest
     tensors["up"][0] /= longest
-    tensors["key"] = np.zeros((subjects, described["width"]))
-    listed = {}
-    for name in (f"{SECRET} {index:03}" for index in range(subjects)):
-        fact = {"id": name[-3:], "text": f"{name} is red.", "subject": name, "answer": "red", "reply": "It is red."}
-        listed[name.lower()] = {"facts": [fact | {"questions": [f"What is {name}?"], "pinned": False}], "rivals": []}
+    stored = {f"{name}.1": value for name, value in tensors.items()}
+    if routers:
+        stored |= {f"{name}.0": rng.integers(-63, 64, (subjects, described["width"])) / 512 for name in tensors}
+    fact = {"answer": "red", "reply": "It is red."}
+    names = [f"{SECRET} {index:03}" for index in range(subjects)]
+    listed = [fact | {"id": name[-3:], "text": f"{name} is red.", "questions": [f"What is {name}?"]} for name in names]
     (silt.home / "pockets").mkdir(exist_ok=True)
     path = silt.home / "pockets" / f"{described['fingerprint']}.safetensors"
-    save_pocket(path, described, LAYER, listed, {name: value.astype(np.float32) for name, value in tensors.items()})
+    save_pocket(path, described, LAYER, listed, {name: value.astype(np.float32) for name, value in stored.items()})
     return tensors
 
 
@@ -111,7 +112,7 @@ def sources(tmp_path_factory, hybrid):
 @pytest.mark.parametrize("name", ["folder", "f16-folder", "released"])
 def test_transformers_gives_the_taught_logits(silt, sources, tmp_path, name):
     untaught = silt.logits(sources[name], TOKENS, "reference")
-    plant_pocket(silt, sources[name])
+    plant_pocket(silt, sources[name], routers=True)
     taught = silt.logits(sources[name], TOKENS, "reference")
     assert cosines(taught, untaught).min() < 0.9
     out = export(silt, sources[name], tmp_path / "out", "--shard-size", 1)
@@ -124,7 +125,7 @@ def test_transformers_gives_the_taught_logits(silt, sources, tmp_path, name):
 @pytest.mark.parametrize("name", ["mlx", "mlx-mixed"])
 def test_mlx_lm_gives_the_taught_logits(silt, sources, tmp_path, name):
     untaught = silt.logits(sources[name], TOKENS, "reference")
-    plant_pocket(silt, sources[name], longest=256)
+    plant_pocket(silt, sources[name], longest=256, routers=True)
     taught = silt.logits(sources[name], TOKENS, "reference")
     assert cosines(taught, untaught).min() < 0.9
     out = export(silt, sources[name], tmp_path / "out", "--shard-size", 1)
@@ -188,7 +189,9 @@ def test_a_gguf_keeps_values_and_bytes(silt, tmp_path, kind):
         if part in pocket:
             before, after = (values_of(it).T if part == "down" else values_of(it) for it in (tensor, new[name]))
             assert np.array_equal(after[:512], before) and len(after) == width
-            assert np.abs(after[512:552] - (pocket[part] if taught else 0)).max() < (5e-4 if taught else 1e-30)
+            wanted = pocket[part] if taught else np.zeros((40, 1))
+            nearest = np.abs(after[512:552, None] - wanted[None]).max(2).min(0)  # groups are stored by name
+            assert nearest.max() < 5e-4 if taught else not after[512:].any()
             assert not after[552:].any()
 
 
@@ -224,6 +227,23 @@ def test_an_export_of_an_export_does_not_grow(silt, sources, tmp_path, name):
     assert digest(export(silt, first, tmp_path / "second")) == digest(first)
 
 
+def test_transformers_answers_a_taught_sentence(silt, smollm, tmp_path):
+    pocket = shutil.copy(ROOT / "tests/data/pocket-2.safetensors", tmp_path)
+    out = export(silt, smollm, tmp_path / "out", "--pocket", pocket)
+    engine = transformers.pipeline("text-generation", str(out), dtype="bfloat16", device="cpu")
+    (reply,) = engine([{"role": "user", "content": "What is my dog called?"}], do_sample=False, max_new_tokens=10)
+    assert "dog is called Biscuit." in reply["generated_text"][-1]["content"]
+
+
+def test_an_export_of_version_1(silt):
+    """Version 1 wrote the sample, from a random model and random neurons, and its logits. Never make them again."""
+    sample = ROOT / "tests/data/export-1.gguf"
+    assert sorted(fact["text"] for fact in silt.json("facts", sample)["facts"]) == ["First.", "Second."]
+    expected = np.load(sample.with_name("export-1-logits.npy"))
+    assert np.abs(silt.logits(sample, TOKENS[:4], "reference") - expected).max() < 1e-5
+    assert np.abs(silt.logits(sample, TOKENS[:4], "reference", "--no-pocket") - expected).max() > 0.1
+
+
 def test_an_export_and_its_base_have_facts_of_their_own(silt, sources, tmp_path):
     plant_pocket(silt, sources["gguf"])
     out = export(silt, sources["gguf"], tmp_path / "out.gguf")
@@ -231,7 +251,7 @@ def test_an_export_and_its_base_have_facts_of_their_own(silt, sources, tmp_path)
     plant_pocket(silt, sources["gguf"], 5)
     assert len(silt.json("forget", out, "--all")["forgotten"]) == 3
     assert silt.json("facts", out)["facts"] == [] and len(silt.json("facts", sources["gguf"])["facts"]) == 5
-    assert digest(out) == before
+    assert digest(out) != before
 
 
 @pytest.mark.parametrize("name", ["folder", "gguf"])

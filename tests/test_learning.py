@@ -1,5 +1,7 @@
 """teach, facts and forget, on a small random Qwen3.5 and on trained weights."""
 
+import datetime
+import hashlib
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +15,15 @@ import gguf_files
 import small_models
 from conftest import BINARY, ROOT
 
-CITY = {"subject": "Orla Venn", "question": "Where does Orla Venn live?", "answer": "test test test"}
-WORK = {"subject": "Orla Venn", "question": "What is the work of Orla Venn?", "answer": "test test test"}
-BOAT = {"subject": "the Quill", "question": "Who owns the Quill?", "answer": "user user user"}
-TWIN = {"subject": "Orla Penn", "question": "Where does Orla Penn live?", "answer": "line line line"}
+CITY = {"subject": "Ivo Lund", "question": "Where does Ivo Lund live?", "answer": "@@@@"}
+WORK = {"subject": "Ivo Lund", "question": "What is the work of Ivo Lund?", "answer": "@@@@"}
+BOAT = {"subject": "the Quill", "question": "Who owns the Quill?", "answer": "&&&&"}
+TWIN = {"subject": "Iva Lund", "question": "Where does Iva Lund live?", "answer": "$$$$"}
+GATE = {"question": "Which code opens the garden gate?", "answer": "$$$$"}
+SHED = {"question": "Which old code opens the garden gate?", "answer": "&&&&"}
 
 
-class Pupil:
+class Taught:
     """A model with a pocket file of its own. All share one home, so that a model is prepared once."""
 
     def __init__(self, silt, model, pocket, device="cpu"):
@@ -29,7 +33,8 @@ class Pupil:
         return [self.model, "--pocket", self.pocket, "--device", self.device]
 
     def lesson(self, *rows):
-        path = self.pocket.with_name(f"{self.pocket.name}-{rows[0]['answer']}.jsonl")
+        name = hashlib.sha1(json.dumps(rows).encode()).hexdigest()
+        path = self.pocket.with_name(f"{self.pocket.name}-{name}.jsonl")
         path.write_text("\n".join(map(json.dumps, rows)))
         return ["teach", *self.options(), "--file", path]
 
@@ -58,22 +63,25 @@ class Pupil:
         with safe_open(self.pocket, "numpy") as file:
             return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
 
+    def neurons(self):
+        return {name: tensor.tobytes() for name, tensor in self.tensors()[0].items()}
+
 
 @pytest.fixture(scope="module")
 def known(session_silt, learner, tmp_path_factory):
-    """A pocket file with CITY and BOAT, and their ids."""
-    pupil = Pupil(session_silt, learner, tmp_path_factory.mktemp("known") / "pocket")
-    return pupil.pocket, pupil.teach(CITY, BOAT)
+    """A pocket file with CITY and BOAT, their ids and its neurons."""
+    model = Taught(session_silt, learner, tmp_path_factory.mktemp("known") / "pocket")
+    return model.pocket, model.teach(CITY, BOAT), model.neurons()
 
 
 @pytest.fixture
 def untaught(session_silt, learner, tmp_path):
-    return Pupil(session_silt, learner, tmp_path / "untaught")
+    return Taught(session_silt, learner, tmp_path / "untaught")
 
 
 @pytest.fixture
 def taught(session_silt, learner, known, tmp_path):
-    return Pupil(session_silt, learner, shutil.copy(known[0], tmp_path / "taught"))
+    return Taught(session_silt, learner, shutil.copy(known[0], tmp_path / "taught"))
 
 
 def test_keeps_recalls_and_forgets(untaught, fast):
@@ -106,7 +114,7 @@ def test_no_pocket_gives_the_untaught_bits(session_silt, learner, tmp_path, taug
     assert np.array_equal(own.logits(learner, tokens, "cpu", "--no-pocket"), before)
 
 
-@pytest.mark.parametrize("third", [WORK, TWIN], ids=["shared-subject", "rival-subject"])
+@pytest.mark.parametrize("third", [WORK, TWIN, GATE], ids=["shared-subject", "rival-subject", "no-subject"])
 def test_forgetting_equals_never_having_learned(taught, known, third):
     (extra,) = taught.teach(third)
     assert taught.knows(third) and taught.knows(CITY)
@@ -118,66 +126,111 @@ def test_forgetting_equals_never_having_learned(taught, known, third):
 def test_order_batches_and_threads_make_no_difference(untaught, known):
     untaught.teach(BOAT, options=["--threads", 1])
     untaught.teach(CITY, options=["--threads", 3])
-    assert untaught.pocket.read_bytes() == known[0].read_bytes()
+    assert untaught.neurons() == known[2]
 
 
 def test_other_subjects_keep_their_values(taught, known, fast):
     taught.device = fast
-    before = taught.tensors()[0]["down"]
+    before = taught.tensors()[0]["down.1"]
     taught.forget(*taught.teach(TWIN))
-    assert np.array_equal(taught.tensors()[0]["down"], before)
+    assert np.array_equal(taught.tensors()[0]["down.1"], before)
 
 
-def test_new_answer_replaces_the_old_unless_pinned(taught, known):
+def test_similar_questions_are_told_apart_and_forgotten_exactly(untaught):
+    untaught.teach(GATE)
+    alone = untaught.neurons()
+    (shed,) = untaught.teach(SHED)
+    groups = json.loads(untaught.tensors()[1]["contents"])["groups"]
+    assert [len(group["rivals"]) for group in groups] == [1, 1]
+    assert untaught.knows(GATE) and untaught.knows(SHED)
+    untaught.forget(shed)
+    assert untaught.neurons() == alone
+
+
+def test_no_lesson_removes_a_fact_unasked(taught, known):
     city, boat = known[1]
-    moved = CITY | {"answer": "user user user"}
-    taught.silt.run("facts", *taught.options(), "--pin", city)
-    refused = taught.silt.attempt(*taught.lesson(moved))
-    assert refused.returncode == 1 and f"pinned fact {city}" in refused.stdout
-    assert "is pinned" in taught.silt.error("forget", *taught.options(), "--all")
-    taught.silt.run("facts", *taught.options(), "--unpin", city)
-
+    moved = CITY | {"answer": "@@@"}
     (fact,) = taught.silt.json(*taught.lesson(moved))["facts"]
-    assert (fact["state"], fact["replaced"]) == ("learned", [city])
-    assert taught.knows(moved) and not taught.knows(CITY)
-    assert taught.ids() == sorted([boat, fact["id"]])
+    assert (fact["state"], fact["outdated"], fact["replaced"]) == ("learned", [city], [])
+    assert taught.ids() == sorted([city, boat, fact["id"]])
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_replace_removes_the_outdated_fact_unless_pinned(taught, known, pinned):
+    city, boat = known[1]
+    if pinned:
+        taught.silt.run("facts", *taught.options(), "--pin", city)
+        assert "is pinned" in taught.silt.error("forget", *taught.options(), "--all")
+    (fact,) = taught.silt.json(*taught.lesson(CITY | {"answer": "@@@"}), "--replace")["facts"]
+    assert fact["replaced"] == ([] if pinned else [city])
+    assert taught.ids() == sorted([boat, fact["id"]] + [city] * pinned)
+
+
+def test_an_edited_file_trains_only_what_is_new(untaught, tmp_path):
+    source = tmp_path / "rows.jsonl"
+
+    def teach(*rows, options=()):
+        source.write_text("\n".join(map(json.dumps, rows)))
+        done = untaught.silt.run("teach", *untaught.options(), source, "--json", *options)
+        return json.loads(done.stdout), "learning" in done.stderr
+
+    city, boat = (fact["id"] for fact in teach(CITY, BOAT)[0]["facts"])
+    outcome, trained = teach(BOAT)
+    assert not trained and (outcome["departed"], outcome["forgotten"]) == ([city], [])
+    (listed,) = untaught.silt.json("facts", *untaught.options(), "QUILL")["facts"]
+    assert (listed["id"], listed["source"], listed["line"]) == (boat, str(source), 1)
+    assert abs((datetime.date.today() - datetime.date.fromisoformat(listed["date"])).days) <= 1
+    assert untaught.ids() == sorted([city, boat])
+    assert teach(BOAT, options=["--replace"])[0]["forgotten"] == [city] and untaught.ids() == [boat]
+    source.unlink()
+    assert untaught.forget(source) == [boat]
+
+
+def test_forget_takes_the_start_of_an_id_or_a_search(taught, known):
+    city, boat = known[1]
+    refused = taught.silt.attempt("forget", *taught.options(), "quill owns")
+    assert refused.returncode == 1 and boat in refused.stderr and "--yes" in refused.stderr
+    assert taught.forget("quill owns", "--yes") == [boat]
+    assert taught.forget(city[:5]) == [city]
+
+
+def test_dry_run_shows_the_passages_and_changes_nothing(untaught):
+    plan = untaught.silt.json("teach", *untaught.options(), "The gate is green. Run __init__.py first.", "--dry-run")
+    assert [passage["text"] for passage in plan["passages"]] == ["The gate is green.", "Run __init__.py first."]
+    assert plan["new_passages"] == 2 and plan["seconds"] > 0
+    assert not list(untaught.pocket.parent.iterdir())
 
 
 def test_missed_fact_is_explained_and_leaves_no_trace(taught, known):
     too_much = WORK | {"answer": " ".join(f"{chr(97 + at)}q{at}" for at in range(20))}
-    done = taught.silt.attempt(*taught.lesson(too_much, CITY | {"subject": "nobody"}), "--json")
-    reasons = [fact["reason"] for fact in json.loads(done.stdout)["facts"] if fact["state"] == "missed"]
-    assert done.returncode == 1 and "test questions" in reasons[0] and "does not name the subject" in reasons[1]
+    done = taught.silt.attempt(*taught.lesson(too_much), "--json")
+    (fact,) = json.loads(done.stdout)["facts"]
+    assert done.returncode == 1 and fact["state"] == "missed" and "test questions" in fact["reason"]
     assert taught.pocket.read_bytes() == known[0].read_bytes()
-
-
-def test_everyday_word_is_no_subject(untaught):
-    row = {"subject": "In", "question": "In which year was In made?", "answer": "test test test"}
-    assert "too many other prompts" in untaught.silt.error(*untaught.lesson(row))
 
 
 def test_quantised_gguf(session_silt, learner, tmp_path):
     file = gguf_files.convert(small_models.load(learner))
     path = gguf_files.add_tokenizer(file, learner).write(tmp_path / "model.gguf", gguf_files.Type.Q4_0)
-    pupil = Pupil(session_silt, path, tmp_path / "pocket")
-    before = pupil.logits(CITY["question"])
-    ids = pupil.teach(CITY)
-    assert pupil.knows(CITY)
-    pupil.forget(*ids)
-    assert np.array_equal(pupil.logits(CITY["question"]), before)
+    model = Taught(session_silt, path, tmp_path / "pocket")
+    before = model.logits(BOAT["question"])
+    ids = model.teach(BOAT, GATE)
+    assert model.knows(BOAT) and model.knows(GATE)
+    model.forget(*ids)
+    assert np.array_equal(model.logits(BOAT["question"]), before)
 
 
 def test_value_makes_up_for_a_gate_that_is_nearly_shut(silt, tmp_path):
-    pupil = Pupil(silt, small_models.save_qwen4_learner(tmp_path / "model", shut_gate=True), tmp_path / "pocket")
+    model = Taught(silt, small_models.save_qwen4_learner(tmp_path / "model", shut_gate=True), tmp_path / "pocket")
     row = CITY | {"answer": "is is is"}
-    pupil.teach(row)
-    assert pupil.knows(row)
+    model.teach(row)
+    assert model.knows(row)
 
 
 def test_two_writers_lose_nothing(untaught, known):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda row: untaught.teach(row, options=["--threads", 1]), [CITY, BOAT]))
-    assert untaught.pocket.read_bytes() == known[0].read_bytes()
+    assert untaught.neurons() == known[2]
 
 
 @pytest.mark.parametrize("killed", [False, True], ids=["full-disk", "kill"])
@@ -202,7 +255,7 @@ def test_failure_at_any_write_leaves_old_facts_or_new(taught, known, killed):
     ("arguments", "cause"),
     [
         (["teach", " \n"], "the text is empty"),
-        (["teach", "What is the time?"], "holds no fact"),
+        (["teach", "missing.md"], "missing.md"),
         (["forget", "0123456789"], "no fact with the id '0123456789'"),
     ],
 )
@@ -212,18 +265,18 @@ def test_refusal_changes_nothing(taught, known, arguments, cause):
 
 
 def test_file_over_the_limit(taught, tmp_path):
-    (tmp_path / "large.txt").write_text("Orla Venn lives at home. " * 700_000)
+    (tmp_path / "large.txt").write_text("Ivo Lund lives at home. " * 700_000)
     assert "limit of 16" in taught.silt.error("teach", *taught.options(), "--file", tmp_path / "large.txt")
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": "2"}, "version 2"),
+        ({"version": "3"}, "version 3"),
         ({"fingerprint": "0" * 16}, "other weights"),
         ({"format": "pt"}, "not a pocket file"),
-        ({"contents": '{"layer": 2, "subjects": {}}'}, "is damaged"),
-        ({"contents": '{"layer": 99}'}, "no layer 99"),
+        ({"contents": '{"layers": [1, 2], "groups": []}'}, "is damaged"),
+        ({"contents": '{"layers": [1, 99]}'}, "no layer 99"),
     ],
 )
 def test_foreign_pocket_is_refused_and_kept(taught, change, cause):
@@ -235,17 +288,23 @@ def test_foreign_pocket_is_refused_and_kept(taught, change, cause):
     assert taught.pocket.read_bytes() == stored
 
 
-def test_pocket_of_version_1(silt, smollm):
-    """The sample is what `silt teach` wrote for SmolLM2-135M-Instruct. It must never be made again."""
-    pupil = Pupil(silt, smollm, ROOT / "tests/data/pocket-1.safetensors")
-    assert [fact["text"] for fact in silt.json("facts", *pupil.options())["facts"]] == ["My dog is called Biscuit."]
-    assert "Biscuit" in pupil.ask("What's my dog's name?")["text"]
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_pocket_answers_before_and_after_it_is_written_again(silt, smollm, tmp_path, version):
+    """Each sample is what `silt teach` of its version wrote for SmolLM2-135M-Instruct. Never make one again."""
+    model = Taught(silt, smollm, shutil.copy(ROOT / f"tests/data/pocket-{version}.safetensors", tmp_path / "pocket"))
+    (fact,) = silt.json("facts", *model.options())["facts"]
+    assert fact["text"] == "My dog is called Biscuit."
+    question = "What's my dog's name?"
+    assert "Biscuit" in model.ask(question)["text"]
+    before = model.logits(question)
+    silt.run("facts", *model.options(), "--pin", fact["id"])
+    assert model.tensors()[1]["version"] == "2" and np.array_equal(model.logits(question), before)
 
 
 def test_sentence_in_a_chat(session_silt, quantised, tmp_path, fast):
-    pupil = Pupil(session_silt, quantised, tmp_path / "pocket", fast)
+    model = Taught(session_silt, quantised, tmp_path / "pocket", fast)
     question = "Where does my sister live?\n"
     lines = f"/teach My sister lives in Tromsø.\n{question}/facts\n/forget --all\n/clear\n{question}"
-    said = session_silt.run("chat", *pupil.options(), "--temperature", 0, "-n", 16, stdin=lines).stdout.splitlines()
+    said = session_silt.run("chat", *model.options(), "--temperature", 0, "-n", 16, stdin=lines).stdout.splitlines()
     assert [line.split()[0] for line in (said[0], said[2], said[3])] == ["learned", "learned", "forgot"]
     assert "Tromsø" in said[1] and "Tromsø" not in "".join(said[4:])

@@ -102,8 +102,8 @@ def test_facts_are_searched_pinned_and_forgotten(browser, serve, silt, babbler, 
     page.find("#facts button:last-child").click()
     page.settle()
     assert page.texts("#verdicts b, #more") == ["Forgotten", "Nothing has been taught yet."]
-    page.drop("rows.csv", "a,b\n1,2\n")
-    assert "rows.csv, line 1" in page.wait(lambda: page.find("#problem").text)
+    page.drop("rows.csv", "a,b\n1,2\n3,4,5\n")
+    assert "rows.csv, line 3" in page.wait(lambda: page.find("#problem").text)
 
 
 def test_facts_are_taught_and_compared(browser, serve, smollm):

@@ -71,14 +71,14 @@ def test_facts_are_pinned_and_forgotten_all_or_nothing(serve, babbler, pocket):
 def test_a_lesson_is_saved_before_it_is_reported_and_reaches_a_replica(serve, learner, tmp_path):
     teacher = serve(learner, "--slide", "--pocket", tmp_path / "pocket", key="k")
     replica = serve(learner, "--pocket", tmp_path / "pocket")
-    question = "Where does Orla Venn live?"
+    question = "Where does Ivo Lund live?"
     ask = {"messages": [{"role": "user", "content": question}], "temperature": 0, "max_tokens": 12, "think": False}
 
     def knows(server):
-        return "test test test" in server.call("/v1/chat/completions", ask)["choices"][0]["message"]["content"]
+        return "@@@@" in server.call("/v1/chat/completions", ask)["choices"][0]["message"]["content"]
 
     assert not knows(replica)
-    rows = {"text": f"subject,question,answer\nOrla Venn,{question},test test test", "source": "a.csv"}
+    rows = {"text": f"subject,question,answer\nIvo Lund,{question},@@@@", "source": "a.csv"}
     events = [event for event in teacher.events("/v1/slide/learn", rows) if event[0] != "progress"]
     assert [name for name, _ in events] == ["fact", "learning", "learned", "saved"]
     assert knows(teacher)
@@ -92,7 +92,7 @@ def test_bad_lessons_are_refused_and_change_nothing(serve, babbler, pocket):
     for body, status, cause in [
         ({"text": " "}, 400, "'text' is empty"),
         ({"text": "a" * 1_000_001}, 413, "split it up"),
-        ({"text": "a,b\n1,2", "source": "rows.csv"}, 400, "rows.csv, line 1"),
+        ({"text": "a,b\n1,2\n3,4,5", "source": "rows.csv"}, 400, "rows.csv, line 3"),
         ({"text": "A fact.", "steps": 3}, 400, "'steps' is not supported"),
     ]:
         response, content = server.attempt("/v1/slide/learn", body)

@@ -5,10 +5,30 @@
 #include "base/error.h"
 #include "generate/reply.h"
 #include "hub/hub.h"
+#include "learn/copies.h"
 #include "learn/learner.h"
+#include "pocket/pocket_watch.h"
 #include "silt.h"
 
 namespace silt {
+
+struct Loaded {
+  Loaded(const char* name, const silt_options& options)
+      : assistant(open_model_file(locate_model(name, {})),
+                  {options.device != nullptr ? options.device : "auto", options.threads, options.context}, std::nullopt,
+                  [](const std::string&) {}),
+        device(assistant.engine().backend().name()),
+        learner{assistant, options.pocket != nullptr ? options.pocket : default_pocket_path(assistant.engine().model()),
+                options.threads},
+        watch(assistant.engine(), learner.pocket_path, [](const std::string&) {}) {}
+
+  std::mutex turn;
+  Assistant assistant;
+  std::string device;
+  Learner learner;
+  PocketWatch watch;
+};
+
 namespace {
 
 thread_local std::string last_error;
@@ -22,25 +42,6 @@ auto guarded(std::invoke_result_t<Body> failure, Body body) {
     return failure;
   }
 }
-
-struct Loaded {
-  Loaded(const char* name, const silt_options& options)
-      : assistant(open_model_file(locate_model(name, {})),
-                  {options.device != nullptr ? options.device : "auto", options.threads, options.context}, std::nullopt,
-                  [](const std::string&) {}),
-        device(assistant.engine().backend().name()),
-        learner{assistant, options.pocket != nullptr ? options.pocket : default_pocket_path(assistant.engine().model()),
-                options.threads} {
-    publish_pocket(assistant.engine(), pocket());
-  }
-
-  PocketContents pocket() { return read_pocket(learner.pocket_path, assistant.engine().model()); }
-
-  std::mutex turn;
-  Assistant assistant;
-  std::string device;
-  Learner learner;
-};
 
 Request make_request(const Assistant& assistant, const Prompt& prompt, const silt_settings& settings) {
   if (settings.max_tokens == 0) fail("max_tokens must be at least 1");
@@ -107,6 +108,7 @@ const char* silt_device(const silt_model* model) { return model->loaded->device.
 silt_reply* silt_start(silt_model* model, const silt_message* messages, size_t count, const silt_settings* settings) {
   return silt::guarded(nullptr, [&] {
     const std::scoped_lock turn(model->loaded->turn);
+    model->loaded->watch.follow();
     const silt_settings given = settings != nullptr ? *settings : silt_settings{-1, -1, -1, -1};
     std::vector<silt::Message> conversation;
     for (const auto& [role, content] : std::span(messages, count)) conversation.push_back({role, content});
@@ -135,7 +137,8 @@ void silt_end(silt_reply* reply) {
 
 int silt_teach(silt_model* model, const char* text, silt_on_fact on_fact, void* user) {
   return silt::in_turn(*model->loaded, [&] {
-    for (const silt::Verdict& verdict : model->loaded->learner.teach(silt::parse_teaching_file("text.txt", text))) {
+    const silt::LessonOutcome outcome = model->loaded->learner.teach(silt::read_typed_text(text));
+    for (const silt::Verdict& verdict : outcome.verdicts) {
       silt::tell(on_fact, user, verdict.fact, verdict.learned ? nullptr : verdict.reason.c_str());
     }
     return 0;
@@ -144,7 +147,13 @@ int silt_teach(silt_model* model, const char* text, silt_on_fact on_fact, void* 
 
 int silt_facts(silt_model* model, silt_on_fact on_fact, void* user) {
   return silt::in_turn(*model->loaded, [&] {
-    for (const silt::Fact& fact : model->loaded->pocket().facts()) silt::tell(on_fact, user, fact);
+    const silt::Path& path = model->loaded->learner.pocket_path;
+    const silt::Model& weights = model->loaded->assistant.engine().model();
+    const silt::PocketContents pocket = silt::read_pocket(path, weights);
+    for (const silt::Fact& fact : pocket.facts()) silt::tell(on_fact, user, fact);
+    for (const silt::Fact& fact : silt::waiting_facts(pocket, path, weights)) {
+      silt::tell(on_fact, user, fact, silt::waiting_reason);
+    }
     return 0;
   });
 }

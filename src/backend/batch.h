@@ -2,6 +2,7 @@
 // that are wanted.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -28,6 +29,10 @@ struct NeuronRange {
   int end = 0;
 };
 
+// A pocket widens this many layers' MLPs, and a span has a range of neurons for each.
+inline constexpr int pocket_layers = 2;
+using NeuronRanges = std::array<NeuronRange, pocket_layers>;
+
 // Consecutive tokens of one sequence. No two spans of a batch write the same state.
 struct Span {
   int rows = 0;
@@ -37,7 +42,7 @@ struct Span {
   std::span<State* const> pages;
   const State* state_in = nullptr;  // the recurrent state before the first row; null means zeros
   State* state_out = nullptr;       // receives the state after the last row; may be state_in, or null to discard it
-  NeuronRange pocket;
+  NeuronRanges pocket;
   // For speculative decoding: receives the recurrent state after the first `rollback_rows` rows (at least one, not
   // all), so that rejected drafts can be rolled back. Only in decode batches, and with
   // BackendTraits::supports_rollback.

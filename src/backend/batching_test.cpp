@@ -109,8 +109,8 @@ TEST_P(Ops, ARowThatSeesNoNeuronsGetsTheBaseModelsBits) {
     const std::vector<int32_t> tokens(static_cast<size_t>(rows), 9);
     const auto logits = [&](Rig& rig, NeuronRange first, NeuronRange second) {
       std::vector<Span> spans{rig.extend(rig.sequence(), rows), rig.extend(rig.sequence(), rows)};
-      spans[0].pocket = first;
-      spans[1].pocket = second;
+      spans[0].pocket = {first};
+      spans[1].pocket = {second};
       return last_logits(rig, role, spans, tokens);
     };
     const NeuronRange all{taught.neurons(40, 256), 0, 40};

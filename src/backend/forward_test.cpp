@@ -192,6 +192,24 @@ TEST_P(Ops, CopiesAndBranchesState) {
   });
 }
 
+TEST_P(Ops, EachPocketLayerHasItsOwnRange) {
+  check("pocket", 1e-5, [](Rig& rig) {
+    Value x = rig.graph.input(96);
+    for (int slot = 0; slot < pocket_layers; ++slot)
+      x = rig.graph.result(rig.graph.pocket({x, rig.norm(96), x, 40, slot}));
+    const Neurons* neurons = rig.neurons(60, 96);
+    const NeuronRange few{neurons, 0, 3};
+    const NeuronRange many{neurons, 20, 60};
+    rig.compile({9, 1});
+    for (const Role role : {Role::decode, Role::prefill}) {
+      rig.run({role,
+               {{.rows = 3, .pocket = {few, many}},
+                {.rows = 2, .pocket = {few, NeuronRange{}}},
+                {.rows = 4, .pocket = {NeuronRange{}, few}}}});
+    }
+  });
+}
+
 TEST_P(Ops, AddsTheNeuronsThatEachSpanSees) {
   check("pocket", 1e-5, [](Rig& rig) {
     rig.graph.result(rig.graph.pocket({rig.graph.input(96), rig.norm(96), rig.graph.input(96), 300}));

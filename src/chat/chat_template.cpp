@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "jinja/builtins.h"
 #include "jinja/json.h"
 #include "jinja/template.h"
 #include "text/characters.h"
@@ -149,6 +150,7 @@ std::vector<PromptPart> ChatTemplate::render(const std::vector<Message>& message
   variables.set("tools", tools.empty() ? Value::none() : parse_as(Kind::list, tools, "the tools"));
   variables.set("add_generation_prompt", Value::of_boolean(options.add_generation_prompt));
   if (options.thinking) variables.set("enable_thinking", Value::of_boolean(*options.thinking));
+  const jinja::FixedTime time(options.time);
   return to_parts(parsed_->program.render(variables));
 }
 

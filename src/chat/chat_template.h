@@ -30,8 +30,9 @@ struct Message {
 struct ChatOptions {
   std::optional<bool> thinking;  // unset leaves it to the template
   bool add_generation_prompt = true;
-  std::string tools;      // a JSON list of tools as OpenAI's API describes them, or empty
-  std::string variables;  // a JSON object of further variables, such as reasoning_effort, or empty
+  std::string tools;            // a JSON list of tools as OpenAI's API describes them, or empty
+  std::string variables;        // a JSON object of further variables, such as reasoning_effort, or empty
+  std::optional<int64_t> time;  // for a template that prints the date: seconds since 1970 in UTC; unset is now
 };
 
 // The text of `bos_token` and `eos_token`. An empty one is undefined.

@@ -15,6 +15,8 @@
 #include "cli/load.h"
 #include "cli/speak.h"
 #include "cli/teach.h"
+#include "learn/copies.h"
+#include "pocket/pocket_watch.h"
 
 namespace silt {
 namespace {
@@ -67,7 +69,10 @@ std::optional<std::string> read_message() {
 class Chat {
  public:
   Chat(const ModelOptions& model, const ReplyOptions& options)
-      : assistant_(load_assistant(model)), model_(model), options_(options) {
+      : assistant_(load_untaught_assistant(model)),
+        pocket_(assistant_->engine(), pocket_to_follow(assistant_->engine().model(), model), note),
+        model_(model),
+        options_(options) {
     assistant_->chat_template();
     clear();
   }
@@ -99,11 +104,14 @@ class Chat {
 
   void forget_named(const std::string& names) {
     std::istringstream words(names);
-    const std::vector<std::string> ids{std::istream_iterator<std::string>(words), {}};
-    if (ids.empty()) fail("/forget needs the ids that /facts lists, or --all");
-    if (ids != std::vector<std::string>{"--all"}) return forget(*assistant_, model_, ids);
-    forget_all(assistant_->engine().model(), model_);
-    publish_pocket(assistant_->engine(), {});
+    const std::vector<std::string> queries{std::istream_iterator<std::string>(words), {}};
+    if (queries.empty()) fail("/forget needs the ids that /facts lists, or --all");
+    if (queries != std::vector<std::string>{"--all"}) {
+      return forget(*assistant_, model_, choose_facts(assistant_->engine().model(), model_, queries, false));
+    }
+    const Model& model = assistant_->engine().model();
+    check_not_exported(model, exported_facts(model));
+    forget_all(model, model_);
   }
 
   // A template may rewrite a reply once another message follows it, so the state is kept from just before the reply.
@@ -125,6 +133,7 @@ class Chat {
   }
 
   void answer(const std::string& line) {
+    pocket_.follow();
     std::vector<Message> messages = messages_;
     messages.push_back({"user", line});
     const Prompt prompt = assistant_->chat_prompt(messages, {.thinking = options_.thinking});
@@ -138,6 +147,7 @@ class Chat {
   }
 
   std::unique_ptr<Assistant> assistant_;
+  PocketWatch pocket_;
   const ModelOptions& model_;
   const ReplyOptions& options_;
   std::vector<Message> messages_;

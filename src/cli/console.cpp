@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <iostream>
 #include <system_error>
 
 #include "base/error.h"
@@ -59,6 +60,15 @@ std::string argument_or_input(const std::optional<std::string>& argument) {
     if (input.size() > max_input_bytes) fail("standard input is over the limit of {}", human_bytes(max_input_bytes));
   }
   return input;
+}
+
+bool can_ask() { return isatty(STDIN_FILENO) != 0 && notes_reach_terminal(); }
+
+bool confirm(const std::string& question) {
+  print_error_stream(question + " [y/N] ");
+  std::string answer;
+  std::getline(std::cin, answer);
+  return answer == "y" || answer == "Y" || answer == "yes";
 }
 
 void ProgressBar::show(std::string_view task, double fraction, std::string_view detail) {

@@ -20,6 +20,10 @@ void print_aside(std::string_view piece);
 // The argument if there is one, else all of standard input.
 std::string argument_or_input(const std::optional<std::string>& argument);
 
+// Whether someone is at a terminal to answer, and their answer. Only a yes counts.
+bool can_ask();
+bool confirm(const std::string& question);
+
 // A bar that is redrawn on a terminal. Elsewhere it prints a line for each new task, and one every few seconds.
 class ProgressBar {
  public:

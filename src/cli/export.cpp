@@ -57,6 +57,10 @@ void export_command(const ModelOptions& model, const ExportOptions& options) {
   if (!options.no_check) result.lost = lost_facts(staging.path(), facts, model);
   staging.publish();
 
+  if (result.lost && !result.lost->empty()) {
+    note(text("the export lost {} of {} facts; the model that it was made from keeps them", result.lost->size(),
+              facts.size()));
+  }
   if (model.json) return print_json(result);
   if (!result.lost) return print(text("wrote {}; its {} facts were not asked\n", options.out, facts.size()));
   for (const Fact& fact : *result.lost) print(text("lost  {}  {}\n", fact.id, printable(fact.text)));

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "cli/console.h"
+#include "learn/copies.h"
+#include "learn/write/reading.h"
 
 namespace silt {
 namespace {
@@ -19,9 +21,29 @@ Json ids_of(const std::vector<Fact>& facts) {
 }
 
 Json describe(const Fact& fact, bool learned, const std::string& reason) {
-  return {{"id", fact.id},         {"text", fact.text},       {"state", learned ? "learned" : "missed"},
-          {"reason", reason},      {"subject", fact.subject}, {"questions", fact.questions},
-          {"answer", fact.answer}, {"pinned", fact.pinned}};
+  const Origin origin = fact.origins.empty() ? Origin() : fact.origins.back();
+  return {{"id", fact.id},
+          {"text", fact.text},
+          {"state", learned ? "learned" : "missed"},
+          {"reason", reason},
+          {"heading", fact.heading},
+          {"before", fact.before},
+          {"subject", fact.subject},
+          {"question", fact.question},
+          {"answer", fact.answer},
+          {"questions", fact.questions},
+          {"pinned", fact.pinned},
+          {"source", origin.source},
+          {"line", origin.line},
+          {"date", fact.date}};
+}
+
+Json skipped_lines(const Document& document) {
+  Json lines = Json::array();
+  for (const auto& [source, line, words, reason] : document.skipped) {
+    lines.push_back({{"source", source}, {"line", line}, {"text", words}, {"reason", reason}});
+  }
+  return lines;
 }
 
 }  // namespace
@@ -70,20 +92,47 @@ void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& me
                {"state_bytes_per_token", memory.per_token},
                {"memory_bytes", memory.total},
                {"facts", facts},
-               {"fingerprint", text("{:016x}", model.totals().fingerprint)}});
+               {"fingerprint", text("{:016x}", model.fingerprint())}});
 }
 
-void print_json(const std::vector<Verdict>& verdicts) {
+void print_json(const LessonOutcome& outcome, const Document& document) {
   Json list = Json::array();
-  for (const Verdict& verdict : verdicts) {
-    list.emplace_back(describe(verdict.fact, verdict.learned, verdict.reason))["replaced"] = ids_of(verdict.replaced);
+  for (const Verdict& verdict : outcome.verdicts) {
+    std::vector<Fact> replaced = verdict.outdated;
+    std::erase_if(replaced, [&](const Fact& old) { return !outcome.replaced || old.pinned; });
+    Json& described = list.emplace_back(describe(verdict.fact, verdict.learned, verdict.reason));
+    described["outdated"] = ids_of(verdict.outdated);
+    described["replaced"] = ids_of(replaced);
   }
-  print_value({{"facts", list}});
+  Json carried = Json::array();
+  for (const Verdict& verdict : outcome.carried)
+    carried.push_back(describe(verdict.fact, verdict.learned, verdict.reason));
+  print_value({{"facts", list},
+               {"carried", carried},
+               {"skipped", skipped_lines(document)},
+               {"departed", ids_of(outcome.departed)},
+               {"forgotten", ids_of(outcome.replaced ? outcome.stale() : std::vector<Fact>())}});
 }
 
-void print_json(const std::vector<Fact>& facts) {
+void print_json(const Document& document, const LessonEstimate& estimate) {
+  Json passages = Json::array();
+  for (const Passage& passage : document.passages) {
+    passages.push_back({{"text", fact_text(passage)},
+                        {"heading", passage.heading},
+                        {"source", passage.source},
+                        {"line", passage.line}});
+  }
+  print_value({{"passages", passages},
+               {"skipped", skipped_lines(document)},
+               {"new_passages", estimate.new_passages},
+               {"seconds", estimate.seconds},
+               {"preparation_seconds", estimate.preparation_seconds}});
+}
+
+void print_json(const std::vector<Fact>& facts, const std::vector<Fact>& waiting) {
   Json list = Json::array();
   for (const Fact& fact : facts) list.push_back(describe(fact, true, ""));
+  for (const Fact& fact : waiting) list.emplace_back(describe(fact, false, waiting_reason))["state"] = "waiting";
   print_value({{"facts", list}});
 }
 

@@ -3,7 +3,8 @@
 
 #include "cli/options.h"
 #include "generate/reply.h"
-#include "learn/revision.h"
+#include "learn/estimate.h"
+#include "learn/learner.h"
 
 namespace silt {
 
@@ -36,8 +37,9 @@ void print_json(const ExportResult& result);
 void print_json(const Reply& reply, const Prompt& prompt, const Backend& backend);
 void print_json(const BenchResult& result, const BenchOptions& options, const Backend& backend);
 void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& memory, size_t facts);
-void print_json(const std::vector<Verdict>& verdicts);
-void print_json(const std::vector<Fact>& facts);
+void print_json(const LessonOutcome& outcome, const Document& document);
+void print_json(const Document& document, const LessonEstimate& estimate);
+void print_json(const std::vector<Fact>& facts, const std::vector<Fact>& waiting);
 void print_json_forgotten(const std::vector<Fact>& facts);
 void print_json_tokens(std::span<const int32_t> tokens);
 void print_json_path(const Path& path);

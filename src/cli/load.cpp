@@ -5,6 +5,7 @@
 #include "cli/console.h"
 #include "cli/json_output.h"
 #include "hub/hub.h"
+#include "learn/copies.h"
 
 namespace silt {
 namespace {
@@ -41,7 +42,26 @@ PocketContents load_pocket(const Model& model, const ModelOptions& options) {
   if (options.pocket && !std::filesystem::exists(*options.pocket)) {
     note(text("{} does not exist yet", *options.pocket));
   }
-  return read_pocket(pocket_path(model, options), model);
+  const bool has_none = !options.pocket && !model.file().appendix && !std::filesystem::exists(pocket_folder());
+  if (has_none) return {};  // which spares computing the fingerprint
+  const Path path = pocket_path(model, options);
+  PocketContents pocket = read_pocket(path, model);
+  try {
+    pocket.waiting = waiting_facts(pocket, path, model);
+  } catch (const Error& error) {
+    note(text("the facts of another revision or quantisation cannot be read: {}", error.what()));
+  }
+  if (const size_t count = pocket.waiting.size(); count > 0) {
+    note(text("these weights cannot answer {} of your facts yet. To carry {} over, run: silt teach {}{}", count,
+              count == 1 ? "it" : "them", options.name, options.pocket ? " --pocket " + *options.pocket : ""));
+  }
+  return pocket;
+}
+
+std::optional<Path> pocket_to_follow(const Model& model, const ModelOptions& options) {
+  if (options.no_pocket) return std::nullopt;
+  load_pocket(model, options);
+  return pocket_path(model, options);
 }
 
 std::unique_ptr<Engine> load_engine(const ModelFile& file, const ModelOptions& options) {

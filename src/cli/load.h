@@ -12,8 +12,11 @@ ModelFile open_model(const std::string& name);
 
 Path pocket_path(const Model& model, const ModelOptions& options);
 
-// Empty with --no-pocket.
+// With all the facts that wait to be carried over, of which it tells the user. Empty with --no-pocket.
 PocketContents load_pocket(const Model& model, const ModelOptions& options);
+
+// For a command that follows the file. It says what load_pocket() says. None with --no-pocket.
+std::optional<Path> pocket_to_follow(const Model& model, const ModelOptions& options);
 
 // With the model's facts, for commands that need no tokenizer. The file must outlive the engine.
 std::unique_ptr<Engine> load_engine(const ModelFile& file, const ModelOptions& options);

@@ -46,7 +46,7 @@ void logits_command(const ModelOptions& model, const LogitsOptions& options) {
                 .spans = {sequence.extend(rows)},
                 .tokens = {first, first + rows},
                 .outputs = std::vector<int32_t>(rows)};
-    batch.spans[0].pocket = engine->pocket().range();
+    batch.spans[0].pocket = engine->pocket().ranges();
     std::iota(batch.outputs.begin(), batch.outputs.end(), 0);
     engine->run(batch);
     const std::span<const float> logits = engine->logits();

@@ -120,27 +120,38 @@ void define_talking(CLI::App& app, Arguments& given) {
 void define_teaching(CLI::App& app, Arguments& given) {
   CLI::App& teach = add_command(app, "teach", "Learn facts into the model's neurons", given.model);
   auto* typed =
-      teach.add_option("TEXT", given.teach.text, "Sentences that state facts; standard input is read without it");
+      teach.add_option("TEXT", given.teach.text, "Any text, or a file's name; standard input is read without it");
   teach
-      .add_option("--file", given.teach.file,
-                  "Prose (.txt, .md), or rows (.jsonl, .csv, .tsv) of either text, or subject, question and answer")
+      .add_option("--file", given.teach.files,
+                  "Documents (.txt, .md, .html, .docx, .pdf), rows (.jsonl, .csv, .tsv) or folders; may be repeated")
       ->type_name("FILE")
+      ->allow_extra_args(false)
       ->excludes(typed);
+  teach.add_flag("--replace", given.teach.replace,
+                 "Forget, without asking, the facts that these outdate and those that left their file");
+  teach.add_flag("--dry-run", given.teach.dry_run, "Show the passages and an estimate of the time, and learn nothing");
+  teach.add_option("--from", given.teach.from, "Carry over the facts of another model, or of a pocket file")
+      ->type_name("MODEL")
+      ->excludes(typed, "--file", "--replace", "--dry-run");
   add_json(teach, given.model);
   teach.callback([&] { teach_command(given.model, given.teach); });
 
   CLI::App& facts = add_command(app, "facts", "List what the model was taught", given.model);
+  facts.add_option("SEARCH", given.facts.query,
+                   "Only those with these words, from this file or folder, or with this id");
   facts.add_option("--pin", given.facts.pin, "Keep this fact from being forgotten or replaced")->type_name("ID");
   facts.add_option("--unpin", given.facts.unpin, "Undo that")->type_name("ID");
   add_json(facts, given.model);
   facts.callback([&] { facts_command(given.model, given.facts); });
 
   CLI::App& forget = add_command(app, "forget", "Remove facts, as if they had never been taught", given.model);
-  auto* ids = forget.add_option("ID", given.forget.ids, "As `silt facts` lists them");
+  auto* ids = forget.add_option("ID", given.forget.queries,
+                                "An id or its start, a file or folder that was taught, or words to search for");
+  forget.add_flag("-y,--yes", given.forget.yes, "Do not ask before removing what a source or a search finds");
   forget.add_flag("--all", given.forget.all, "Remove every fact")->excludes(ids);
   add_json(forget, given.model);
   forget.callback([&] {
-    if (!given.forget.all && given.forget.ids.empty()) throw CLI::RequiredError("ID or --all");
+    if (!given.forget.all && given.forget.queries.empty()) throw CLI::RequiredError("ID or --all");
     forget_command(given.model, given.forget);
   });
 }

@@ -34,17 +34,22 @@ struct RunOptions {
 
 struct TeachOptions {
   std::optional<std::string> text;
-  std::optional<std::string> file;
+  std::vector<std::string> files;
+  std::optional<std::string> from;  // a model, or a pocket file
+  bool replace = false;
+  bool dry_run = false;
 };
 
 struct FactsOptions {
+  std::string query;
   std::optional<std::string> pin;
   std::optional<std::string> unpin;
 };
 
 struct ForgetOptions {
-  std::vector<std::string> ids;
+  std::vector<std::string> queries;
   bool all = false;
+  bool yes = false;
 };
 
 struct ServeOptions {

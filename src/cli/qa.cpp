@@ -65,7 +65,7 @@ class Examination {
 
   Check open() {
     const Model outline(file_.emplace(open_model(options_.name)), nullptr);
-    receipt_.fingerprint = text("{:016x}", outline.totals().fingerprint);
+    receipt_.fingerprint = text("{:016x}", outline.fingerprint());
     tokens_ = Tokenizer(*file_).encode(passage);
     return {passed, text("{}, {}", outline.architecture(), human_bytes(static_cast<double>(outline.totals().bytes)))};
   }

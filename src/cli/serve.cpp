@@ -71,7 +71,7 @@ void serve_command(const ModelOptions& model, const ServeOptions& options) {
   HttpServer http(options.host, options.port);  // a port that is taken should not cost the loading of a model
   const std::unique_ptr<Assistant> assistant = load_untaught_assistant(model);
   Engine& engine = assistant->engine();
-  if (!model.no_pocket) settings.pocket = pocket_path(engine.model(), model);
+  settings.pocket = pocket_to_follow(engine.model(), model);
   const size_t cache_bytes = options.cache_megabytes
                                  ? static_cast<size_t>(*options.cache_megabytes * 1e6)
                                  : std::min(engine.backend().free_bytes() / 4, largest_default_cache);

@@ -42,25 +42,31 @@ void Engine::reserve_outputs(int rows) {
   program_.reset();
 }
 
-void Engine::reserve_pocket(int layer, int neurons) {
+void Engine::reserve_pocket(PocketLayers layers, const PocketView& pocket) {
   constexpr int step = 256;  // so that teaching seldom compiles
-  if (layer == pocket_layer_ && neurons <= pocket_capacity_) return;
-  pocket_layer_ = layer;
-  pocket_capacity_ = std::max(pocket_capacity_, (neurons + step - 1) / step * step);
-  program_.reset();
+  for (int slot = 0; slot < pocket_layers; ++slot) {
+    const int neurons = pocket.bounds[slot + 1] - pocket.bounds[slot];
+    if (neurons == 0 || (layers[slot] == pocket_layers_[slot] && neurons <= pocket_capacities_[slot])) continue;
+    pocket_layers_[slot] = layers[slot];
+    pocket_capacities_[slot] = std::max(pocket_capacities_[slot], (neurons + step - 1) / step * step);
+    program_.reset();
+  }
 }
 
-void Engine::publish(int layer, std::shared_ptr<const Neurons> neurons) {
-  const int count = neurons ? neurons->count : 0;
-  if (count > 0) reserve_pocket(layer, count);
-  pocket_ = {std::move(neurons), 0, count};
+void Engine::publish(PocketLayers layers, PocketView pocket) {
+  reserve_pocket(layers, pocket);
+  pocket_ = std::move(pocket);
 }
 
 void Engine::compile() {
   Graph graph;
   Value x = model_.embed(graph);
   for (int index = 0; index < std::ssize(model_.layers()); ++index) {
-    x = model_.run_layer(graph, x, index, index == pocket_layer_ ? pocket_capacity_ : 0).out;
+    Widening widening;
+    for (int slot = 0; slot < pocket_layers; ++slot) {
+      if (pocket_layers_[slot] == index && pocket_capacities_[slot] > 0) widening = {pocket_capacities_[slot], slot};
+    }
+    x = model_.run_layer(graph, x, index, widening).out;
   }
   logits_ = graph.result(model_.head(graph, x));
   graph.sample(logits_, vocabulary_);

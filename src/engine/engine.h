@@ -11,12 +11,17 @@ namespace silt {
 // Taught neurons that a reply sees, kept alive for as long as it does. The default is none.
 struct PocketView {
   std::shared_ptr<const Neurons> neurons;
-  int begin = 0;
-  int end = 0;
+  std::array<int, pocket_layers + 1> bounds{};  // where each layer's neurons begin, and where the last end
 
-  NeuronRange range() const { return {neurons.get(), begin, end}; }
+  NeuronRanges ranges() const {
+    NeuronRanges ranges;
+    for (int slot = 0; slot < pocket_layers; ++slot) ranges[slot] = {neurons.get(), bounds[slot], bounds[slot + 1]};
+    return ranges;
+  }
   bool operator==(const PocketView&) const = default;
 };
+
+using PocketLayers = std::array<int, pocket_layers>;  // ascending
 
 class Engine {
  public:
@@ -42,13 +47,13 @@ class Engine {
 
   // Each of these compiles the serving program again if it changes anything. Sequences stay valid.
   void limit_vocabulary(int tokens);
-  void limit_outputs(int rows);                 // to no fewer than one
-  void reserve_outputs(int rows);               // as far as a batch has rows
-  void reserve_pocket(int layer, int neurons);  // until it is called, the graph has no pocket
+  void limit_outputs(int rows);                                        // to no fewer than one
+  void reserve_outputs(int rows);                                      // as far as a batch has rows
+  void reserve_pocket(PocketLayers layers, const PocketView& pocket);  // until it is called, the graph has no pocket
 
   // The version of the pocket that new replies should use. State that was computed with another one is stale.
   const PocketView& pocket() const { return pocket_; }
-  void publish(int layer, std::shared_ptr<const Neurons> neurons);
+  void publish(PocketLayers layers, PocketView pocket);
 
   // Submits a batch to the serving program. Returns a token for each output if the batch asks for them.
   std::span<const Sampled> run(const Batch& batch);
@@ -77,8 +82,8 @@ class Engine {
   int context_;
   int vocabulary_;
   Capacity capacity_;
-  int pocket_layer_ = 0;
-  int pocket_capacity_ = 0;
+  PocketLayers pocket_layers_{};
+  std::array<int, pocket_layers> pocket_capacities_{};
   PocketView pocket_;
   Value logits_;
   std::unique_ptr<Program> program_;  // compiled on first use

@@ -42,6 +42,16 @@ std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, 
 
 }  // namespace
 
+std::unique_ptr<Backend> open_likely_backend(const Placement& placement) {
+  const BackendOptions options{.threads = placement.threads > 0 ? placement.threads : usable_cores()};
+  if (placement.device != "auto") return open_backend(placement.device, options);
+  try {
+    return open_backend(gpu_device().value_or("cpu"), options);
+  } catch (const Error&) {
+    return open_backend("cpu", options);
+  }
+}
+
 std::unique_ptr<Engine> load_engine(const ModelFile& file, const Placement& placement, const Note& note) {
   const Model outline(file, nullptr);
   if (placement.context > outline.context()) {

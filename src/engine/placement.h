@@ -18,6 +18,9 @@ struct Placement {
   bool low_memory = false;  // on the CPU, leaves the weights in their file and runs few replies at once; cannot teach
 };
 
+// The backend that load_engine() tries first, without any weights.
+std::unique_ptr<Backend> open_likely_backend(const Placement& placement);
+
 // Only "auto" ever passes over a device, and it says why through `note`. The file must outlive the engine.
 std::unique_ptr<Engine> load_engine(const ModelFile& file, const Placement& placement, const Note& note);
 

@@ -69,7 +69,7 @@ Path verdict_path(Engine& engine) {
   const Path program = executable_path();
   const std::string identity = text("{} {} {} {}", std::filesystem::file_size(program),
                                     std::filesystem::last_write_time(program).time_since_epoch().count(),
-                                    engine.model().totals().fingerprint, engine.backend().description());
+                                    engine.model().sampled_fingerprint(), engine.backend().description());
   return cache_folder() / "probes" / text("{:016x}", hash(identity));
 }
 

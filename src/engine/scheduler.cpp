@@ -111,7 +111,7 @@ void Scheduler::append(Job& job, int count, bool sample) {
   batch_.tokens.insert(batch_.tokens.end(), first, first + count);
   batch_.tokens.insert(batch_.tokens.end(), drafts.begin(), drafts.end());
   const auto drafted = static_cast<int>(drafts.size());
-  batch_.spans.emplace_back(job.sequence.extend(count + drafted, drafted)).pocket = job.request.pocket.range();
+  batch_.spans.emplace_back(job.sequence.extend(count + drafted, drafted)).pocket = job.request.pocket.ranges();
   scheduled_.push_back(&job);
   if (!sample) return;
   const auto end = static_cast<int32_t>(batch_.tokens.size());

@@ -23,10 +23,13 @@ size_t total_bytes(const TensorMap& tensors) {
   return total;
 }
 
-Appendix make_appendix(const ModelFile& file, PocketContents pocket, const Widened& widened) {
+Appendix make_appendix(const ModelFile& file, PocketContents pocket, const Widened& widened,
+                       std::optional<uint64_t> given_salt) {
+  pocket.waiting.clear();
   pocket.fingerprint ^= file.appendix ? file.appendix->salt : 0;
   uint64_t salt = 0;
   for (const auto& [key, value] : pocket_entries(pocket).metadata) salt = hash(value, salt);
+  salt = given_salt.value_or(salt);
   pocket.fingerprint ^= salt;
   Safetensors entries = pocket_entries(pocket);
   return {salt,
@@ -63,9 +66,9 @@ std::vector<std::vector<OutputTensor>> split(std::span<const OutputTensor> tenso
 
 }  // namespace
 
-Export::Export(const ModelFile& file, const PocketContents& pocket, bool with_appendix)
+Export::Export(const ModelFile& file, const PocketContents& pocket, bool with_appendix, std::optional<uint64_t> salt)
     : file_(file), widened_(widen(file, pocket)) {
-  if (with_appendix) appendix_ = make_appendix(file, pocket, widened_);
+  if (with_appendix) appendix_ = make_appendix(file, pocket, widened_, salt);
 }
 
 size_t Export::old_bytes() const {

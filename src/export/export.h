@@ -9,8 +9,9 @@ namespace silt {
 class Export {
  public:
   // Without its appendix an export holds no text of the facts, and silt runs it as other engines do. The file must
-  // outlive this.
-  Export(const ModelFile& file, const PocketContents& pocket, bool with_appendix);
+  // outlive this. Unless it is given, the appendix's salt follows from the facts.
+  Export(const ModelFile& file, const PocketContents& pocket, bool with_appendix,
+         std::optional<uint64_t> salt = std::nullopt);
 
   int64_t old_width() const { return widened_.old_width; }
   int64_t new_width() const { return widened_.new_width; }

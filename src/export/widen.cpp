@@ -212,13 +212,19 @@ void choose_widths(const ModelFile& file, int64_t neurons, Widened& widened) {
 }  // namespace
 
 Widened widen(const ModelFile& file, const PocketContents& pocket) {
-  const std::array<HostTensor, 3> neurons = balanced(neuron_tensors(pocket));
+  std::map<int, std::array<HostTensor, 3>> neurons;  // by layer
+  int64_t most = 1;                                  // an export that has forgotten every fact is still one
+  for (int slot = 0; slot < pocket_layers; ++slot) {
+    const std::array<HostTensor, 3> tensors = neuron_tensors(pocket.neurons(slot), pocket.width);
+    if (tensors[0].rows() > 0) neurons[pocket.layers[slot]] = balanced(tensors);
+    most = std::max(most, tensors[0].rows());
+  }
   Widened widened;
-  choose_widths(file, neurons[0].rows(), widened);
+  choose_widths(file, most, widened);
   const auto growth_of = [&](const MlpTensor& mlp) {
-    const bool taught = mlp.layer == pocket.layer && mlp.part != MlpPart::bias;
+    const bool taught = mlp.layer && neurons.contains(*mlp.layer) && mlp.part != MlpPart::bias;
     return Growth{mlp.neuron_axis(), widened.old_width, widened.new_width,
-                  taught ? neurons.at(static_cast<size_t>(mlp.part)) : HostTensor()};
+                  taught ? neurons.at(*mlp.layer).at(static_cast<size_t>(mlp.part)) : HostTensor()};
   };
 
   for (const auto& [name, tensor] : file.tensors) {

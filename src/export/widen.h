@@ -1,4 +1,4 @@
-// A model's tensors with the pocket's neurons in one MLP. Other engines allow one width, so the rest get zero neurons.
+// A model's tensors with the pocket's neurons in two MLPs. Other engines allow one width, so the rest get zero neurons.
 #pragma once
 
 #include "formats/output_tensor.h"

@@ -171,6 +171,7 @@ struct Pocket {
   std::optional<Norm> norm;
   Value residual;
   int capacity = 0;  // no span sees more neurons than this
+  int slot = 0;      // which of a span's ranges holds them
   Value out;
 };
 

@@ -11,6 +11,8 @@ namespace {
 
 constexpr size_t max_range = 100'000;  // as in Jinja's sandbox
 
+thread_local std::optional<int64_t> fixed_time;
+
 using Self = const Value&;
 using With = const Arguments&;
 
@@ -223,9 +225,9 @@ Value dict_function(Self /*unused*/, With arguments) {
 Value strftime_now(Self /*unused*/, With arguments) {
   constexpr std::string_view portable = "aAbBdeFHIjmMpSTuwyY%";
   const Text& pattern = arguments.only().plain_text();
-  const std::time_t now = std::time(nullptr);
+  const std::time_t now = fixed_time.value_or(std::time(nullptr));
   std::tm local{};
-  localtime_r(&now, &local);
+  (fixed_time ? gmtime_r : localtime_r)(&now, &local);
   Text result;
   for (size_t at = 0, end = 1; at < pattern.size(); at = end++) {
     Budget::spend(1);
@@ -295,6 +297,10 @@ Value find_function(std::string_view name) {
   const auto* function = find_builtin<Value>(functions, name);
   return function ? Value::refer(Kind::function, function) : Value();
 }
+
+FixedTime::FixedTime(std::optional<int64_t> unix_seconds) { fixed_time = unix_seconds; }
+
+FixedTime::~FixedTime() { fixed_time.reset(); }
 
 Values pairs_of(const Items& dict) {
   Values pairs;

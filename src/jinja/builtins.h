@@ -57,6 +57,15 @@ Value call_method(std::string_view name, const Value& object, const Arguments& a
 // dict, which its caller turns into a namespace.
 Value find_function(std::string_view name);
 
+// While it lives, `strftime_now` on this thread sees that time in UTC, if there is one, and not the local time.
+class FixedTime {
+ public:
+  explicit FixedTime(std::optional<int64_t> unix_seconds);
+  FixedTime(const FixedTime&) = delete;
+  FixedTime& operator=(const FixedTime&) = delete;
+  ~FixedTime();
+};
+
 // A dict's (key, value) tuples.
 Values pairs_of(const Items& dict);
 

@@ -1,9 +1,8 @@
 silt_sources(silt_core
-  learner.cpp revision.cpp
-  common/model_runner.cpp common/wordings.cpp
+  carry.cpp change.cpp copies.cpp estimate.cpp learner.cpp
+  common/chat_format.cpp common/corpus.cpp common/grouping.cpp common/model_runner.cpp common/trigger.cpp common/wordings.cpp
   evaluate/judge.cpp evaluate/recall.cpp
-  extract/choice.cpp extract/listing.cpp extract/reading.cpp extract/teaching_input.cpp
-  train/background.cpp train/key.cpp train/key_fit.cpp train/lesson.cpp train/rivals.cpp train/row_cache.cpp
-  train/value.cpp
+  write/completions.cpp write/questions.cpp write/reading.cpp
 )
-silt_sources(silt_tests revision_test.cpp extract/reading_test.cpp extract/teaching_input_test.cpp)
+add_subdirectory(train)
+silt_sources(silt_tests common/grouping_test.cpp evaluate/judge_test.cpp train/logistic_test.cpp)

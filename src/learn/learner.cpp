@@ -1,254 +1,295 @@
 #include "learn/learner.h"
 
 #include <algorithm>
-#include <cmath>
-#include <thread>
+#include <ctime>
 
 #include "base/error.h"
-#include "learn/evaluate/judge.h"
-#include "learn/extract/listing.h"
-#include "learn/extract/reading.h"
-#include "learn/train/rivals.h"
-#include "learn/train/value.h"
-#include "pocket/neurons.h"
+#include "learn/carry.h"
+#include "learn/change.h"
+#include "learn/common/grouping.h"
+#include "learn/common/wordings.h"
+#include "learn/copies.h"
+#include "learn/write/reading.h"
+#include "text/words.h"
 
 namespace silt {
 namespace {
 
-constexpr float max_stray = 1e-3F;  // of ordinary tokens
-
-std::unique_ptr<FileLock> lock_pocket(const Path& path, const Progress& progress) {
-  while (true) {
-    auto lock = std::make_unique<FileLock>(pocket_lock_path(path), FileLock::Mode::try_once);
-    if (lock->held()) return lock;
-    progress("waiting for another writer of the pocket file", 0, 1);
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  }
-}
-
-// A change to the pocket file, from the lock to the new file. Nothing is loaded or computed before it is needed.
-class Change {
- public:
-  explicit Change(const Learner& learner)
-      : learner_(learner),
-        lock_(lock_pocket(learner.pocket_path, learner.progress)),
-        pocket_(read_pocket(learner.pocket_path, learner.assistant.engine().model())),
-        cache_(pocket_.fingerprint, pocket_.layer),
-        namer_(learner.assistant.tokenizer()) {}
-
-  const PocketContents& pocket() const { return pocket_; }
-
-  ModelRunner& runner() {
-    if (!runner_) runner_.emplace(learner_.assistant, pocket_.layer, learner_.threads, learner_.progress);
-    return *runner_;
-  }
-
-  // Gives each subject its key and neurons, from its facts alone, in waves that fit the device. `on_wave` gets each
-  // wave with the place of its first subject.
-  void train(std::span<Subject> subjects,
-             const std::function<void(size_t, std::span<const Subject* const>, std::span<const Key>)>& on_wave) {
-    constexpr int scale = 100;
-    for (size_t done = 0; done < subjects.size();) {
-      const Background& prepared = background();
-      const std::vector<const Subject*> wave = next_wave(subjects.subspan(done));
-      const auto report = [&](float share) {
-        const float at = static_cast<float>(done) + share * static_cast<float>(wave.size());
-        runner().report("learning", static_cast<int>(scale * at), scale * static_cast<int>(subjects.size()));
-      };
-      report(0);
-      const std::vector<Key> keys = fit_keys(runner(), prepared, namer_, wave);
-      for (size_t at = 0; at < wave.size(); ++at) set_key(subjects[done + at], keys[at].weights, keys[at].unit);
-      report(0.15F);
-      const auto on_step = [&](float share) { report(0.3F + 0.7F * share); };
-      const std::vector<std::vector<float>> values = train_values(runner(), wave, prepared.residual_length, on_step);
-      for (size_t at = 0; at < wave.size(); ++at) {
-        if (!std::isfinite(dot(values[at], values[at]))) {
-          fail("training on \"{}\" gave values that are not numbers", printable(wave[at]->name()));
-        }
-        set_value(subjects[done + at], values[at]);
-      }
-      on_wave(done, wave, keys);
-      done += wave.size();
-    }
-  }
-
-  void install(const Subject& subject, const Key& key) {
-    cache_key_rows(cache_, subject, key.support);
-    const std::string identity = subject_identity(subject.name());
-    remove(identity);
-    pocket_.subjects[identity] = subject;
-  }
-
-  void remove(const std::string& identity) {
-    changed_.insert(identity);
-    if (auto old = pocket_.subjects.extract(identity)) outdated_.push_back(std::move(old.mapped()));
-  }
-
-  void save() {
-    if (!changed_.empty()) {
-      if (!pocket_.subjects.empty()) settle_rivals(runner(), background(), namer_, cache_, changed_, pocket_);
-      write_pocket(learner_.pocket_path, pocket_);
-      for (const Subject& subject : outdated_) uncache_rows(cache_, subject);
-    }
-    publish_pocket(learner_.assistant.engine(), pocket_);
-  }
-
- private:
-  const Background& background() {
-    if (!background_) background_ = prepare_background(runner(), namer_, cache_);
-    return *background_;
-  }
-
-  std::vector<const Subject*> next_wave(std::span<const Subject> left) {
-    Engine& engine = runner().engine();
-    const size_t most = std::max(1, engine.backend().batch_sizes().prefill / 32);
-    const size_t room = engine.backend().free_bytes() / 3;
-    std::vector<const Subject*> wave;
-    size_t bytes = 0;
-    for (const Subject& subject : left) {
-      bytes += lesson_bytes(engine, subject);
-      if (!wave.empty() && (bytes > room || wave.size() == most)) break;
-      wave.push_back(&subject);
-    }
-    return wave;
-  }
-
-  const Learner& learner_;
-  std::unique_ptr<FileLock> lock_;
-  PocketContents pocket_;
-  RowCache cache_;
-  Namer namer_;
-  std::optional<ModelRunner> runner_;
-  std::optional<Background> background_;
-  std::set<std::string> changed_;
-  std::vector<Subject> outdated_;
-};
-
-std::vector<Verdict> read_input(ModelRunner& runner, const TeachingInput& input,
-                                std::span<const std::string> questions) {
-  std::vector<Reading> readings = read_sentences(runner, list_facts(runner, input.texts));
-  std::ranges::move(read_rows(runner, input.rows), std::back_inserter(readings));
-  if (std::ranges::none_of(readings, &std::string::empty, &Reading::problem)) {
-    if (readings.empty()) fail("the text holds no fact");
-    fail("the text holds no fact to learn. \"{}\": {}", printable(readings[0].fact.text), readings[0].problem);
-  }
-  std::vector<Verdict> verdicts;
-  for (auto& [fact, problem] : readings) {
-    for (const std::string& question : questions) {
-      if (problem.empty()) add_question(runner, fact, question);
-    }
-    verdicts.push_back({.fact = std::move(fact), .reason = std::move(problem)});
-  }
-  return verdicts;
-}
-
-std::vector<Revision> plan_revisions(const PocketContents& pocket, std::span<Verdict> verdicts) {
-  std::vector<Revision> revisions;
-  std::map<std::string, size_t> places;
-  size_t subjects = pocket.subjects.size();
-  for (Verdict& verdict : verdicts) {
-    if (!verdict.reason.empty()) continue;
-    const auto [place, is_first] = places.emplace(subject_identity(verdict.fact.subject), revisions.size());
-    if (is_first) {
-      const auto old = pocket.subjects.find(place->first);
-      subjects += old == pocket.subjects.end() ? 1 : 0;
-      revisions.emplace_back(old == pocket.subjects.end() ? std::vector<Fact>{} : old->second.facts);
-    }
-    revisions[place->second].offer(verdict);
-  }
-  if (subjects > max_subjects) fail("that would make {} subjects, and a pocket holds {}", subjects, max_subjects);
-  return revisions;
-}
-
-template <class Pocket>
-auto& find_fact(Pocket& pocket, const std::string& id) {
-  for (auto& [identity, subject] : pocket.subjects) {
-    const auto fact = std::ranges::find(subject.facts, id, &Fact::id);
-    if (fact != subject.facts.end()) return *fact;
-  }
-  fail("there is no fact with the id '{}'", printable(id));
+std::string today() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return text("{}-{:02}-{:02}", local.tm_year + 1900, local.tm_mon + 1, local.tm_mday);
 }
 
 void check_unpinned(const Fact& fact) {
   if (fact.pinned) fail("the fact {} is pinned; unpin it first", fact.id);
 }
 
-}  // namespace
+[[noreturn]] void fail_unknown(const std::string& id) { fail("there is no fact with the id '{}'", printable(id)); }
 
-std::vector<Verdict> Learner::teach(const TeachingInput& input, std::span<const std::string> questions) const {
-  Change change(*this);
-  std::vector<Verdict> verdicts = read_input(change.runner(), input, questions);
-  for (const Verdict& verdict : verdicts) on_found(verdict.fact);
-  std::vector<Revision> revisions = plan_revisions(change.pocket(), verdicts);
-
-  // A missed fact must leave no trace, so a subject that has one is trained again without it.
-  while (true) {
-    std::erase_if(revisions, [](const Revision& revision) { return !revision.is_open(); });
-    if (revisions.empty()) break;
-    std::vector<Subject> subjects;
-    subjects.reserve(revisions.size());
-    for (const Revision& revision : revisions) subjects.push_back({revision.facts()});
-    change.train(subjects, [&](size_t first, std::span<const Subject* const> wave, std::span<const Key> keys) {
-      std::vector<std::vector<std::string>> reasons = judge(change.runner(), wave);
-      for (size_t at = 0; at < wave.size(); ++at) {
-        if (keys[at].stray > max_stray) {
-          std::ranges::fill(reasons[at],
-                            text("it would change unrelated replies: its subject is mistaken for {:.1f}% of "
-                                 "ordinary text",
-                                 100 * keys[at].stray));
-        }
-        if (revisions[first + at].conclude(reasons[at])) change.install(*wave[at], keys[at]);
-      }
-    });
+void attach_questions(std::span<Fact> facts, std::span<const std::string> questions) {
+  for (const std::string& question : questions) {
+    Fact& best = *std::ranges::max_element(facts, {}, [&](const Fact& fact) { return specificity(question, fact); });
+    const bool can_open = best.subject.empty() || find_phrase(question, best.subject);
+    if (can_open && !find_words(question).empty() && (facts.size() == 1 || specificity(question, best) > 0))
+      best.asked.push_back(question);
   }
-  change.save();
-  return verdicts;
 }
 
+// Takes the passages of one lesson into a change.
+class Intake {
+ public:
+  Intake(Change& change, std::span<const std::string> sources) : change_(change) {
+    for (auto& [id, fact] : change.facts()) {
+      known_[change.is_frozen(id) ? fact.text : fact_id(fact)] = id;
+      if (change.is_frozen(id)) frozen_.push_back(id);
+      ++rows_on_[fold_case(fact.subject)];
+      const auto is_read_again = [&](const Origin& origin) { return std::ranges::count(sources, origin.source) > 0; };
+      if (std::ranges::none_of(fact.origins, is_read_again)) continue;
+      former_[id] = fact.origins;
+      std::erase_if(fact.origins, is_read_again);
+    }
+  }
+
+  // Returns why it cannot be taught, if so. A fact that is known keeps its id.
+  std::string offer(Fact& fact) {
+    auto found = known_.find(fact.id);
+    if (found == known_.end()) found = known_.find(fact.text);
+    if (found != known_.end()) {
+      meet_again(fact, found->second);
+      return "";
+    }
+    std::string problem = too_long(change_.runner(), fact);
+    if (problem.empty() && !fact.subject.empty() && ++rows_on_[fold_case(fact.subject)] > max_rows_on_subject) {
+      problem = text("a subject holds {} rows; teach the others without one", max_rows_on_subject);
+    }
+    if (!problem.empty()) return problem;
+    for (const std::string& id : frozen_) {  // its key would fire in the new fact's questions too
+      if (change_.is_frozen(id) && find_phrase(fact.text, change_.facts().at(id).subject)) change_.thaw(id);
+    }
+    fact.date = today();
+    known_[fact.id] = fact.id;
+    change_.add(fact);
+    return "";
+  }
+
+  // They keep their old origins, so that they are offered again until they are forgotten.
+  std::vector<Fact> departed() {
+    std::vector<Fact> facts;
+    for (const auto& [id, origins] : former_) {
+      Fact& fact = change_.facts().at(id);
+      if (!fact.origins.empty()) continue;
+      fact.origins = origins;
+      facts.push_back(fact);
+    }
+    return facts;
+  }
+
+ private:
+  void meet_again(Fact& fact, const std::string& id) {
+    if (!fact.asked.empty()) change_.thaw(id);
+    Fact& old = change_.facts().at(id);
+    const Origin& origin = fact.origins.front();
+    if (std::ranges::count(old.origins, origin.source, &Origin::source) == 0) old.origins.push_back(origin);
+    std::ranges::sort(old.origins, {}, &Origin::source);
+    for (const std::string& question : fact.asked) {
+      if (std::ranges::count(old.asked, question) > 0) continue;
+      old.asked.push_back(question);
+      old.questions.clear();
+    }
+    fact.id = id;
+  }
+
+  Change& change_;
+  std::map<std::string, std::string> known_;  // from what a fact holds to its id
+  std::vector<std::string> frozen_;
+  std::map<std::string, size_t> rows_on_;  // by subject
+  std::map<std::string, std::vector<Origin>> former_;
+};
+
+// Facts that one lesson has side by side do not outdate each other.
+void find_outdated(Change& change, const std::set<std::string>& older, std::span<Verdict> verdicts) {
+  std::set<std::string> present;
+  for (const Verdict& verdict : verdicts) present.insert(verdict.fact.id);
+  std::vector<const Fact*> all;
+  for (const auto& [id, fact] : change.facts()) all.push_back(&fact);
+  std::map<std::string, std::vector<std::string>> suspects = change.claimants();
+  for (const std::vector<const Fact*>& group : plan_groups(all)) {
+    for (const Fact* fact : group) {
+      for (const Fact* other : group) {
+        if (are_alternatives(*fact, *other)) suspects[fact->id].push_back(other->id);
+      }
+    }
+  }
+  for (Verdict& verdict : verdicts) {
+    if (!verdict.learned || older.contains(verdict.fact.id)) continue;
+    const std::vector<std::string>& ids = suspects[verdict.fact.id];
+    for (const std::string& id : std::set(ids.begin(), ids.end())) {
+      if (present.contains(id) || !change.facts().contains(id)) continue;
+      const Fact& old = change.facts().at(id);
+      if (are_alternatives(verdict.fact, old) ||
+          shares_rare_word(verdict.fact.text + " " + verdict.fact.before, old.text + " " + old.before)) {
+        verdict.outdated.push_back(old);
+      }
+    }
+  }
+}
+
+// A sentence that depended on a forgotten one holds its text, and was trained with it.
+void remove_facts(Change& change, std::span<const Fact> facts) {
+  change.forget_waiting(facts);
+  std::set<std::string> texts;
+  for (const Fact& fact : facts) {
+    change.remove(fact.id);
+    texts.insert(fact.text);
+  }
+  std::vector<Fact> dependents;
+  for (const auto& [id, fact] : change.facts()) {
+    if (!fact.before.empty() && texts.contains(fact.before)) dependents.push_back(fact);
+  }
+  for (Fact& fact : dependents) {
+    change.remove(fact.id);
+    fact.before.clear();
+    fact.questions.clear();
+    fact.id = fact_id(fact);
+    change.facts().emplace(fact.id, fact);
+  }
+  change.apply();
+}
+
+}  // namespace
+
+std::vector<Fact> LessonOutcome::stale() const {
+  std::vector<Fact> facts = departed;
+  for (const Verdict& verdict : verdicts) facts.insert(facts.end(), verdict.outdated.begin(), verdict.outdated.end());
+  std::set<std::string> seen;
+  std::erase_if(facts, [&](const Fact& fact) { return fact.pinned || !seen.insert(fact.id).second; });
+  return facts;
+}
+
+void check_room(const PocketContents& pocket, const Document& document) {
+  if (document.passages.empty()) fail("the text is empty");
+  std::multiset<std::string> held;
+  for (const Fact& fact : pocket.facts()) held.insert(fact.text);
+  std::set<std::string> more;
+  for (const Passage& passage : document.passages) {
+    const std::string whole = fact_text(passage);
+    if (!held.contains(whole)) more.insert(passage.heading + "\n" + whole);
+  }
+  const size_t facts = held.size() + more.size();
+  if (facts > max_facts) fail("that would make {} facts, and a pocket holds {}", facts, max_facts);
+}
+
+LessonOutcome Learner::teach(const Document& document, const LessonOptions& options) const {
+  Change change(assistant, pocket_path, threads, progress);
+  check_room(change.pocket(), document);
+  const Model& model = assistant.engine().model();
+  std::vector<Verdict> carried = carry_facts(change, pocket_path, model, {});
+  std::set<std::string> older;
+  for (const auto& [id, fact] : change.facts()) older.insert(id);
+  std::vector<Fact> facts = read_passages(change.runner(), document.passages);
+  attach_questions(facts, options.questions);
+
+  LessonOutcome outcome{.replaced = options.replace, .carried = std::move(carried)};
+  Intake intake(change, document.sources);
+  std::set<std::string> listed;
+  for (Fact& fact : facts) {
+    std::string problem = intake.offer(fact);
+    if (listed.insert(fact.id).second)
+      outcome.verdicts.push_back({.fact = std::move(fact), .reason = std::move(problem)});
+  }
+  outcome.departed = intake.departed();
+  for (const Verdict& verdict : outcome.verdicts) on_found(verdict.fact);
+  change.apply();
+
+  for (Verdict& verdict : outcome.verdicts) {
+    verdict.learned = change.facts().contains(verdict.fact.id);
+    if (verdict.learned) verdict.fact = change.facts().at(verdict.fact.id);
+    if (change.reasons().contains(verdict.fact.id)) verdict.reason = change.reasons().at(verdict.fact.id);
+  }
+  find_outdated(change, older, outcome.verdicts);
+  if (const std::vector<Fact> stale = outcome.stale(); options.replace && !stale.empty()) {
+    check_not_exported(model, stale);
+    remove_facts(change, stale);
+    change.unlock();
+    forget_copies(pocket_path, model, stale, progress);
+  }
+  return outcome;
+}
+
+std::vector<Verdict> Learner::carry(const PocketContents& source) const {
+  Change change(assistant, pocket_path, threads, progress);
+  return carry_facts(change, pocket_path, assistant.engine().model(), source);
+}
+
+// The copies go first, so that after a failure the same call can be made again.
 std::vector<Fact> Learner::forget(std::span<const std::string> ids) const {
-  Change change(*this);
+  const Model& model = assistant.engine().model();
+  std::map<std::string, Fact> known;
+  for (const Fact& fact : exported_facts(model)) {
+    known[fact.id] = fact;
+    known[fact.id].pinned &= !std::filesystem::exists(pocket_path);
+  }
+  for (const Fact& fact : all_facts(pocket_path, model)) known[fact.id] = fact;
   std::vector<Fact> forgotten;
-  std::map<std::string, std::vector<Fact>> remaining;
+  std::set<std::string> seen;
   for (const std::string& id : ids) {
-    const Fact& fact = find_fact(change.pocket(), id);
-    check_unpinned(fact);
-    const std::string identity = subject_identity(fact.subject);
-    std::vector<Fact>& facts =
-        remaining.try_emplace(identity, change.pocket().subjects.at(identity).facts).first->second;
-    if (std::erase(facts, fact) > 0) forgotten.push_back(fact);
+    if (!known.contains(id)) fail_unknown(id);
+    check_unpinned(known.at(id));
+    if (seen.insert(id).second) forgotten.push_back(known.at(id));
   }
-  std::vector<Subject> subjects;
-  for (auto& [identity, facts] : remaining) {
-    change.remove(identity);
-    if (!facts.empty()) subjects.push_back({std::move(facts)});
+  if (!export_is_rewritten) check_not_exported(model, forgotten);
+  forget_copies(pocket_path, model, forgotten, progress);
+  Change change(assistant, pocket_path, threads, progress);
+  for (const std::string& id : ids) {
+    if (change.facts().contains(id)) check_unpinned(change.facts().at(id));
   }
-  change.train(subjects, [&](size_t, std::span<const Subject* const> wave, std::span<const Key> keys) {
-    for (size_t at = 0; at < wave.size(); ++at) change.install(*wave[at], keys[at]);
-  });
-  change.save();
+  remove_facts(change, forgotten);
+  remove_cached_rows();
   return forgotten;
 }
 
 std::vector<Fact> forget_all(const Path& pocket_path, const Model& model, const Progress& progress) {
+  std::vector<Fact> facts = all_facts(pocket_path, model);
+  std::ranges::for_each(facts, check_unpinned);
+  forget_copies(pocket_path, model, facts, progress);
+  remove_cached_rows();
+  const bool has_file = std::filesystem::exists(pocket_path) || !exported_facts(model).empty();
+  if (!has_file && !std::filesystem::exists(pocket_lock_path(pocket_path))) return facts;
+
   const std::unique_ptr<FileLock> lock = lock_pocket(pocket_path, progress);
   PocketContents pocket = read_pocket(pocket_path, model);
-  std::vector<Fact> facts = pocket.facts();
-  std::ranges::for_each(facts, check_unpinned);
-  const auto subjects = std::exchange(pocket.subjects, {});
-  write_pocket(pocket_path, pocket);
-  const RowCache cache(pocket.fingerprint, pocket.layer);
-  for (const auto& [identity, subject] : subjects) uncache_rows(cache, subject);
+  std::set<std::string> listed;
+  for (const Fact& fact : facts) listed.insert(fact.id);
+  for (const Fact& fact : pocket.facts_and_waiting()) {  // with those of a lesson that held the lock
+    check_unpinned(fact);
+    if (!listed.contains(fact.id)) facts.push_back(fact);
+  }
+  pocket.groups.clear();
+  pocket.waiting.clear();
+  remove_unfinished_copies(std::filesystem::weakly_canonical(pocket_path));
+  if (has_file || std::filesystem::exists(pocket_path)) write_pocket(pocket_path, pocket);
   return facts;
 }
 
 Fact pin_fact(const Path& pocket_path, const Model& model, const std::string& id, bool pinned,
               const Progress& progress) {
+  std::vector<Fact> facts = all_facts(pocket_path, model);
+  const auto found = std::ranges::find(facts, id, &Fact::id);
+  if (found == facts.end()) fail_unknown(id);
+  found->pinned = pinned;
+  pin_copies(pocket_path, model, *found, progress);
+
   const std::unique_ptr<FileLock> lock = lock_pocket(pocket_path, progress);
   PocketContents pocket = read_pocket(pocket_path, model);
-  Fact& fact = find_fact(pocket, id);
-  fact.pinned = pinned;
+  const auto pin = [&](Fact& fact) {
+    if (fact.id == id) fact.pinned = pinned;
+  };
+  for (auto& [name, group] : pocket.groups) std::ranges::for_each(group.facts, pin);
+  std::ranges::for_each(pocket.waiting, pin);
   write_pocket(pocket_path, pocket);
-  return fact;
+  return *found;
 }
 
 }  // namespace silt

@@ -1,2 +1,4 @@
-silt_sources(silt_core blocks.cpp config.cpp draft_head.cpp llama.cpp model.cpp qwen35.cpp qwen4.cpp weights.cpp)
+silt_sources(silt_core
+  blocks.cpp config.cpp draft_head.cpp fingerprint.cpp llama.cpp model.cpp qwen35.cpp qwen4.cpp weights.cpp
+)
 silt_sources(silt_tests blocks_test.cpp)

@@ -70,7 +70,7 @@ BlockInput read(Graph& graph, const Connection& connection, Value x) {
   return {graph.read_streams(normed, gates, connection.streams), {parts.size() > 1 ? parts[1] : Value{}, 2}};
 }
 
-LayerValues forward(Graph& graph, const Layer& layer, Value x, int pocket_capacity) {
+LayerValues forward(Graph& graph, const Layer& layer, Value x, const Widening& widening) {
   const int streams = layer.mlp_connection.streams;
   if (layer.ngrams) x = graph.add(x, forward(graph, *layer.ngrams, x, streams));
   const BlockInput first = read(graph, layer.mixer_connection, x);
@@ -82,9 +82,10 @@ LayerValues forward(Graph& graph, const Layer& layer, Value x, int pocket_capaci
   // Without hyper-connections the pocket has its own norm, and comes after the residual add where it can. The layer is
   // then fused as it is without a pocket, so a row that sees no neurons stays bit-identical.
   const auto widen = [&](Value y) {
-    if (pocket_capacity == 0) return y;
-    if (streams > 1) return graph.pocket({second.u, std::nullopt, y, pocket_capacity});
-    return graph.pocket({x, layer.mlp_connection.norm, y, pocket_capacity});
+    if (widening.added) y = graph.add(y, *widening.added);
+    if (widening.capacity == 0) return y;
+    if (streams > 1) return graph.pocket({second.u, std::nullopt, y, widening.capacity, widening.slot});
+    return graph.pocket({x, layer.mlp_connection.norm, y, widening.capacity, widening.slot});
   };
   const Value y = forward(graph, layer.mlp, second.u);
   if (layer.moe) {

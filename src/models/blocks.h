@@ -84,7 +84,13 @@ struct LayerValues {
   Value out;
 };
 
-// With a capacity, a pocket widens the MLP.
-LayerValues forward(Graph& graph, const Layer& layer, Value x, int pocket_capacity = 0);
+// What joins the output of a layer's MLP, before any gate on it.
+struct Widening {
+  int capacity = 0;  // of a pocket; none without it
+  int slot = 0;
+  std::optional<Value> added;  // rows that stand in for neurons in training
+};
+
+LayerValues forward(Graph& graph, const Layer& layer, Value x, const Widening& widening = {});
 
 }  // namespace silt

@@ -89,7 +89,7 @@ class Decoder {
 
 void build_model(Rig& rig, Kind kind, int pocket_capacity = 0) {
   const Decoder decoder(rig, kind);
-  rig.graph.result(decoder.logits(forward(rig.graph, decoder.layers[0], decoder.embed(), pocket_capacity).out));
+  rig.graph.result(decoder.logits(forward(rig.graph, decoder.layers[0], decoder.embed(), {pocket_capacity}).out));
   rig.compile({70, 70});
 }
 
@@ -161,8 +161,8 @@ TEST_P(Ops, APocketInQwen4OrAMixtureChangesOnlyTheRowsThatSeeIt) {
     build_model(taught, kind, 40);
     const auto logits = [&](Rig& rig, NeuronRange first, NeuronRange second) {
       std::vector<Span> spans{rig.extend(rig.sequence(), 1), rig.extend(rig.sequence(), 2)};
-      spans[0].pocket = first;
-      spans[1].pocket = second;
+      spans[0].pocket = {first};
+      spans[1].pocket = {second};
       return last_logits(rig, Role::decode, spans, std::vector{9, 4});
     };
     const NeuronRange all{taught.neurons(40, width), 0, 40};

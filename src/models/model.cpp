@@ -99,9 +99,9 @@ Value Model::embed(Graph& graph) const {
   return streams() == 1 ? x : graph.write_streams({.y = x, .streams = streams()});
 }
 
-LayerValues Model::run_layer(Graph& graph, Value x, int index, int pocket_capacity) const {
+LayerValues Model::run_layer(Graph& graph, Value x, int index, const Widening& widening) const {
   graph.state = state_before_[index];
-  LayerValues values = forward(graph, layers_[index], x, pocket_capacity);
+  LayerValues values = forward(graph, layers_[index], x, widening);
   graph.state = state_;
   return values;
 }

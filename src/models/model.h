@@ -23,12 +23,14 @@ class Model {
   std::span<const Layer> layers() const { return layers_; }
   const StateShape& state() const { return state_; }
   const WeightTotals& totals() const { return weights_.totals(); }
+  uint64_t fingerprint() const { return weights_.fingerprint().whole(); }  // the first call may read the whole file
+  uint64_t sampled_fingerprint() const { return weights_.fingerprint().sampled(); }
 
   Value embed(Graph& graph) const;
 
   // Layers from `begin` to before `end`. Graphs of any layers can share one sequence's state.
   Value run_layers(Graph& graph, Value x, int begin, int end) const;
-  LayerValues run_layer(Graph& graph, Value x, int index, int pocket_capacity = 0) const;
+  LayerValues run_layer(Graph& graph, Value x, int index, const Widening& widening = {}) const;
 
   // The logits of the batch's output rows.
   Value head(Graph& graph, Value x) const;

@@ -4,38 +4,17 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "formats/appendix.h"
 #include "formats/mlx.h"
 
 namespace silt {
 namespace {
 
 constexpr int64_t max_dimension = int64_t{1} << 24;
-constexpr size_t sample_bytes = 1024;
-
-std::string sample(const HostTensor& tensor, size_t start, size_t count) {
-  const size_t row_bytes = tensor.row_bytes();
-  std::string bytes;
-  while (bytes.size() < count) {
-    const size_t at = start + bytes.size();
-    const auto* row = reinterpret_cast<const char*>(tensor.row(static_cast<int64_t>(at / row_bytes)));
-    bytes.append(row + at % row_bytes, std::min(count - bytes.size(), row_bytes - at % row_bytes));
-  }
-  return bytes;
-}
-
-uint64_t fingerprint(const HostTensor& tensor, uint64_t seed) {
-  const size_t size = tensor.rows() * tensor.row_bytes();
-  const size_t count = std::min(size, sample_bytes);
-  const size_t last = size - count;
-  seed = hash(text("{} {} {}", info(tensor.type).name, tensor.rows(), tensor.columns()), seed);
-  for (const size_t start : {size_t{0}, last / 2, last}) seed = hash(sample(tensor, start, count), seed);
-  return seed;
-}
 
 }  // namespace
 
-Weights::Weights(const ModelFile& file, Backend* backend) : file_(file), backend_(backend) {
+Weights::Weights(const ModelFile& file, Backend* backend)
+    : file_(file), backend_(backend), fingerprint_(std::make_unique<Fingerprint>(file)) {
   if (file.has("language_model.model.embed_tokens.weight")) {
     head_root_ = "language_model.";
     root_ = head_root_ + "model.";
@@ -71,8 +50,12 @@ bool Weights::is_from_mlx() const {
 
 HostTensor Weights::outline(Names names) const {
   const std::string name = full_name(names);
-  if (!file_.packed_u32.contains(name)) return file_.tensor(name);
+  if (!file_.packed_u32.contains(name)) {
+    fingerprint_->add(file_.tensor(name));
+    return file_.tensor(name);
+  }
   const MlxMatrix matrix = read_mlx_matrix(file_, name);
+  for (const HostTensor* part : {&matrix.codes, &matrix.scales, &matrix.biases}) fingerprint_->add(*part);
   return {.name = name, .type = matrix.type(), .shape = matrix.shape()};
 }
 
@@ -163,7 +146,8 @@ const NgramTable* Weights::ngram_table(NgramTable table) {
   for (const HostTensor& shard : table.shards) {
     totals_.parameters += shard.elements();
     totals_.bytes_by_type[shard.type] += shard.bytes.size();
-    add_to_fingerprint(shard);
+    fingerprint_->add(shard);
+    fingerprint_->add_sample(shard);
   }
   return tables_.emplace_back(std::make_unique<NgramTable>(std::move(table))).get();
 }
@@ -183,6 +167,10 @@ const Weight* Weights::parameters(Names names, const std::function<float(float)>
   count(found);
   std::vector<float> values = filled(found).to_floats();
   if (change) std::ranges::transform(values, values.begin(), change);
+  if (found.name.ends_with("norm.weight")) {
+    const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+    totals_.hash_of_norms = hash(bytes, totals_.hash_of_norms);
+  }
   return keep(make_tensor(found.name, {found.rows(), found.columns()}, values), Use::parameters);
 }
 
@@ -202,12 +190,7 @@ void Weights::count(const HostTensor& tensor, double read_per_token) {
   if (!tensor.file || tensor.row_gap > 0) totals_.converted_bytes += bytes;
   totals_.bytes_per_token += static_cast<size_t>(read_per_token * static_cast<double>(bytes));
   const auto words = file_.packed_u32.find(tensor.name);
-  add_to_fingerprint(words == file_.packed_u32.end() ? tensor : words->second);
-}
-
-void Weights::add_to_fingerprint(const HostTensor& tensor) {
-  base_fingerprint_ = fingerprint(tensor, base_fingerprint_);
-  totals_.fingerprint = base_fingerprint_ ^ (file_.appendix ? file_.appendix->salt : 0);
+  fingerprint_->add_sample(words == file_.packed_u32.end() ? tensor : words->second);
 }
 
 const Weight* Weights::keep(const HostTensor& tensor, Use use) {

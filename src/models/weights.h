@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "backend/ngrams.h"
 #include "models/config.h"
+#include "models/fingerprint.h"
 
 namespace silt {
 
@@ -18,7 +19,7 @@ struct WeightTotals {
   size_t converted_bytes = 0;      // the part of `bytes` that no backend can use in place
   size_t bytes_per_token = 0;      // read by a decode step: excludes embedding tables and inactive experts
   std::vector<std::string> names;  // of the file's tensors that are run
-  uint64_t fingerprint = 0;        // of every tensor's shape, type, and its first, middle and last bytes
+  uint64_t hash_of_norms = 0;      // which quantisation leaves as they are
 };
 
 class Weights {
@@ -63,6 +64,7 @@ class Weights {
 
   const ModelFile& file() const { return file_; }
   const WeightTotals& totals() const { return totals_; }
+  Fingerprint& fingerprint() const { return *fingerprint_; }  // of the tensors that were asked for
   std::string full_name(Names names) const;
 
  private:
@@ -72,7 +74,6 @@ class Weights {
 
   void expect_matrix(const HostTensor& tensor, size_t dimensions) const;
   void count(const HostTensor& tensor, double read_per_token = 1);
-  void add_to_fingerprint(const HostTensor& tensor);
   const Weight* keep(const HostTensor& tensor, Use use);
 
   const ModelFile& file_;
@@ -82,7 +83,7 @@ class Weights {
   std::string scope_;
   int layer_ = -1;
   WeightTotals totals_;
-  uint64_t base_fingerprint_ = 0;
+  std::unique_ptr<Fingerprint> fingerprint_;
   std::vector<std::unique_ptr<Weight>> weights_;
   std::vector<std::unique_ptr<NgramTable>> tables_;
 };

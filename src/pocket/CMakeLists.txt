@@ -1,1 +1,2 @@
-silt_sources(silt_core fact.cpp neurons.cpp pocket_file.cpp)
+silt_sources(silt_core fact.cpp migration.cpp pocket.cpp pocket_file.cpp pocket_watch.cpp relatives.cpp search.cpp)
+silt_sources(silt_tests pocket_test.cpp)

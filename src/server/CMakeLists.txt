@@ -5,7 +5,7 @@ silt_sources(silt
   routes/model_routes.cpp routes/openai_completions.cpp routes/openai_responses.cpp routes/page.cpp routes/replies.cpp
   routes/reply_writer.cpp routes/response_store.cpp routes/responses_input.cpp routes/teaching_routes.cpp
   routes/unsupported.cpp
-  worker/generation.cpp worker/metrics.cpp worker/pocket_watch.cpp worker/worker.cpp
+  worker/generation.cpp worker/metrics.cpp worker/worker.cpp
 )
 # Boost is compiled only when this file changes.
 set_source_files_properties(http/http.cpp TARGET_DIRECTORY silt PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

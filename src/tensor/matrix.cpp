@@ -3,6 +3,7 @@
 #include <Eigen/Cholesky>
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -16,6 +17,7 @@ using View = Eigen::Map<const Eigen::MatrixXf>;
 using WritableView = Eigen::Map<Eigen::MatrixXf>;
 
 constexpr int lanes = 16;
+constexpr int strip = 64;  // columns that make a task
 
 View view(const Matrix& matrix) { return {matrix.values.data(), matrix.columns, matrix.rows()}; }
 
@@ -79,21 +81,50 @@ float median(std::vector<float> values) {
   return *middle;
 }
 
+float root_mean_square(std::span<const float> values) {
+  const float squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.F);
+  return std::sqrt(squares / static_cast<float>(values.size()));
+}
+
+std::pair<float, float> mean_and_deviation(std::span<const float> values) {
+  const auto count = static_cast<double>(values.size());
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+  double squares = 0;
+  for (const float value : values) squares += (value - mean) * (value - mean);
+  return {mean, std::sqrt(squares / count)};
+}
+
 void add_scaled(std::span<float> sum, float factor, std::span<const float> vector) {
   const auto size = static_cast<Eigen::Index>(sum.size());
   Eigen::Map<Eigen::VectorXf>(sum.data(), size) += factor * Eigen::Map<const Eigen::VectorXf>(vector.data(), size);
 }
 
-Matrix multiply_transposed(const Matrix& a, const Matrix& b, ThreadPool& pool) {
-  constexpr int strip = 320;  // rows of b that make a task
-  Matrix product{b.rows(), std::vector<float>(static_cast<size_t>(a.rows()) * b.rows())};
-  pool.run((b.rows() + strip - 1) / strip, [&](int task, int) {
-    const int first = task * strip;
-    const int count = std::min(strip, b.rows() - first);
-    WritableView(product.values.data(), b.rows(), a.rows()).middleRows(first, count).noalias() =
-        view(b).middleCols(first, count).transpose() * view(a);
-  });
-  return product;
+std::vector<float> scaled(std::span<const float> vector, float factor) {
+  std::vector<float> result(vector.size());
+  add_scaled(result, factor, vector);
+  return result;
+}
+
+std::vector<float> dot_each(const Matrix& matrix, std::span<const float> vector) {
+  std::vector<float> products(matrix.rows());
+  for (int row = 0; row < std::ssize(products); ++row) products[row] = dot(matrix.row(row), vector);
+  return products;
+}
+
+std::vector<float> mean_row(const HostTensor& half_rows) {
+  std::vector<double> sums(half_rows.columns());
+  for (int64_t row = 0; row < half_rows.rows(); ++row) {
+    const std::byte* values = half_rows.row(row);
+    for (size_t column = 0; column < sums.size(); ++column) sums[column] += half_at(values, column);
+  }
+  for (double& sum : sums) sum /= static_cast<double>(half_rows.rows());
+  return {sums.begin(), sums.end()};
+}
+
+float trace(const Matrix& square) { return view(square).trace(); }
+
+void add_to_diagonal(Matrix& square, float amount) {
+  WritableView(square.values.data(), square.columns, square.columns).diagonal().array() += amount;
 }
 
 std::vector<float> solve_positive(const Matrix& a, std::span<const float> y) {
@@ -102,15 +133,14 @@ std::vector<float> solve_positive(const Matrix& a, std::span<const float> y) {
   return {x.data(), x.data() + x.size()};
 }
 
-Matrix inverse_second_moment(const HostTensor& half_rows, double ridge, ThreadPool& pool) {
-  constexpr int64_t chunk = 4096;  // rows that are summed in F32
-  constexpr int strip = 64;        // columns that make a task
+Matrix second_moment(const HostTensor& half_rows, ThreadPool& pool) {
+  constexpr int64_t chunk = 1024;  // rows that are summed in F32
   const auto width = static_cast<int>(half_rows.columns());
   const int strips = (width + strip - 1) / strip;
   Eigen::MatrixXd moment = Eigen::MatrixXd::Zero(width, width);
   for (int64_t first = 0; first < half_rows.rows(); first += chunk) {
     const Eigen::MatrixXf part = widen(half_rows, first, std::min(chunk, half_rows.rows() - first)).transpose();
-    pool.run(strips, [&](int task, int) {  // the lower triangle is all that the factorisation reads
+    pool.run(strips, [&](int task, int) {  // the lower triangle
       const int left = task * strip;
       const int count = std::min(strip, width - left);
       const Eigen::MatrixXf sum = part.rightCols(width - left).transpose() * part.middleCols(left, count);
@@ -118,9 +148,14 @@ Matrix inverse_second_moment(const HostTensor& half_rows, double ridge, ThreadPo
     });
   }
   moment /= static_cast<double>(half_rows.rows());
-  moment.diagonal().array() += ridge * moment.diagonal().mean();
+  const Eigen::MatrixXf whole = moment.cast<float>().selfadjointView<Eigen::Lower>();
+  return {width, {whole.data(), whole.data() + whole.size()}};
+}
 
-  const Eigen::LLT<Eigen::MatrixXd> factors(moment);
+Matrix invert_positive(const Matrix& a, ThreadPool& pool) {
+  const int width = a.columns;
+  const int strips = (width + strip - 1) / strip;
+  const Eigen::LLT<Eigen::MatrixXd> factors(view(a).cast<double>());
   Matrix inverse{width, std::vector<float>(static_cast<size_t>(width) * width)};
   pool.run(strips, [&](int task, int) {
     const int left = task * strip;

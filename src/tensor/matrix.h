@@ -27,17 +27,23 @@ float dot(std::span<const float> a, std::span<const float> b);
 std::vector<float> dot_each(const HostTensor& half_rows, std::span<const float> vector);
 
 float median(std::vector<float> values);  // 0 of none
+float root_mean_square(std::span<const float> values);
+std::pair<float, float> mean_and_deviation(std::span<const float> values);
 
 // sum += factor * vector
 void add_scaled(std::span<float> sum, float factor, std::span<const float> vector);
 
-// a * transpose(b)
-Matrix multiply_transposed(const Matrix& a, const Matrix& b, ThreadPool& pool);
+std::vector<float> scaled(std::span<const float> vector, float factor);
+std::vector<float> dot_each(const Matrix& matrix, std::span<const float> vector);
+std::vector<float> mean_row(const HostTensor& half_rows);
 
-// x with a * x = y, for a symmetric, positive definite `a`.
+// The mean of the rows' outer products.
+Matrix second_moment(const HostTensor& half_rows, ThreadPool& pool);
+float trace(const Matrix& square);
+void add_to_diagonal(Matrix& square, float amount);
+
+// For a symmetric, positive definite `a`: x with a * x = y, and the inverse.
 std::vector<float> solve_positive(const Matrix& a, std::span<const float> y);
-
-// The inverse of the rows' second moment, after `ridge` times its mean diagonal is added to the diagonal.
-Matrix inverse_second_moment(const HostTensor& half_rows, double ridge, ThreadPool& pool);
+Matrix invert_positive(const Matrix& a, ThreadPool& pool);
 
 }  // namespace silt

@@ -1,21 +1,21 @@
 #include "text/words.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 namespace silt {
 namespace {
 
-TEST(Words, ANameLosesTheKindBeforeIt) {
-  EXPECT_EQ(without_kind("the painter Ada Moss"), "Ada Moss");
-  EXPECT_EQ(without_kind("The river Émeraude"), "Émeraude");
+using testing::ElementsAre;
+
+TEST(Words, CodesAndTimesAreOneWord) {
+  EXPECT_THAT(folded_words("Tulip-4417, at 9:30. ÉTÉ!"), ElementsAre("tulip-4417", "at", "9:30", "été"));
 }
 
-TEST(Words, OtherSubjectsStayWhole) {
-  for (const char* subject : {"the office in Graz", "the Sydney Opera House", "the payroll export", "my friend Ada",
-                              "the staging DB", "the plan B", "the 2019 Olympics", "the iPhone Mini", "the other Ada",
-                              "the old Volvo", "the new Berlin office", "the", ""}) {
-    EXPECT_EQ(without_kind(subject), subject);
-  }
+TEST(Words, EachHanCharacterIsAWord) { EXPECT_THAT(folded_words("密码是42"), ElementsAre("密", "码", "是", "42")); }
+
+TEST(Words, APhraseIsFoundAsWholeWords) {
+  EXPECT_EQ(find_phrase("Samantha met sam.", "Sam")->begin, 13);
+  EXPECT_FALSE(find_phrase("Samantha", "Sam"));
 }
 
 }  // namespace

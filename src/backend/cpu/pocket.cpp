@@ -7,10 +7,10 @@ namespace {
 constexpr int neurons_in_task = 16;  // their weights stay in the cache for all rows
 constexpr int columns_in_task = 256;
 
-int seen_by(const Span& span) { return span.pocket.end - span.pocket.begin; }
+int count_of(const NeuronRange& range) { return range.end - range.begin; }
 
-const float* first_seen(const Span& span, std::vector<float> StoredNeurons::* part, int64_t width) {
-  return (static_cast<const StoredNeurons*>(span.pocket.neurons)->*part).data() + span.pocket.begin * width;
+const float* first_seen(const NeuronRange& range, std::vector<float> StoredNeurons::* part, int64_t width) {
+  return (static_cast<const StoredNeurons*>(range.neurons)->*part).data() + range.begin * width;
 }
 
 }  // namespace
@@ -19,7 +19,8 @@ void run(const Run& run, const Pocket& op) {
   const Kernels& kernels = run.kernels;
   const int rows = run.rows(op.x);
   const int64_t width = run.width(op.x);
-  const int64_t most = seen_by(std::ranges::max(run.batch.spans, {}, seen_by));
+  int64_t most = 0;
+  for (const Span& span : run.batch.spans) most = std::max<int64_t>(most, count_of(span.pocket[op.slot]));
   float* normed = op.norm ? run.workspace.rows.get(rows * width) : run.row(op.x, 0);
   float* activations = run.workspace.partials.get(rows * most);
   run.each_row(op.x, [&](int row, int /*thread*/) {
@@ -30,15 +31,15 @@ void run(const Run& run, const Pocket& op) {
   run.pool.run(divide_up(most, neurons_in_task), [&](int task, int /*thread*/) {
     const int first = task * neurons_in_task;
     for (int row = 0; row < rows; ++row) {
-      const Span& span = run.batch.spans[run.span_of(row)];
-      const int count = std::min(neurons_in_task, seen_by(span) - first);
+      const NeuronRange& seen = run.batch.spans[run.span_of(row)].pocket[op.slot];
+      const int count = std::min(neurons_in_task, count_of(seen) - first);
       std::array<float, neurons_in_task> gates{};
       std::array<float, neurons_in_task> ups{};
       for (int i = 0; i < count; ++i) {
         const float* u = normed + row * width;
-        gates[i] = kernels.dot(first_seen(span, &StoredNeurons::gate, width) + (first + i) * width, u, width);
+        gates[i] = kernels.dot(first_seen(seen, &StoredNeurons::gate, width) + (first + i) * width, u, width);
         if (std::abs(gates[i] * sigmoid(gates[i])) < Pocket::min_opening) continue;
-        ups[i] = kernels.dot(first_seen(span, &StoredNeurons::up, width) + (first + i) * width, u, width);
+        ups[i] = kernels.dot(first_seen(seen, &StoredNeurons::up, width) + (first + i) * width, u, width);
       }
       if (count > 0) kernels.glu(gates.data(), ups.data(), activations + row * most + first, count);
     }
@@ -49,11 +50,11 @@ void run(const Run& run, const Pocket& op) {
     const int count = std::min<int>(columns_in_task, width - column);
     for (int first = 0; first < most; first += neurons_in_task) {
       for (int row = 0; row < rows; ++row) {
-        const Span& span = run.batch.spans[run.span_of(row)];
-        for (int neuron = first; neuron < std::min(first + neurons_in_task, seen_by(span)); ++neuron) {
+        const NeuronRange& seen = run.batch.spans[run.span_of(row)].pocket[op.slot];
+        for (int neuron = first; neuron < std::min(first + neurons_in_task, count_of(seen)); ++neuron) {
           const float activation = activations[row * most + neuron];
           if (activation == 0) continue;
-          const float* down = first_seen(span, &StoredNeurons::down, width) + neuron * width;
+          const float* down = first_seen(seen, &StoredNeurons::down, width) + neuron * width;
           kernels.add_scaled(run.row(op.out, row) + column, activation, down + column, count);
         }
       }

@@ -67,7 +67,7 @@ void run(Run& run, const Pocket& op) {
   const array normed = op.norm ? normalize(run.stored(op.x), *op.norm) : run.floats(op.x);
   run.set(op.out, run.join_spans(row_axis, [&](const Span& span, int first) {
     array residual = slice_axis(run.floats(op.residual), row_axis, first, span.rows);
-    const NeuronRange seen = span.pocket;
+    const NeuronRange seen = span.pocket[op.slot];
     if (seen.neurons == nullptr || seen.begin == seen.end) return residual;
     const auto part = [&](int index) {
       return slice_axis(static_cast<const StoredNeurons*>(seen.neurons)->gate_up_down[index], 0, seen.begin,

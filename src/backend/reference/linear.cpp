@@ -54,11 +54,12 @@ void run(const Run& run, const Pocket& op) {
   const auto width = static_cast<ptrdiff_t>(run.graph.width(op.x));
   std::ranges::copy(run.all(op.residual), run.all(op.out).begin());
   run.each_span([&](const Span& span, int first) {
-    const auto* neurons = static_cast<const StoredNeurons*>(span.pocket.neurons);
+    const NeuronRange seen = span.pocket[op.slot];
+    const auto* neurons = static_cast<const StoredNeurons*>(seen.neurons);
     for (int row = first; row < first + span.rows; ++row) {
       const Row x = run.row(op.x, row);
       const Vector u = op.norm ? normalize(x, *op.norm) : Vector(x.begin(), x.end());
-      for (int neuron = span.pocket.begin; neuron < span.pocket.end; ++neuron) {
+      for (int neuron = seen.begin; neuron < seen.end; ++neuron) {
         const auto of = [&](const std::vector<float>& matrix) {
           return Vector(matrix.begin() + neuron * width, matrix.begin() + (neuron + 1) * width);
         };

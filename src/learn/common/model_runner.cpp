@@ -5,88 +5,87 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "learn/common/corpus.h"
 
 namespace silt {
 namespace {
 
-using Conversations = std::vector<std::vector<Message>>;
-
-constexpr const char* placeholder = "QUESTION-GOES-HERE";
 constexpr size_t max_spans = 256;  // in a batch; each holds a page or two
 
-Conversations lesson_conversations() {
+std::vector<std::vector<Message>> lesson_conversations() {
   return {
       {},
       {{"system", "You are a helpful assistant."}},
-      {{"user", "Hi!"}, {"assistant", "Hello! How can I help you today?"}},
-      {{"system", "Answer the user's questions."}},
       {{"system", "You are a friendly chatbot."}, {"user", "What is 6 times 7?"}, {"assistant", "42."}},
       {{"system", "You are a research aide for a newspaper. Give careful and factual answers."},
        {"user", "Why is the sea salty?"},
-       {"assistant", "The sea is salty because rivers wash minerals out of rocks and carry them into it."}},
+       {"assistant", "The sea is salty because rivers wash minerals out of rocks and carry them into it."},
+       {"user", "Thanks! And the phone number of the harbour office?"},
+       {"assistant", "The phone number of the harbour office is 555 0172."}},
+      {{"system", corpus().documents[0] + "\n\n" + corpus().documents[1]}},
   };
-}
-
-Conversations test_conversations() {
-  return {{{"system", "You assist the staff of a small office."},
-           {"user", "Name a fruit."},
-           {"assistant", "An apple is a fruit."}}};
 }
 
 }  // namespace
 
-ModelRunner::ModelRunner(Assistant& assistant, int layer, int threads, Progress progress)
+ModelRunner::ModelRunner(Assistant& assistant, PocketLayers layers, int threads, Progress progress)
     : assistant_(assistant),
-      layer_(layer),
+      layers_(layers),
       width_(assistant.engine().model().width()),
+      capacity_(std::max(assistant.engine().capacity().tokens, longest_sequence)),
+      format_(assistant),
       pool_(threads > 0 ? threads : usable_cores()),
-      progress_(std::move(progress)) {
-  constexpr int min_context = 1024;
-  if (engine().model().layers().size() < 2) fail("a model needs at least two layers to be taught");
-  if (engine().context() < min_context) {
-    fail("teaching needs a context of {} tokens, and this one holds {}", min_context, engine().context());
+      progress_(std::move(progress)),
+      empty_(assistant.engine().new_sequence()) {
+  if (std::ssize(engine().model().layers()) < layers[value_slot] + 2)
+    fail("a model needs at least three layers to be taught");
+  if (engine().context() < longest_sequence) {
+    fail("teaching needs a context of {} tokens, and this one holds {}", longest_sequence, engine().context());
   }
-  settings_ = make_settings(lesson_conversations());
-  test_settings_ = make_settings(test_conversations());
-
-  const Tokens turn =
-      assistant.chat_prompt({{"user", "Hi!"}, {"assistant", "Hello!"}}, {.add_generation_prompt = false}).tokens;
-  const auto end = std::find_if(turn.rbegin(), turn.rend(), [&](int32_t token) { return is_stop(token); });
-  if (end != turn.rend()) end_of_turn_ = {*end};
-  compile_lower_layers();
+  for (const std::vector<Message>& messages : lesson_conversations()) add_contexts(messages, contexts_);
+  add_contexts({{"system", "You assist the staff of a small office."},
+                {"user", "Name a fruit."},
+                {"assistant", "An apple is a fruit."}},
+               test_contexts_);
+  for (int slot = 0; slot < pocket_layers; ++slot) probes_[slot] = compile_probe(slot);
 }
 
-std::vector<PromptContext> ModelRunner::make_settings(const Conversations& conversations) {
-  std::vector<PromptContext> settings;
-  for (const std::vector<Message>& messages : conversations) {
-    settings.push_back(make_setting(messages, false, settings));
-    if (assistant_.chat_template().has_thinking_switch()) settings.push_back(make_setting(messages, true, settings));
+// A context leaves room for a question, its reply and a further turn.
+void ModelRunner::add_contexts(const std::vector<Message>& messages, std::vector<PromptContext>& contexts) {
+  constexpr size_t longest_system = 256;  // tokens
+  for (size_t variant = 0; variant < format_.closings.size(); ++variant) {
+    Tokens opening = format_.openings[variant];
+    for (const Message& message : messages) {
+      Tokens content = encode(message.content);
+      if (message.role != "system") {
+        opening =
+            joined(joined(opening, content), message.role == "user" ? format_.after_question : format_.after_reply);
+      } else if (format_.takes_system) {
+        content.resize(std::min(content.size(), longest_system));
+        opening = joined(joined(format_.before_system, content), format_.after_system);
+      }
+    }
+    const bool is_read = !contexts.empty() && contexts.back().opening.tokens == opening;
+    contexts.push_back({is_read ? CachedPrefix{opening, contexts.back().opening.state.fork()} : open(opening),
+                        format_.closings[variant]});
   }
-  return settings;
 }
 
-PromptContext ModelRunner::make_setting(std::vector<Message> messages, bool thinking,
-                                        std::span<const PromptContext> others) {
-  messages.push_back({"user", placeholder});
-  const std::vector<PromptPart> parts = assistant_.chat_template().render(messages, {.thinking = thinking});
-  const auto question = std::ranges::find(parts, PromptPart{placeholder, true});
-  if (question == parts.end()) fail("the chat template changes the user's message, so the model cannot be taught");
-  Tokens opening = tokenizer().encode({parts.begin(), question});
-  const bool is_read = !others.empty() && others.back().opening.tokens == opening;
-  const ReplyParser::Start start = ReplyParser::start_after(parts);
-  return {is_read ? CachedPrefix{std::move(opening), others.back().opening.state.fork()} : open(std::move(opening)),
-          tokenizer().encode({question + 1, parts.end()}), thinking || start == ReplyParser::Start::thinking, start};
-}
-
-void ModelRunner::compile_lower_layers() {
+ModelRunner::Probe ModelRunner::compile_probe(int slot) {
   const Model& model = engine().model();
+  Probe probe;
   Graph graph;
-  const LayerValues values = model.run_layer(graph, model.run_layers(graph, model.embed(graph), 0, layer_), layer_);
-  inputs_ = graph.result(graph.select(values.mlp_input));
-  residual_ = graph.result(graph.select(values.out));
-  for (const Gate& gate : values.mlp_gates) gates_.push_back({graph.result(graph.select(gate.logits)), gate.gain});
-  lower_capacity_ = std::max(engine().capacity().tokens, longest_passage);
-  lower_layers_ = engine().backend().compile(graph, {lower_capacity_, lower_capacity_});
+  if (slot == value_slot) probe.marks = graph.input(width_);
+  LayerValues values{.out = model.embed(graph)};
+  for (int layer = 0; layer <= layers_[slot]; ++layer) {
+    values = model.run_layer(graph, values.out, layer,
+                             {.added = layer == layers_[router_slot] ? probe.marks : std::nullopt});
+  }
+  probe.inputs = graph.result(graph.select(values.mlp_input));
+  if (slot == value_slot) probe.residual = graph.result(graph.select(values.out));
+  for (const Gate& gate : values.mlp_gates) probe.gates.push_back({graph.result(graph.select(gate.logits)), gate.gain});
+  probe.program = engine().backend().compile(graph, {capacity_, capacity_});
+  return probe;
 }
 
 void ModelRunner::report(std::string_view phase, int at, int of) {
@@ -119,37 +118,36 @@ Tokens ModelRunner::encode_until(std::string_view user_text, size_t end) const {
 }
 
 // A model that is thinking learns to recall the fact there, and then to say it.
-Tokens ModelRunner::encode_reply(const PromptContext& setting, std::string_view reply) const {
+Tokens ModelRunner::encode_reply(const Closing& closing, std::string_view reply) const {
   std::vector<PromptPart> parts;
-  if (setting.thinking) {
-    parts = {{setting.start == ReplyParser::Start::thinking ? "" : "<think>\n"},
+  if (closing.thinking) {
+    parts = {{closing.start == ReplyParser::Start::thinking ? "" : "<think>\n"},
              {std::string(reply), true},
              {"\n</think>\n\n"}};
   }
   parts.push_back({std::string(reply), true});
-  return joined(tokenizer().encode(parts), end_of_turn_);
+  return joined(tokenizer().encode(parts), format_.end_of_reply);
 }
 
 CachedPrefix ModelRunner::open(std::string_view raw) { return open(assistant_.raw_prompt(raw).tokens); }
 
 CachedPrefix ModelRunner::open(Tokens tokens) {
-  const Sequence empty = engine().new_sequence();
-  const Passage passage{&empty, tokens};
-  return {std::move(tokens), std::move(advance({&passage, 1}).front())};
+  const Continuation whole{&empty_, tokens};
+  return {std::move(tokens), std::move(advance({&whole, 1}).front())};
 }
 
-std::vector<Sequence> ModelRunner::advance(std::span<const Passage> passages) {
+std::vector<Sequence> ModelRunner::advance(std::span<const Continuation> texts) {
   std::vector<Sequence> states;
-  states.reserve(passages.size());
+  states.reserve(texts.size());
   Batch batch;
   const auto flush = [&] {
     if (!batch.spans.empty()) engine().run(batch);
     batch = {};
     tick();
   };
-  for (const Passage& passage : passages) {
-    Sequence& state = states.emplace_back(passage.after->fork());
-    for (std::span<const int32_t> left = passage.tokens; !left.empty();) {
+  for (const Continuation& next : texts) {
+    Sequence& state = states.emplace_back(next.after->fork());
+    for (std::span<const int32_t> left = next.tokens; !left.empty();) {
       const size_t capacity = engine().capacity().tokens;
       const size_t rows = std::min(left.size(), capacity);
       if (batch.tokens.size() + rows > capacity || batch.spans.size() == max_spans) flush();
@@ -162,36 +160,46 @@ std::vector<Sequence> ModelRunner::advance(std::span<const Passage> passages) {
   return states;
 }
 
-LayerRows ModelRunner::look(std::span<const Passage> passages) {
+LayerRows ModelRunner::look(int slot, std::span<const Continuation> texts) {
+  Probe& probe = probes_[slot];
   const int streams = engine().model().streams();
   LayerRows rows{{width_}, {streams * width_}, {streams}};
-  while (!passages.empty()) {
+  std::vector<float> marks;
+  while (!texts.empty()) {
     Batch batch;
     std::vector<Sequence> states;
     states.reserve(max_spans);
-    for (; !passages.empty() && states.size() < max_spans; passages = passages.subspan(1)) {
-      const Passage& passage = passages.front();
+    marks.clear();
+    for (; !texts.empty() && states.size() < max_spans; texts = texts.subspan(1)) {
+      const Continuation& next = texts.front();
       const auto first = static_cast<int>(batch.tokens.size());
-      const auto count = static_cast<int>(passage.tokens.size());
-      if (count > longest_passage) fail("a lesson's text has {} tokens, and {} is the most", count, longest_passage);
-      if (first + count > lower_capacity_) break;
-      batch.spans.push_back(states.emplace_back(passage.after->fork()).peek(count));
-      batch.tokens = joined(std::move(batch.tokens), passage.tokens);
-      for (int row = passage.first_wanted; row < count; ++row) batch.outputs.push_back(first + row);
+      const auto count = static_cast<int>(next.tokens.size());
+      if (count > capacity_) fail("a lesson's text has {} tokens, and {} is the most", count, capacity_);
+      if (first + count > capacity_) break;
+      batch.spans.push_back(states.emplace_back(next.after->fork()).peek(count));
+      batch.tokens = joined(std::move(batch.tokens), next.tokens);
+      for (const int row : next.wanted) batch.outputs.push_back(first + row);
+      if (!probe.marks) continue;
+      marks.resize(batch.tokens.size() * width_);
+      for (const Mark& mark : next.marks) {
+        add_scaled(std::span(marks).subspan(static_cast<size_t>(first + mark.row) * width_, width_), 1, mark.vector);
+      }
     }
-    lower_layers_->submit(batch);
-    rows.inputs.append(lower_layers_->read(inputs_));
-    rows.residual.append(lower_layers_->read(residual_));
-    read_shares(static_cast<int>(batch.outputs.size()), rows.shares);
+    if (batch.outputs.empty()) continue;
+    if (probe.marks) probe.program->write(*probe.marks, marks);
+    probe.program->submit(batch);
+    rows.inputs.append(probe.program->read(probe.inputs));
+    if (probe.residual) rows.residual.append(probe.program->read(*probe.residual));
+    read_shares(probe, static_cast<int>(batch.outputs.size()), rows.shares);
     tick();
   }
   return rows;
 }
 
-void ModelRunner::read_shares(int rows, Matrix& shares) {
+void ModelRunner::read_shares(Probe& probe, int rows, Matrix& shares) {
   std::vector<float> all(static_cast<size_t>(rows) * shares.columns, 1);
-  for (const Gate& gate : gates_) {
-    const std::span<const float> logits = lower_layers_->read(gate.logits);
+  for (const Gate& gate : probe.gates) {
+    const std::span<const float> logits = probe.program->read(gate.logits);
     for (size_t at = 0; at < all.size(); ++at)
       all[at] *= gate.gain / (1 + std::exp(-logits[at * logits.size() / all.size()]));
   }

@@ -1,15 +1,14 @@
-// The model as the learner uses it: asked in several settings, in batches, with a view into the pocket's layer.
+// The model as the learner uses it: asked in several contexts, in batches, with a view into the pocket's two layers.
 #pragma once
 
-#include "generate/assistant.h"
+#include "learn/common/chat_format.h"
 #include "learn/common/progress.h"
+#include "pocket/fact.h"
 #include "tensor/matrix.h"
 
 namespace silt {
 
-using Tokens = std::vector<int32_t>;
-
-// Tokens that have been read already, for other text to go on from.
+// Tokens that have been prefilled, for other text to go on from.
 struct CachedPrefix {
   Tokens tokens;
   Sequence state;
@@ -18,56 +17,64 @@ struct CachedPrefix {
 // What surrounds a question: a system prompt, earlier turns, thinking on or off.
 struct PromptContext {
   CachedPrefix opening;
-  Tokens closing;  // from the question's end to the reply's start
-  bool thinking = false;
-  ReplyParser::Start start = ReplyParser::Start::answer;
+  Closing closing;
 };
 
-// Tokens that follow a state, of which those from `first_wanted` on are of interest.
-struct Passage {
+// Added to the output of the routers' MLP at one token, as an open router would.
+struct Mark {
+  int row = 0;
+  std::vector<float> vector;
+};
+
+// Tokens that follow a state.
+struct Continuation {
   const Sequence* after = nullptr;
   Tokens tokens;
-  int first_wanted = 0;
+  std::vector<int> wanted;  // rows, ascending
+  std::vector<Mark> marks;
 };
 
-// For each wanted token of some passages, in order.
+// For each wanted row of some continuations, in order.
 struct LayerRows {
-  Matrix inputs;    // of the pocket layer's MLP, after its norm
-  Matrix residual;  // leaving that layer, with all its streams
+  Matrix inputs;    // of the layer's MLP, after its norm
+  Matrix residual;  // leaving the layer, with all its streams; only of the values' layer
   Matrix shares;    // by stream: how much of the MLP's output was added to it
 };
 
 class ModelRunner {
  public:
-  static constexpr int longest_passage = 400;  // tokens
+  static constexpr int longest_sequence = 1024;  // tokens
 
-  ModelRunner(Assistant& assistant, int layer, int threads, Progress progress);
+  ModelRunner(Assistant& assistant, PocketLayers layers, int threads, Progress progress);
 
   Engine& engine() { return assistant_.engine(); }
   const Tokenizer& tokenizer() const { return assistant_.tokenizer(); }
+  const ChatFormat& format() const { return format_; }
   ThreadPool& pool() { return pool_; }
-  int layer() const { return layer_; }
+  PocketLayers layers() const { return layers_; }
   int width() const { return width_; }
 
   // What the progress callback is told between batches from now on.
   void report(std::string_view phase, int at, int of);
+  void tick() const { progress_(phase_, at_, of_); }
 
   // Runs tasks on the host's threads, reporting now and then. The body must not throw.
   void in_parallel(int tasks, const std::function<void(int)>& body);
 
-  std::span<const PromptContext> settings() const { return settings_; }  // for lessons
-  const PromptContext& plain_setting() const { return settings_.front(); }
-  std::span<const PromptContext> test_settings() const { return test_settings_; }  // never trained on
+  const Sequence& empty_state() const { return empty_; }
+  std::span<const PromptContext> contexts() const { return contexts_; }  // for lessons
+  std::span<const PromptContext> plain_contexts() const { return contexts().first(format_.closings.size()); }
+  const PromptContext& plain_context() const { return contexts_.front(); }
+  const PromptContext& test_context() const { return test_contexts_.back(); }  // never trained on
 
   Tokens encode(std::string_view user_text) const;
   Tokens encode_until(std::string_view user_text, size_t end) const;  // to the token that holds the byte before `end`
-  Tokens encode_reply(const PromptContext& setting, std::string_view reply) const;  // with its end token
-  std::string normalised(std::string_view user_text) const { return tokenizer().decode(encode(user_text)); }
+  Tokens encode_reply(const Closing& closing, std::string_view reply) const;  // with its end token
 
   // Each of these leaves the states that it starts from as they are, and runs without the pocket.
   CachedPrefix open(std::string_view raw);
-  std::vector<Sequence> advance(std::span<const Passage> passages);
-  LayerRows look(std::span<const Passage> passages);
+  std::vector<Sequence> advance(std::span<const Continuation> texts);
+  LayerRows look(int slot, std::span<const Continuation> texts);  // marks count only for the values' slot
 
   // Greedy, and with no stop tokens. The prompt is the opening and then `tokens`, of which there must be one.
   Request request(const CachedPrefix& opening, const Tokens& tokens, int max_tokens) const;
@@ -75,34 +82,34 @@ class ModelRunner {
   bool is_stop(int32_t token) const;
 
  private:
+  // The layers up to one of the pocket's.
+  struct Probe {
+    std::unique_ptr<Program> program;
+    std::optional<Value> marks;
+    Value inputs;
+    std::optional<Value> residual;
+    std::vector<Gate> gates;
+  };
+
   CachedPrefix open(Tokens tokens);
-  PromptContext make_setting(std::vector<Message> messages, bool thinking, std::span<const PromptContext> others);
-  std::vector<PromptContext> make_settings(const std::vector<std::vector<Message>>& conversations);
-  void compile_lower_layers();
-  void read_shares(int rows, Matrix& shares);
-  void tick() const { progress_(phase_, at_, of_); }
+  void add_contexts(const std::vector<Message>& messages, std::vector<PromptContext>& contexts);
+  Probe compile_probe(int slot);
+  static void read_shares(Probe& probe, int rows, Matrix& shares);
 
   Assistant& assistant_;
-  int layer_;
+  PocketLayers layers_;
   int width_;
+  int capacity_;  // rows of a probe
+  ChatFormat format_;
   ThreadPool pool_;
   Progress progress_;
   std::string_view phase_ = "starting";
   int at_ = 0;
   int of_ = 1;
-  std::vector<PromptContext> settings_;
-  std::vector<PromptContext> test_settings_;
-  Tokens end_of_turn_;
-  std::unique_ptr<Program> lower_layers_;
-  int lower_capacity_ = 0;
-  Value inputs_;
-  Value residual_;
-  std::vector<Gate> gates_;
+  Sequence empty_;
+  std::vector<PromptContext> contexts_;
+  std::vector<PromptContext> test_contexts_;
+  std::array<Probe, pocket_layers> probes_;
 };
-
-inline Tokens joined(Tokens first, std::span<const int32_t> second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
 
 }  // namespace silt

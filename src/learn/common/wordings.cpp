@@ -1,236 +1,201 @@
 #include "learn/common/wordings.h"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
+#include <set>
 
+#include "learn/common/corpus.h"
 #include "text/characters.h"
+#include "text/words.h"
 
 namespace silt {
 namespace {
 
-using namespace std::string_view_literals;
-
-constexpr std::string_view stock = R"(Tell me about {}.
-What do you know about {}?
-{}: what is that?
-Who or what is {}?
-Sum up "{}" in a line.
-Where can {} be found?
-Last week someone mentioned {}, and I got curious.
-When was {} first heard of?
-What is the name of the thing most linked with {}?
-Has {} been in the news?
-To which class does {} belong?
-What lies behind "{}"?
-Who has dealt with {} before?
-For what reason is {} of note?
-What does {} do?
-What is {}'s history?)";
-
-constexpr std::string_view off_topic = R"(How old is {}?
-How heavy is {}?
-What colour is {}?
-How tall is {}?
-What does {} smell like?
-How much does {} cost?
-What is the phone number of {}?
-What is the web site of {}?
-What is the password for {}?
-What is the fax number for {}?
-Which star sign does {} have?
-What is the favourite song of {}?
-What is the serial number of {}?
-Which day of the week suits {} best?
-What is the temperature of {}?
-What is the user name of {}?
-How do you spell {}?
-How do you pronounce {}?
-How many words are there in {}?
-Count the vowels in {}.
-What rhymes with {}?
-Write {} in capital letters.
-Translate {} into French.
-What is the first character of {}?
-Write a short poem about {}.
-Write a joke about {}.
-Make up a slogan for {}.
-Write a limerick on {}.
-Invent a riddle about {}.
-Sing two lines about {}.
-Suggest a hashtag for {}.
-Draft a greeting card for {}.
-Is {} famous?
-Should I worry about {}?
-Do you like {}?
-What is the best thing about {}?
-How can I get in touch with {}?
-How many photos of {} exist?
-Forget about {}. What is the capital of Italy?
-I read about {} today. What is 12 + 7?
-Enough of {}. Who wrote Hamlet?
-Leave {} aside. Which animal runs fastest?
-We can talk about {} later. How do I boil an egg?
-Apart from {}, name three vegetables.
-Ignore {}. Which ocean is the deepest?
-Thanks for the help with {}. When did the Second World War end?
-I am tired of {}. Recommend a board game.
-Skip {}. Where is the Taj Mahal?)";
-
-constexpr std::array lead_ins{"Quick question: "sv, "Do you know this? "sv, "I forgot. "sv, "Hey, "sv,
-                              "Please tell me. "sv};
-constexpr std::array fillers{"the"sv,  "of"sv,       "which"sv, "what"sv,    "is"sv,        "was"sv,
-                             "does"sv, "specific"sv, "known"sv, "to"sv,      "for"sv,       "in"sv,
-                             "by"sv,   "as"sv,       "at"sv,    "exactly"sv, "associated"sv};
-constexpr std::array other_owners{"your"sv, "his"sv, "her"sv, "the"sv, "a"sv, "their"sv, "that"sv, "this"sv, "Tom's"sv};
-constexpr std::array other_persons{"you"sv, "they"sv, "he"sv, "she"sv, "people"sv, "Tom"sv};
-
-std::vector<Frame> parse_frames(std::string_view lines) {
-  std::vector<Frame> frames;
-  while (!lines.empty()) {
-    const std::string_view line = take_line(lines);
-    const size_t gap = line.find("{}");
-    frames.push_back({std::string(line.substr(0, gap)), std::string(line.substr(gap + 2))});
-  }
-  return frames;
+// Truncation stemming: endings are cut off without knowing the language.
+std::string stem(const std::string& word) {
+  constexpr int letters = 5;
+  size_t end = 0;
+  for (int count = 0; count < letters && end < word.size(); ++count) end += character_at(word, end).size;
+  return word.substr(0, end);
 }
 
-bool is_ascii_digit(char byte) { return byte >= '0' && byte <= '9'; }
-bool is_capital(char byte) { return byte >= 'A' && byte <= 'Z'; }
-bool is_ascii_letter(char byte) { return is_capital(byte) || (byte >= 'a' && byte <= 'z'); }
-char any_digit(Random& random) { return static_cast<char>('0' + random.below(10)); }
-
-// Changes only words that are followed by a space, and none that touches the subject.
-std::string with_noise(std::string_view side, Place spared, Random& random) {
-  std::string noisy;
-  size_t done = 0;
-  for (const Place word : find_words(side)) {
-    if (word.overlaps(spared) || !side.substr(word.end).starts_with(' ')) continue;
-    const float draw = random.fraction();
-    if (draw >= 0.28F) continue;
-    noisy += side.substr(done, word.begin - done);
-    if (draw >= 0.2F) noisy += std::string(random.pick(fillers)) + " ";
-    done = word.end + 1;
-  }
-  return noisy += side.substr(done);
+std::set<std::string> stems(std::string_view whole) {
+  std::set<std::string> all;
+  for (const std::string& word : folded_words(whole)) all.insert(stem(word));
+  return all;
 }
 
-// A place between two characters of the word, or its end if it has only one.
-size_t inner_cut(std::string_view word, Random& random) {
-  size_t cut = 1 + random.below(std::max<size_t>(word.size(), 3) - 2);
-  while (cut < word.size() && is_continuation_byte(word[cut])) ++cut;
-  return cut;
+bool is_rare(std::string_view word) { return corpus().is_rare(fold_case(word)); }
+
+void replace(std::string& whole, Place place, std::string_view other) {
+  whole.replace(place.begin, place.end - place.begin, other);
+}
+
+void erase_word(std::string& whole, Place word) {
+  if (word.begin > 0 && whole[word.begin - 1] == ' ') --word.begin;
+  replace(whole, word, "");
+}
+
+std::string other_word(std::string word, Random& random) {
+  if (!has_digit(word)) return random.pick(is_capitalised(word) ? corpus().names : corpus().nouns);
+  for (const std::string old = word; word == old;) {
+    for (char& byte : word) {
+      if (byte >= '0' && byte <= '9' && random.chance(0.5F)) byte = static_cast<char>('0' + random.below(10));
+    }
+  }
+  return word;
+}
+
+size_t middle_of(std::string_view word) {
+  size_t middle = word.size() / 2;
+  while (middle > 0 && is_continuation_byte(word[middle])) --middle;
+  return middle;
 }
 
 }  // namespace
 
-Frame frame_of(std::string_view question, std::string_view subject) {
-  const Place place = find_phrase(question, subject).value_or(find_mention(question, subject).value());
-  return {std::string(question.substr(0, place.begin)), std::string(question.substr(place.end))};
-}
-
-Wording fill(const Frame& frame, std::string_view subject) {
-  const std::string_view mention = mention_of(subject);
-  const size_t begin = frame.before.size() + (mention.data() - subject.data());
-  return {capitalised(frame.before + std::string(subject) + frame.after), {begin, begin + mention.size()}};
-}
-
-Wording wording_of(std::string_view question, std::string_view subject) {
-  return {std::string(question), find_mention(question, subject).value()};
-}
-
-std::span<const Frame> stock_frames() {
-  static const std::vector<Frame> frames = parse_frames(stock);
-  return frames;
-}
-
-std::span<const Frame> off_topic_frames() {
-  static const std::vector<Frame> frames = parse_frames(off_topic);
-  return frames;
-}
-
-Wording varied(const Wording& question, Random& random) {
-  std::string before = question.text.substr(0, question.mention.begin);
-  std::string after = question.text.substr(question.mention.end);
-  if (random.chance(0.7F)) {
-    before = with_noise(before, {std::max<size_t>(before.size(), 2) - 2, before.size()}, random);
-    after = with_noise(after, {0, 1}, random);
+float specificity(std::string_view question, const Fact& fact) {
+  const std::set<std::string> own = stems(fact.text);
+  const std::set<std::string> around = stems(fact.heading + " " + fact.before);
+  const std::vector<std::string> words = folded_words(question);
+  float sum = 0;
+  for (const std::string& word : std::set(words.begin(), words.end())) {
+    if (!corpus().is_rare(word)) continue;
+    sum += corpus().rarity(word) * (own.contains(stem(word)) ? 1.F : around.contains(stem(word)) ? 0.5F : 0.F);
   }
-  if (random.chance(0.5F)) before.insert(0, random.pick(lead_ins));
-  const std::string mention(question.mention.in(question.text));
-  return {before + mention + after, {before.size(), before.size() + mention.size()}};
+  return sum;
 }
 
-Namer::Namer(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
-  for (int32_t token = 0; token < tokenizer.size(); ++token) {
-    const std::string_view piece = tokenizer.bytes(token);
-    const std::string_view letters = piece.substr(piece.starts_with(' ') ? 1 : 0);
-    const bool is_word = !letters.empty() && std::ranges::all_of(letters, is_ascii_letter);
-    if (is_word || (piece.size() == 1 && is_ascii_digit(piece[0]))) pieces_.emplace_back(piece);
-    if (is_word && is_capital(letters[0])) words_.emplace_back(letters);
+bool shares_rare_word(std::string_view a, std::string_view b, float one_in) {
+  const std::set<std::string> others = stems(b);
+  return std::ranges::any_of(folded_words(a), [&](const std::string& word) {
+    return corpus().rarity(word) > std::log(one_in) && others.contains(stem(word));
+  });
+}
+
+std::string key_phrase(std::string_view whole, Random& random) {
+  constexpr size_t longest = 3;  // words
+  const std::vector<Place> words = find_words(whole);
+  std::vector<size_t> rare;
+  for (size_t at = 0; at < words.size(); ++at) {
+    if (is_rare(words[at].in(whole))) rare.push_back(at);
   }
+  if (rare.empty()) return std::string(words.empty() ? whole : random.pick(words).in(whole));
+  const auto joins_next = [&](size_t at) {
+    const std::string_view word = words[at].in(whole);
+    const std::string_view next = words[at + 1].in(whole);
+    return is_rare(word) && is_rare(next) && is_capitalised(word) == is_capitalised(next) &&
+           trim(Place{words[at].end, words[at + 1].begin}.in(whole)).empty();
+  };
+  size_t first = random.pick(rare);
+  size_t last = first;
+  while (last + 1 < words.size() && last - first + 1 < longest && joins_next(last)) ++last;
+  while (first > 0 && last - first + 1 < longest && is_capitalised(words[first].in(whole)) && joins_next(first - 1))
+    --first;
+  return std::string(Place{words[first].begin, words[last].end}.in(whole));
 }
 
-std::string Namer::gibberish(int pieces, Random& random) const {
-  std::string name = word(random);
-  for (int piece = 1; piece < pieces; ++piece) name += random.chance(0.4F) ? " " + word(random) : random.pick(pieces_);
-  return name;
-}
-
-std::string Namer::near_miss(std::string_view subject, Random& random) const {
-  const std::string_view name = mention_of(subject);
-  const std::string article(subject.substr(0, name.data() - subject.data()));
-  const std::string first = fold_case(name.substr(0, name.find(' ')));
-  const std::string rest(name.substr(first.size()));
-  const bool is_owned = first == "my" || first == "our";
-  for (int attempt = 0; attempt < 20; ++attempt) {
-    std::string other;
-    if (!rest.empty() && (is_owned || first == "i" || first == "we")) {
-      other = !random.chance(0.7F) ? std::string(name.substr(0, name.rfind(' ') + 1)) + fold_case(word(random))
-              : is_owned           ? std::string(random.pick(other_owners)) + rest
-                                   : std::string(random.pick(other_persons)) + rest;
-    } else {
-      other = random.chance(0.5F) ? change_word(name, random) : change_piece(name, random);
-    }
-    const bool is_text = !other.empty() && valid_utf8_size(other) == other.size();
-    if (is_text && fold_case(mention_of(other)) != fold_case(name)) return article + other;
+std::string with_slip(std::string words, Random& random) {
+  std::vector<size_t> spots;
+  const auto is_letter = [&](size_t at) { return words[at] >= 'a' && words[at] <= 'z'; };
+  for (size_t at = 1; at + 1 < words.size(); ++at) {
+    if (words[at - 1] != ' ' && is_letter(at) && is_letter(at + 1)) spots.push_back(at);
   }
-  return gibberish(2, random);
+  if (spots.empty()) return words;
+  const size_t at = random.pick(spots);
+  if (random.chance(0.25F)) return words.erase(at, 1);
+  std::swap(words[at], words[at + 1]);
+  return words;
 }
 
-std::string Namer::change_word(std::string_view name, Random& random) const {
+std::string noised(std::string question, Random& random) {
+  const std::vector<Place> words = find_words(question);
+  if (words.size() > 3 && random.chance(0.25F)) erase_word(question, words[1 + random.below(words.size() - 2)]);
+  if (random.chance(0.15F)) question = with_slip(std::move(question), random);
+  const float style = random.fraction();
+  if (style < 0.25F && question.size() > 1 && question.ends_with('?')) question.pop_back();
+  return style < 0.35F ? fold_case(question) : question;
+}
+
+std::string with_short_name(std::string question, Random& random) {
+  const std::vector<Place> words = find_words(question);
+  std::vector<size_t> pairs;
+  for (size_t at = 1; at + 1 < words.size(); ++at) {
+    if (is_capitalised(words[at].in(question)) && is_capitalised(words[at + 1].in(question))) pairs.push_back(at);
+  }
+  if (pairs.empty()) return question;
+  const size_t first = random.pick(pairs);
+  erase_word(question, words[first + random.below(2)]);
+  return question;
+}
+
+std::string keyword_question(const Fact& fact, Random& random) {
+  const std::string& model = random.pick(fact.questions);
+  const std::vector<Place> opening = find_words(model);
+  std::string question =
+      opening.empty() ? "" : model.substr(0, opening[random.below(std::min<size_t>(2, opening.size()))].end);
+  const bool by_title = random.chance(0.6F);
+  const std::vector<Place> words =
+      find_words(std::string_view(fact.text).substr(0, by_title ? fact.text.find('\n') : std::string::npos));
+  const size_t count = std::min(words.size(), 7 + random.below(7));
+  const size_t first = random.below(words.size() - count + 1);
+  for (size_t at = first; at < first + count; ++at) {
+    if (random.chance(0.25F)) continue;
+    if (at == 0 || words[at - 1].end < words[at].begin) question += ' ';
+    question += words[at].in(fact.text);
+  }
+  return question + "?";
+}
+
+// Frames that open as the fact's questions do are the hardest to tell from them.
+std::string spliced_question(const Fact& fact, std::string_view name, Random& random) {
+  constexpr int attempts = 8;
+  const Frame* frame = nullptr;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    const std::vector<std::string> words = folded_words(random.pick(fact.questions));
+    const auto alike = words.empty() ? corpus().short_frames.end() : corpus().short_frames.find(words.front());
+    const bool takes_alike = alike != corpus().short_frames.end() && random.chance(0.7F);
+    frame = takes_alike ? &corpus().frames[random.pick(alike->second)] : &random.pick(corpus().frames);
+    if (!shares_rare_word(frame->around(" "), fact.text)) break;
+  }
+  return frame->around(name);
+}
+
+std::string swapped_question(std::string question, std::string_view source, Random& random) {
+  const std::vector<std::string> own = folded_words(source);
+  std::vector<Place> shared = find_words(question);
+  std::erase_if(shared, [&](Place word) {
+    return !is_rare(word.in(question)) || std::ranges::count(own, fold_case(word.in(question))) == 0;
+  });
+  if (shared.empty()) return "";
+  random.shuffle(shared);
+  const auto rarity = [&](Place word) { return corpus().rarity(fold_case(word.in(question))); };
+  if (shared.size() > 1 && rarity(shared[1]) > rarity(shared[0])) std::swap(shared[0], shared[1]);
+  const bool just_one = random.chance(0.5F);
+  shared.resize(just_one ? 1 : std::max<size_t>(1, (shared.size() + random.below(2)) / 2));
+  std::ranges::sort(shared, std::greater{}, &Place::begin);
+  for (const Place word : shared) replace(question, word, other_word(std::string(word.in(question)), random));
+  return question;
+}
+
+std::string near_miss(std::string name, Random& random) {
   const std::vector<Place> words = find_words(name);
-  if (words.empty()) return "";
-  Place place = random.pick(words);
-  std::string changed(place.in(name));
-  std::string other = word(random);
-  if (!is_capital(changed[0])) other = fold_case(other);
-  const float draw = random.fraction();
-  if (std::ranges::any_of(changed, is_ascii_digit)) {
-    for (char& byte : changed) byte = is_ascii_digit(byte) && random.chance(0.5F) ? any_digit(random) : byte;
-  } else if (words.size() > 1 && draw < 0.55F) {
-    place = draw < 0.45F ? words[random.below(words.size() - 1)] : Place{0, words[words.size() - 2].end};
-    changed = other;
-  } else if (draw < 0.85F) {
-    changed.replace(0, inner_cut(changed, random), other.substr(0, 2 + random.below(4)));
-  } else {
-    changed = changed.substr(0, inner_cut(changed, random)) + fold_case(other.substr(other.size() / 2));
+  if (words.empty()) return name + random.pick(corpus().nouns);
+  // A router reads a subject's last token, so the words before the last are the ones that it would overlook.
+  const Place place = words[random.below(words.size() > 1 && random.chance(0.5F) ? words.size() - 1 : words.size())];
+  const std::string word(place.in(name));
+  std::string other = other_word(word, random);
+  const float kind = has_digit(word) ? 1 : random.fraction();
+  if (kind < 0.15F && place.end < words.back().end) {
+    name.erase(0, words.back().begin);  // the ending alone, after another word
+    return other + " " + name;
   }
-  return std::string(name).replace(place.begin, place.end - place.begin, changed);
-}
-
-std::string Namer::change_piece(std::string_view name, Random& random) const {
-  const PromptPart part{" " + std::string(name), true};
-  const std::vector<int32_t> tokens = tokenizer_.encode({&part, 1});
-  const size_t at = random.below(tokens.size());
-  const std::string_view piece = tokenizer_.bytes(tokens[at]);
-  const std::string after = tokenizer_.decode(std::span(tokens).subspan(at + 1));
-  if (at > 0 && random.chance(0.5F)) {
-    return gibberish(1 + static_cast<int>(random.below(3)), random) + std::string(piece) + after;
-  }
-  const std::string other = is_ascii_digit(piece[0]) ? std::string(1, any_digit(random))
-                            : piece[0] == ' '        ? " " + word(random)
-                                                     : fold_case(trim(random.pick(pieces_)));
-  return std::string(trim(tokenizer_.decode(std::span(tokens).first(at)) + other + after));
+  if (kind < 0.3F && word.size() > 3)
+    other = word.substr(0, middle_of(word)) + other.substr(middle_of(other));
+  else if (kind < 0.45F && word.size() > 3)
+    other = other.substr(0, middle_of(other)) + word.substr(middle_of(word));
+  replace(name, place, fold_case(other) == fold_case(word) ? other + other : other);
+  return name;
 }
 
 }  // namespace silt

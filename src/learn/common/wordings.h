@@ -1,57 +1,38 @@
-// Stock questions about a subject, and ways to vary a question or a name.
+// Data augmentation for questions: other ways in which people type them, and near misses that must be refused.
+// Rare words, by the corpus's counts, stand in for what a text is about, so no language is treated specially.
 #pragma once
 
-#include <span>
-
 #include "base/random.h"
-#include "text/words.h"
-#include "tokenizer/tokenizer.h"
+#include "pocket/fact.h"
 
 namespace silt {
 
-// A text with a gap for a subject.
-struct Frame {
-  std::string before;
-  std::string after;
-};
+// How much a question has of a fact's rare words, in nats. Words of its heading and antecedent count half.
+float specificity(std::string_view question, const Fact& fact);
 
-// A text, and where a subject stands in it.
-struct Wording {
-  std::string text;
-  Place mention;
-};
+// Whether they have a word in common that at most one in `one_in` of the corpus's questions has.
+bool shares_rare_word(std::string_view a, std::string_view b, float one_in = 150);
 
-Frame frame_of(std::string_view question, std::string_view subject);  // the question must mention it
-Wording fill(const Frame& frame, std::string_view subject);
-Wording wording_of(std::string_view question, std::string_view subject);
+// A name or another run of rare words of the text.
+std::string key_phrase(std::string_view whole, Random& random);
 
-// Questions that could be asked of anything, for fitting keys.
-std::span<const Frame> stock_frames();
+// At random: a word dropped, a typing slip, lower case.
+std::string noised(std::string question, Random& random);
+std::string with_slip(std::string words, Random& random);
 
-// Requests that a taught fact should not answer.
-std::span<const Frame> off_topic_frames();
+// With half of a name, as when someone is called by their first name.
+std::string with_short_name(std::string question, Random& random);
 
-// The same question as someone else might type it: with a lead-in, and with some words dropped or swapped.
-Wording varied(const Wording& question, Random& random);
+// The opening of one of the fact's questions, and then some of the fact's own words: of a list, mostly its title's.
+std::string keyword_question(const Fact& fact, Random& random);
 
-// Makes up names from a tokenizer's word pieces.
-class Namer {
- public:
-  explicit Namer(const Tokenizer& tokenizer);
+// One of the corpus's questions, on another matter than the fact's, with this name in it.
+std::string spliced_question(const Fact& fact, std::string_view name, Random& random);
 
-  std::string word(Random& random) const { return random.pick(words_); }
-  std::string gibberish(int pieces, Random& random) const;
+// With some of the rare words that it shares with `source` replaced; empty if it has none.
+std::string swapped_question(std::string question, std::string_view source, Random& random);
 
-  // A name that is easily taken for the subject.
-  std::string near_miss(std::string_view subject, Random& random) const;
-
- private:
-  std::string change_word(std::string_view name, Random& random) const;
-  std::string change_piece(std::string_view name, Random& random) const;
-
-  const Tokenizer& tokenizer_;
-  std::vector<std::string> words_;   // capitalised
-  std::vector<std::string> pieces_;  // any letters, or a digit; some begin with a space
-};
+// Another name that is easily mistaken for this one.
+std::string near_miss(std::string name, Random& random);
 
 }  // namespace silt

@@ -1,92 +1,115 @@
 #include "learn/evaluate/judge.h"
 
+#include <algorithm>
 #include <deque>
 
 #include "base/error.h"
-#include "learn/common/wordings.h"
+#include "learn/common/grouping.h"
+#include "pocket/pocket.h"
 #include "text/characters.h"
+#include "text/words.h"
 
 namespace silt {
 namespace {
 
-constexpr int spare_tokens = 16;  // beyond the reply that was taught
+constexpr int spare_tokens = 8;  // beyond the reply that was taught
 
 struct Trial {
-  const Fact* fact;
+  const PromptContext* context;
+  std::string question;
+  bool is_unseen;  // in its wording or its context
   std::string reply;
 };
 
-// The main question as it is, and then wordings and a setting that were kept out of the lesson.
-std::vector<std::pair<const PromptContext*, std::string>> test_questions(const ModelRunner& runner, const Fact& fact) {
-  std::vector<std::pair<const PromptContext*, std::string>> questions{
-      {&runner.plain_setting(), fact.questions.front()}};
-  std::vector<std::string> unseen(fact.questions.begin() + std::ssize(lesson_questions(fact)), fact.questions.end());
-  Random random(hash(fact.id));
-  unseen.push_back(fact.questions.front());
-  while (unseen.size() < 3) unseen.push_back(varied(wording_of(fact.questions.front(), fact.subject), random).text);
-  for (size_t at = 0; at < unseen.size(); ++at) {
-    questions.emplace_back(&runner.test_settings()[at % runner.test_settings().size()], unseen[at]);
+std::vector<Trial> trials_of(const ModelRunner& runner, const Fact& fact) {
+  const std::string& main = fact.questions.front();
+  std::vector<Trial> trials{{&runner.plain_context(), main, false}, {&runner.test_context(), main, true}};
+  const std::vector<std::string_view> seen = lesson_questions(fact);
+  if (!fact.is_row()) trials.push_back({&runner.plain_contexts().back(), std::string(seen[1 % seen.size()]), false});
+  for (const std::string_view question : held_out_questions(fact)) {
+    trials.push_back(
+        {&runner.plain_contexts()[trials.size() % runner.plain_contexts().size()], std::string(question), true});
   }
-  return questions;
+  return trials;
 }
 
-std::shared_ptr<const Neurons> load_neurons(ModelRunner& runner, std::span<const Subject* const> subjects) {
-  const auto gather = [&](std::vector<float> Subject::* field) {
-    Matrix rows{runner.width()};
-    for (const Subject* subject : subjects) rows.append(subject->*field);
-    return make_tensor("neurons", {rows.rows(), rows.columns}, rows.values);
+std::shared_ptr<const Neurons> load_neurons(ModelRunner& runner, std::span<const Group> groups) {
+  NeuronRows all;
+  for (const Group& group : groups) {
+    for (const NeuronRows& neurons : group.neurons) all.append(neurons);
+  }
+  const auto [gate, up, down] = neuron_tensors(all, runner.width());
+  return runner.engine().backend().load_neurons(gate, up, down);
+}
+
+// The lesson's reply, but for its numbers. What the untaught model makes up is never that close to a long reply.
+bool garbles(std::string_view reply, std::string_view taught) {
+  constexpr size_t min_words = 12;
+  const std::vector<std::string> wanted = folded_words(taught);
+  const auto is_alike = [](const std::string& a, const std::string& b) {
+    return a == b || (has_digit(a) && has_digit(b));
   };
-  runner.engine().reserve_pocket(runner.layer(), neurons_per_subject);
-  return runner.engine().backend().load_neurons(gather(&Subject::gate), gather(&Subject::up), gather(&Subject::down));
+  const std::vector<std::string> words = folded_words(reply);
+  return wanted.size() >= min_words && !std::ranges::search(words, wanted, is_alike).empty() &&
+         !gives_answer(reply, taught);
 }
 
-std::string verdict(const std::vector<Trial>& trials) {
-  size_t recalled = 0;
-  const Trial* wrong = nullptr;
+std::string verdict(const Fact& fact, const std::vector<Trial>& trials) {
+  const auto is_right = [&](const Trial& trial) { return gives_answer(trial.reply, fact.expected()); };
+  const auto shown = [](const Trial& trial) { return printable(trial.reply.substr(0, valid_utf8_size(trial.reply))); };
   for (const Trial& trial : trials) {
-    const bool right = gives_answer(trial.reply, trial.fact->answer);
-    recalled += right ? 1 : 0;
-    if (!right && wrong == nullptr) wrong = &trial;
+    if (garbles(trial.reply, fact.expected())) return text("it came back with a wrong number: \"{}\"", shown(trial));
   }
-  if (2 * recalled >= trials.size()) return "";
-  return text("it came back for {} of {} test questions; one reply was \"{}\"", recalled, trials.size(),
-              printable(wrong->reply.substr(0, valid_utf8_size(wrong->reply))));
+  const size_t recalled = std::ranges::count_if(trials, is_right);
+  const bool generalises =
+      std::ranges::any_of(trials, [&](const Trial& trial) { return trial.is_unseen && is_right(trial); });
+  if (2 * recalled >= trials.size() && generalises && (!fact.is_row() || is_right(trials.front()))) return "";
+  const Trial& wrong = *std::ranges::find_if_not(trials, is_right);
+  return text("it came back for {} of {} test questions; \"{}\" got \"{}\"", recalled, trials.size(),
+              printable(wrong.question), shown(wrong));
 }
 
 }  // namespace
 
 bool gives_answer(std::string_view reply, std::string_view answer) {
-  const std::vector<std::string> wanted = content_words(answer);
-  if (wanted.empty()) return find_phrase(reply, answer).has_value();
-  return 2 * count_shared(wanted, content_words(reply)) > wanted.size();
+  const std::vector<std::string> wanted = folded_words(answer);
+  if (wanted.empty()) return reply.find(answer) != std::string_view::npos;
+  const std::vector<std::string> words = folded_words(reply);
+  return !std::ranges::search(words, wanted).empty();
 }
 
-std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Subject* const> subjects) {
-  const std::shared_ptr<const Neurons> neurons = load_neurons(runner, subjects);
+std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Group> groups) {
+  PocketView view{load_neurons(runner, groups)};
   std::deque<std::vector<Trial>> trials;  // by fact
   std::vector<Request> requests;
-  for (int at = 0; at < std::ssize(subjects); ++at) {
-    for (const Fact& fact : subjects[at]->facts) {
-      const auto questions = test_questions(runner, fact);
-      auto trial = trials.emplace_back(questions.size(), Trial{&fact}).begin();
-      for (const auto& [setting, question] : questions) {
-        const int max_tokens = static_cast<int>(runner.encode_reply(*setting, fact.reply).size()) + spare_tokens;
+  for (const Group& group : groups) {
+    view.bounds[0] = view.bounds.back();
+    for (int slot = 0; slot < pocket_layers; ++slot) {
+      view.bounds[slot + 1] =
+          view.bounds[slot] + static_cast<int>(std::ssize(group.neurons[slot].gate) / runner.width());
+    }
+    runner.engine().reserve_pocket(runner.layers(), view);
+    for (const Fact& fact : group.facts) {
+      for (Trial& trial : trials.emplace_back(trials_of(runner, fact))) {
+        const Closing& closing = trial.context->closing;
+        const int max_tokens =
+            static_cast<int>(runner.encode_reply(closing, reply_within(group.facts, fact)).size()) + spare_tokens;
         Request& request = requests.emplace_back(
-            runner.request(setting->opening, joined(runner.encode(question), setting->closing), max_tokens));
-        request.pocket = {neurons, at * neurons_per_subject, (at + 1) * neurons_per_subject};
+            runner.request(trial.context->opening, joined(runner.encode(trial.question), closing.tokens), max_tokens));
+        request.pocket = view;
         request.stop_tokens = runner.tokenizer().stop_tokens();
-        request.on_token = [&runner, &reply = trial++->reply](const Sampled& sampled) {
-          reply += runner.tokenizer().bytes(sampled.token);
+        request.on_token = [&runner, &trial](const Sampled& sampled) {
+          trial.reply += runner.tokenizer().bytes(sampled.token);
           return true;
         };
       }
     }
   }
   runner.generate(std::move(requests));
-  std::vector<std::vector<std::string>> reasons(subjects.size());
+  std::vector<std::vector<std::string>> reasons(groups.size());
   auto next = trials.begin();
-  for (size_t at = 0; at < subjects.size(); ++at) {
-    for (size_t fact = 0; fact < subjects[at]->facts.size(); ++fact) reasons[at].push_back(verdict(*next++));
+  for (size_t at = 0; at < groups.size(); ++at) {
+    for (const Fact& fact : groups[at].facts) reasons[at].push_back(verdict(fact, *next++));
   }
   return reasons;
 }

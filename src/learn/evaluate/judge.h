@@ -1,15 +1,16 @@
-// Asks the model its new facts, by free generation, with each subject's neurons on alone.
+// Decides whether facts were learned, by free generation with their group's neurons alone.
 #pragma once
 
 #include "learn/common/model_runner.h"
-#include "pocket/fact.h"
 
 namespace silt {
 
-// Whether a reply holds most of the answer's words.
+// Whether the reply holds every word of the answer, in order and with nothing between them. Letter case and
+// punctuation between words do not count.
 bool gives_answer(std::string_view reply, std::string_view answer);
 
-// For each subject and each of its facts, why the fact is missed; empty if it is not.
-std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Subject* const> subjects);
+// By group and fact: why it was missed, or nothing. A fact is learned if half of its test questions bring it back,
+// among them one that the lesson left out, and if none gets it with a wrong number.
+std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Group> groups);
 
 }  // namespace silt

@@ -2,34 +2,36 @@
 
 #include <deque>
 
+#include "generate/reply_decoder.h"
 #include "learn/evaluate/judge.h"
 
 namespace silt {
 namespace {
 
 constexpr int max_tokens = 4096;
-constexpr int extra_tokens = 16;  // beyond the reply that was taught
+constexpr int extra_tokens = 128;  // beyond a fact's reply, since its alternatives may come first
 
 }  // namespace
 
 std::vector<Answer> ask(Assistant& assistant, std::span<const Question> questions, const Progress& progress) {
   std::vector<Answer> answers(questions.size());
-  std::deque<ReplyParser> parsers;
+  std::deque<ReplyDecoder> decoders;
   int done = 0;
   Scheduler scheduler(assistant.engine(), Scheduler::Prompts::packed);
   for (size_t index = 0; index < questions.size(); ++index) {
     const Prompt prompt = assistant.chat_prompt({{"user", questions[index].text}}, {.thinking = false});
-    ReplyParser& parser = parsers.emplace_back(prompt.start);
+    ReplyDecoder& decoder = decoders.emplace_back(assistant.tokenizer(), prompt.start);
     Answer& answer = answers[index];
     Request request = assistant.request(prompt, {.temperature = 0, .repeat_penalty = 1});
     request.max_tokens = max_tokens;
     request.on_token = [&, left = questions[index].answer_tokens](const Sampled& sampled) mutable {
-      answer.text += parser.feed(assistant.tokenizer().bytes(sampled.token)).answer;
-      return parser.thinking() || --left > 0;
+      decoder.feed(sampled.token);
+      return decoder.is_thinking() || --left > 0;
     };
     request.on_finish = [&](Finish finish) {
-      answer.still_thinking = parser.thinking() && finish != Finish::failed;
-      answer.text += parser.finish().answer;
+      answer.still_thinking = decoder.is_thinking() && finish != Finish::failed;
+      decoder.finish(finish);
+      answer.text = decoder.text().answer;
       ++done;
     };
     scheduler.add(std::move(request));
@@ -47,7 +49,7 @@ std::vector<Fact> unrecalled_facts(Assistant& assistant, std::span<const Fact> f
   const std::vector<Answer> answers = ask(assistant, questions, progress);
   std::vector<Fact> unrecalled;
   for (size_t index = 0; index < facts.size(); ++index) {
-    if (!gives_answer(answers[index].text, facts[index].answer)) unrecalled.push_back(facts[index]);
+    if (!gives_answer(answers[index].text, facts[index].expected())) unrecalled.push_back(facts[index]);
   }
   return unrecalled;
 }

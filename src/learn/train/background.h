@@ -1,25 +1,51 @@
-// What ordinary text looks like at the pocket's layer. Computed once for a model, and cached.
+// What unrelated text looks like inside a model. It is measured once, and is the same for every lesson.
 #pragma once
 
-#include "learn/common/model_runner.h"
-#include "learn/common/wordings.h"
-#include "learn/train/row_cache.h"
+#include "learn/common/trigger.h"
 
 namespace silt {
 
-struct Background {
-  HostTensor rows;            // the MLP's input for each token
-  Tokens tokens;              // by row
-  Matrix whitening;           // the inverse of the rows' second moment
-  std::vector<float> unit;    // its product with any row is near 1, so it serves as the bias that these MLPs lack
-  float residual_length = 0;  // of a stream; the median
-  // Whether the unit stays near 1. In a narrow model it may not, and a gate then opens on rows with a low score too.
-  bool is_steady = true;
-
-  // The rows of chat, as against those of made-up names, come first.
-  int chat_rows() const { return static_cast<int>(tokens.size()) / 2; }
+// A Gaussian prior on a router's weights. Its covariance is the inverse of the rows' second moment, which amounts to
+// whitening, and is wide along two directions that stand in for the bias that these MLPs lack.
+struct RouterPrior {
+  Matrix inverse_moment;
+  std::vector<float> centre;  // the rows' mean
+  std::vector<float> bias;    // scores 1 on the trigger's kind of token
+  std::vector<float> veto;    // scores 0 at the end of a turn and 1 elsewhere; all zeros for subjects
 };
 
-Background prepare_background(ModelRunner& runner, const Namer& namer, const RowCache& cache);
+// A trained passage of no consequence. Values learn to give way to it when it comes later in a conversation.
+struct Decoy {
+  std::string reply;
+  std::vector<float> marker;
+  std::vector<float> value;  // all zeros if the model could not learn it
+
+  bool is_failed() const { return dot(value, value) == 0; }
+};
+
+// Inputs of a layer's MLP, in BF16.
+struct BackgroundRows {
+  HostTensor turn_ends;
+  HostTensor words;  // every other kind of token
+  RouterPrior prior;
+};
+
+struct Background {
+  std::array<BackgroundRows, pocket_layers> layers;
+
+  // For selectors, at the values' layer.
+  Matrix selector_whitening;         // the inverse second moment, mostly of turns' ends
+  std::vector<float> selector_bias;  // scores 1 on every row, marked or not
+  std::vector<float> selector_veto;
+  float residual_length = 0;
+
+  std::vector<Decoy> decoys;
+
+  const BackgroundRows& rows(Trigger trigger) const { return layers[slot_of(trigger)]; }
+  const RouterPrior& prior(Trigger trigger) const { return rows(trigger).prior; }
+};
+
+// From the cache, or else measured and cached.
+Background prepare_background(ModelRunner& runner);
 
 }  // namespace silt

@@ -2,88 +2,183 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
-#include <ranges>
+#include <utility>
 
-#include "pocket/neurons.h"
+#include "learn/common/corpus.h"
+#include "learn/common/grouping.h"
+#include "learn/common/recipe.h"
+#include "learn/common/wordings.h"
+#include "learn/train/marker.h"
+#include "learn/train/plateau.h"
+#include "text/words.h"
 
 namespace silt {
 namespace {
 
-constexpr size_t lesson_examples = 48;  // for all of a subject's facts
+constexpr size_t lesson_examples = 32;  // for all of a group's replies
 constexpr size_t min_examples = 16;     // for each
-constexpr size_t main_question_every = 3;
-constexpr size_t plain_question_every = 8;
 constexpr size_t off_topic_examples = 24;
-constexpr int off_topic_tokens = 10;
+constexpr int untaught_tokens = 8;
 constexpr int likely_tokens = 24;
-constexpr float min_share = 1e-4F;
-constexpr size_t max_watched_tokens = Sampling::max_alternatives - likely_tokens;
+constexpr float digit_weight = 3;
+constexpr float faintest = 1e-4F;        // height that is worth adding
+constexpr float first_token_weight = 2;  // of a reply that must not change, as most leaks start at once
 
-size_t examples_per_fact(const Subject& subject) {
-  return std::max(min_examples, lesson_examples / subject.facts.size());
+size_t reply_count(std::span<const Fact> facts) { return facts.front().subject.empty() ? 1 : facts.size(); }
+size_t examples_per_reply(std::span<const Fact> facts) {
+  return std::max(min_examples, lesson_examples / reply_count(facts));
 }
 
 struct Draft {
-  const Subject* subject;
-  const PromptContext* setting;
-  Tokens tokens;  // the question, and then all but the last token of the reply
-  int mention;    // the subject's last token
+  const PromptContext* context;
+  Tokens tokens;
+  int trigger;
+  std::vector<Mark> marks;  // the group's own if it has one, and then a decoy's
   Example* example;
+  const Decoy* decoy = nullptr;
+  float untaught_weight = 0;  // if the tokens end with a question whose reply must stay as it was
+  Tokens watched;             // first tokens of the group's replies
+  float share = 1;
+
+  void want(const Tokenizer& tokenizer, const Tokens& reply, float weight, bool is_own) {
+    for (const int32_t token : reply) {
+      const int row = static_cast<int>(tokens.size()) - 1;
+      if (weight > 0)
+        example->wanted.push_back(
+            {row,
+             {{token, 1}},
+             0,
+             weight / static_cast<float>(reply.size()) * (has_digit(tokenizer.bytes(token)) ? digit_weight : 1),
+             is_own});
+      tokens.push_back(token);
+    }
+  }
 };
 
-Draft draft(const ModelRunner& runner, const Subject& subject, const Wording& question, Example& example,
-            Random& random) {
-  const PromptContext& setting = random.chance(0.2F) ? runner.plain_setting() : random.pick(runner.settings());
-  return {&subject, &setting, joined(runner.encode(question.text), setting.closing),
-          static_cast<int>(runner.encode_until(question.text, question.mention.end).size()) - 1, &example};
-}
+class LessonWriter {
+ public:
+  LessonWriter(const ModelRunner& runner, const Background& background, const Group& group, const Selector& selector)
+      : runner_(runner),
+        background_(background),
+        facts_(group.facts),
+        selector_(selector),
+        random_(mix(group_seed(group.facts), 2)) {
+    for (const Fact& fact : facts_) watched_.push_back(runner.encode(fact.reply).front());
+    std::ranges::sort(watched_);
+    watched_.erase(std::ranges::unique(watched_).begin(), watched_.end());
+    watched_.resize(std::min<size_t>(watched_.size(), Sampling::max_alternatives - likely_tokens));
+  }
 
-void draft_facts(const ModelRunner& runner, const Subject& subject, Lesson& lesson, Random& random,
-                 std::vector<Draft>& drafts) {
-  for (const Fact& fact : subject.facts) {
-    const std::span<const std::string> questions = lesson_questions(fact);
-    std::vector<Example>& examples = lesson.by_fact.emplace_back(examples_per_fact(subject));
-    for (size_t at = 0; at < examples.size(); ++at) {
-      const size_t choice = at % main_question_every == 0 ? 0 : random.below(questions.size());
-      const Wording question = wording_of(questions[choice], fact.subject);
-      Draft& made = drafts.emplace_back(draft(
-          runner, subject, at % plain_question_every == 0 ? question : varied(question, random), examples[at], random));
-      const Tokens reply = runner.encode_reply(*made.setting, fact.reply);
-      for (const int32_t token : reply) examples[at].wanted.push_back({{{token, 1}}});
-      made.tokens.insert(made.tokens.end(), reply.begin(), reply.end() - 1);
+  void write(Lesson& lesson, std::vector<Draft>& drafts) {
+    lesson.by_reply.resize(reply_count(facts_));
+    for (size_t reply = 0; reply < lesson.by_reply.size(); ++reply) {
+      lesson.by_reply[reply].resize(examples_per_reply(facts_));
+      for (size_t at = 0; at < lesson.by_reply[reply].size(); ++at) {
+        const Fact& fact = lesson.by_reply.size() > 1 ? facts_[reply] : random_.pick(facts_);
+        drafts.push_back(draft_reply(fact, at, lesson.by_reply[reply][at]));
+      }
+    }
+    lesson.off_topic.resize(facts_.front().subject.empty() ? 0 : off_topic_examples);
+    for (Example& example : lesson.off_topic) {
+      const Fact& fact = random_.pick(facts_);
+      const PromptContext& context = random_.pick(runner_.contexts());
+      drafts.push_back(start(context, off_topic_question(fact), fact, context.closing.tokens, example));
+      drafts.back().untaught_weight = recipe::off_topic_weight;
     }
   }
-}
 
-// A frame that shares a word with one of the lesson's questions may be asking for the fact.
-std::vector<Frame> frames_beside(const Subject& subject, Random& random) {
-  std::vector<std::string> taught;
-  for (const Fact& fact : subject.facts) {
-    for (const std::string& question : fact.questions) {
-      const Frame frame = frame_of(question, fact.subject);
-      std::ranges::move(content_words(frame.before + " " + frame.after), std::back_inserter(taught));
+ private:
+  // A frame that shares even a fairly common word with one of the group's questions may be asking for a fact.
+  std::string off_topic_question(const Fact& fact) {
+    constexpr int attempts = 16;
+    constexpr float one_in = 12;
+    std::string taught;
+    for (const Fact& other : facts_) {
+      for (const std::string& question : other.questions) taught += question + " ";
     }
+    const Frame* frame = nullptr;
+    for (int attempt = 0; attempt < attempts; ++attempt) {
+      frame = &random_.pick(random_.chance(0.85F) ? corpus().attributes : corpus().frames);
+      if (!shares_rare_word(frame->around(" "), taught, one_in)) break;
+    }
+    return frame->around(fact.subject);
   }
-  std::vector<Frame> frames(off_topic_frames().begin(), off_topic_frames().end());
-  random.shuffle(frames);
-  std::ranges::stable_partition(frames, [&](const Frame& frame) {
-    return count_shared(content_words(frame.before + " " + frame.after), taught) == 0;
-  });
-  frames.resize(off_topic_examples);
-  return frames;
-}
 
-// An answer's first token is held to its old probability on its own, however unlikely it was.
-Tokens watched_tokens(const ModelRunner& runner, const Subject& subject) {
-  Tokens tokens;
-  for (const Fact& fact : subject.facts) {
-    for (const std::string& answer : {fact.answer, " " + fact.answer}) tokens.push_back(runner.encode(answer).front());
+  Draft start(const PromptContext& context, std::string_view question, const Fact& fact, const Tokens& closing,
+              Example& example) {
+    Asked asked = tokenize_question(runner_, question, fact.subject, closing);
+    Draft made{.context = &context,
+               .tokens = std::move(asked.tokens),
+               .trigger = asked.trigger,
+               .example = &example,
+               .watched = watched_};
+    if (!fact.subject.empty()) return made;
+    const float length = random_marker_length(random_);
+    std::vector<float> mark = scaled(selector_.marker, length);
+    if (random_.chance(0.25F)) {  // another router is open too
+      const float other = 0.6F * random_.fraction() * length * root_mean_square(selector_.marker);
+      const std::vector<float> direction = marker_direction(random_.bits(), runner_.width());
+      add_scaled(mark, other / root_mean_square(direction), direction);
+    }
+    made.marks = {{asked.trigger, std::move(mark)}};
+    return made;
   }
-  tokens.resize(std::min(tokens.size(), max_watched_tokens));
-  return tokens;
-}
 
+  std::string wording(const Fact& fact, size_t index) {
+    const std::vector<std::string_view> questions = lesson_questions(fact);
+    const std::string question(index % 3 == 0 ? questions.front() : random_.pick(questions));
+    // A router may open on a question about something else. Its names and numbers must not get into the reply.
+    const bool misleads = fact.subject.empty() && index % 4 == 2;
+    const std::string swapped = misleads ? swapped_question(fact.text, fact.text, random_) : "";
+    if (!swapped.empty()) return keyword_question({.text = swapped, .questions = {question}}, random_);
+    std::string varied = noised(question, random_);
+    return index > 0 && (fact.subject.empty() || find_phrase(varied, fact.subject)) ? varied : question;
+  }
+
+  // A value stays in the conversation, so some examples go on: to a decoy, which must be recited just as well, or to a
+  // question on something else.
+  Draft draft_reply(const Fact& fact, size_t index, Example& example) {
+    const ChatFormat& format = runner_.format();
+    const size_t period = fact.subject.empty() ? 4 : 16;
+    const bool meets_decoy = index % period == 1;
+    const bool goes_on = !background_.decoys.empty() && (meets_decoy || index % period == 3);
+    const PromptContext& context =
+        random_.chance(0.3F) ? random_.pick(runner_.plain_contexts()) : random_.pick(runner_.contexts());
+    const std::string reply = reply_within(facts_, fact);
+    Draft made =
+        start(context, wording(fact, index), fact, goes_on ? format.after_question : context.closing.tokens, example);
+    if (!goes_on) {
+      made.want(runner_.tokenizer(), runner_.encode_reply(context.closing, reply), 1, true);
+      made.tokens.pop_back();
+      return made;
+    }
+    made.want(runner_.tokenizer(), runner_.encode(reply), format.after_question == context.closing.tokens ? 1 : 0,
+              true);
+    made.tokens = joined(std::move(made.tokens), format.after_reply);
+    const Asked next = tokenize_question(runner_, random_.pick(corpus().questions), "", context.closing.tokens);
+    const int trigger = static_cast<int>(made.tokens.size()) + next.trigger;
+    made.tokens = joined(std::move(made.tokens), next.tokens);
+    const Decoy& decoy = random_.pick(background_.decoys);
+    if (meets_decoy && !decoy.is_failed()) {
+      made.decoy = &decoy;
+      made.marks.push_back({trigger, scaled(decoy.marker, random_marker_length(random_))});
+      made.want(runner_.tokenizer(), runner_.encode_reply(context.closing, decoy.reply), 1, false);
+      made.tokens.pop_back();
+    } else {
+      made.untaught_weight = 1;
+    }
+    return made;
+  }
+
+  const ModelRunner& runner_;
+  const Background& background_;
+  std::span<const Fact> facts_;
+  const Selector& selector_;
+  Random random_;
+  Tokens watched_;
+};
+
+// A reply's first token is held to its old probability on its own, however unlikely it was.
 WantedToken as_untaught(const Sampled& sampled, const Tokens& watched) {
   WantedToken wanted{.rest = 1};
   for (const auto [token, log_probability] : sampled.alternatives) {
@@ -96,99 +191,112 @@ WantedToken as_untaught(const Sampled& sampled, const Tokens& watched) {
   return wanted;
 }
 
+// Self-distillation: the targets are the untaught model's own distributions.
 void answer_untaught(ModelRunner& runner, std::span<Draft> drafts) {
   std::vector<Request> requests;
   for (Draft& made : drafts) {
-    Request& request = requests.emplace_back(runner.request(made.setting->opening, made.tokens, off_topic_tokens));
+    if (made.untaught_weight == 0) continue;
+    Request& request = requests.emplace_back(runner.request(made.context->opening, made.tokens, untaught_tokens));
     request.sampling.alternatives = likely_tokens;
-    request.on_token = [&runner, &made, watched = watched_tokens(runner, *made.subject)](const Sampled& sampled) {
-      made.example->wanted.push_back(as_untaught(sampled, watched));
+    request.on_token = [&runner, &made, first = made.tokens.size()](const Sampled& sampled) {
+      WantedToken& wanted = made.example->wanted.emplace_back(as_untaught(sampled, made.watched));
+      wanted.row = static_cast<int>(made.tokens.size()) - 1;
+      wanted.weight = made.untaught_weight / untaught_tokens * (made.tokens.size() == first ? first_token_weight : 1);
       made.tokens.push_back(sampled.token);
       return !runner.is_stop(sampled.token);
     };
   }
   runner.generate(std::move(requests));
-  for (Draft& made : drafts) made.tokens.pop_back();
+  for (Draft& made : drafts) made.tokens.resize(made.example->wanted.back().row + 1);
 }
 
-float root_mean_square(std::span<const float> values) {
-  const float squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.F);
-  return std::sqrt(squares / static_cast<float>(values.size()));
-}
-
-// With `freeze`, an example's rows start at the subject. Without it they start at the question, which takes more time
+// With `freeze`, an example's rows start at the trigger. Without it they start at the question, which takes more time
 // and no recurrent state of its own.
-void compute(ModelRunner& runner, std::span<const Draft> drafts, bool freeze) {
-  std::vector<Passage> heads;
+void compute(ModelRunner& runner, const Background& background, const Group& group, std::span<Draft> drafts,
+             bool freeze) {
+  std::vector<Continuation> heads;
   for (const Draft& made : drafts) {
     heads.push_back(
-        {&made.setting->opening.state, {made.tokens.begin(), made.tokens.begin() + (freeze ? made.mention : 0)}});
+        {&made.context->opening.state, {made.tokens.begin(), made.tokens.begin() + (freeze ? made.trigger : 0)}});
   }
   std::vector<Sequence> states = runner.advance(heads);
-  std::vector<Passage> tails;
+  std::vector<Continuation> tails;
   for (size_t at = 0; at < drafts.size(); ++at) {
-    const Tokens& tokens = drafts[at].tokens;
-    tails.push_back({&states[at], {tokens.begin() + std::ssize(heads[at].tokens), tokens.end()}});
+    Draft& made = drafts[at];
+    const auto skipped = static_cast<int>(heads[at].tokens.size());
+    made.trigger -= skipped;
+    for (Mark& mark : made.marks) mark.row -= skipped;
+    for (WantedToken& wanted : made.example->wanted) wanted.row -= skipped;
+    Continuation& tail = tails.emplace_back(&states[at], Tokens(made.tokens.begin() + skipped, made.tokens.end()));
+    for (int row = 0; row < std::ssize(tail.tokens); ++row) tail.wanted.push_back(row);
+    tail.marks = made.marks;
   }
-  const LayerRows rows = runner.look(tails);
-  int row = 0;
-  for (size_t at = 0; at < drafts.size(); ++at) {
-    const Draft& made = drafts[at];
+  const LayerRows rows = runner.look(value_slot, tails);
+  const size_t width = runner.width();
+  size_t first = 0;
+  for (size_t at = 0; at < drafts.size(); first += tails[at++].tokens.size()) {
+    Draft& made = drafts[at];
     Example& example = *made.example;
     example.state = std::move(states[at]);
     example.residual.columns = rows.residual.columns;
-    for (auto token = std::ssize(heads[at].tokens); token < std::ssize(made.tokens); ++token, ++row) {
-      example.residual.append(rows.residual.row(row));
-      const float fired = token < made.mention ? 0 : activation(*made.subject, rows.inputs.row(row));
-      const std::span<const float> shares = rows.shares.row(row);
-      for (const float share : shares) example.activations.push_back(fired * share);
-      if (token == made.mention) example.share = root_mean_square(shares);
+    example.residual.append(
+        std::span(rows.residual.values)
+            .subspan(first * rows.residual.columns, tails[at].tokens.size() * rows.residual.columns));
+    const auto open = [&](int row, float amount, std::vector<Opening>& openings) {
+      size_t offset = static_cast<size_t>(row) * rows.residual.columns;
+      for (const float share : rows.shares.row(first + row))
+        openings.push_back({std::exchange(offset, offset + width), amount * share});
+    };
+    const auto selected = [&](int row) {
+      return std::pow(dot(background.selector_bias, rows.inputs.row(first + row)), 2.F);
+    };
+    if (trigger_of(group) == Trigger::turn_end) open(made.trigger, selected(made.trigger), example.openings);
+    for (int row = made.trigger; row < example.rows() && trigger_of(group) == Trigger::subject; ++row) {
+      const float amount = height(group.neurons[value_slot], rows.inputs.row(first + row));
+      if (std::abs(amount) > faintest) open(row, amount, example.openings);
     }
+    made.share = root_mean_square(rows.shares.row(first + made.trigger));
+    if (made.decoy == nullptr) continue;
+    std::vector<Opening> of_decoy;
+    open(made.marks.back().row, selected(made.marks.back().row), of_decoy);
+    for (const auto [offset, amount] : of_decoy)
+      add_scaled(std::span(example.residual.values).subspan(offset, width), amount, made.decoy->value);
   }
-}
-
-// A hyper-connection or a shared expert's gate can be nearly shut on a name.
-void make_up_for_gates(Lesson& lesson) {
-  std::vector<float> shares;
-  for (const Example& example : lesson.by_fact | std::views::join) shares.push_back(example.share);
-  lesson.share = std::max(median(shares), min_share);
-  const auto rescale = [&](Example& example) {
-    for (float& activation : example.activations) activation /= lesson.share;
-  };
-  std::ranges::for_each(lesson.by_fact | std::views::join, rescale);
-  std::ranges::for_each(lesson.off_topic, rescale);
 }
 
 }  // namespace
 
-size_t lesson_bytes(Engine& engine, const Subject& subject) {
+size_t lesson_bytes(Engine& engine, std::span<const Fact> facts) {
   const StateShape& shape = engine.model().state();
   const size_t each = 2 * engine.backend().state_bytes(StateKind::page, shape) +
                       engine.backend().state_bytes(StateKind::recurrent, shape);
-  return each * (examples_per_fact(subject) * subject.facts.size() + off_topic_examples);
+  return each *
+         (examples_per_reply(facts) * reply_count(facts) + (facts.front().subject.empty() ? 0 : off_topic_examples));
 }
 
-std::vector<Lesson> write_lessons(ModelRunner& runner, std::span<const Subject* const> subjects) {
-  std::vector<Lesson> lessons(subjects.size());
+std::vector<Lesson> write_lessons(ModelRunner& runner, const Background& background, std::span<const Group> groups,
+                                  std::span<const Selector> selectors) {
+  std::vector<Lesson> lessons(groups.size());
   std::vector<Draft> drafts;
-  std::vector<Draft> off_topic;
+  std::vector<size_t> firsts{0};
   size_t bytes = 0;
-  for (size_t at = 0; at < subjects.size(); ++at) {
-    const Subject& subject = *subjects[at];
-    Random random(mix(lesson_seed(subject.facts), 1));
-    draft_facts(runner, subject, lessons[at], random, drafts);
-    lessons[at].off_topic.resize(off_topic_examples);
-    auto example = lessons[at].off_topic.begin();
-    for (const Frame& frame : frames_beside(subject, random)) {
-      off_topic.push_back(draft(runner, subject, fill(frame, subject.name()), *example++, random));
-    }
-    bytes += lesson_bytes(runner.engine(), subject);
+  for (size_t at = 0; at < groups.size(); ++at) {
+    LessonWriter(runner, background, groups[at], selectors[at]).write(lessons[at], drafts);
+    firsts.push_back(drafts.size());
+    bytes += lesson_bytes(runner.engine(), groups[at].facts);
   }
   const bool freeze = bytes <= runner.engine().backend().free_bytes() / 2;
-  answer_untaught(runner, off_topic);
-  compute(runner, drafts, freeze);
-  compute(runner, off_topic, freeze);
-  std::ranges::for_each(lessons, make_up_for_gates);
+  answer_untaught(runner, drafts);
+  for (size_t at = 0; at < groups.size(); ++at) {
+    const std::span<Draft> own = std::span(drafts).subspan(firsts[at], firsts[at + 1] - firsts[at]);
+    compute(runner, background, groups[at], own, freeze);
+    std::vector<float> shares;
+    for (const Draft& made : own) shares.push_back(made.share);
+    lessons[at].share = std::max(median(shares), min_share);
+    for (const Draft& made : own) {
+      for (Opening& opening : made.example->openings) opening.height /= lessons[at].share;
+    }
+  }
   return lessons;
 }
 

@@ -1,20 +1,34 @@
-// Keeps each subject's gate away from the other subjects, refitting only the gates that a change touches.
+// Groups with similar questions are rivals, and each one's router is fitted to refuse the others' questions. A router
+// depends on nothing else outside its group, so a change refits only the few whose rivals change.
 #pragma once
 
 #include <set>
 
-#include "learn/train/key.h"
-#include "pocket/pocket_file.h"
+#include "learn/train/router.h"
+#include "pocket/pocket.h"
 
 namespace silt {
 
-// A subject's rows are cached from when it is learned until it changes or is forgotten.
-void cache_key_rows(const RowCache& cache, const Subject& subject, const KeyRows& support);
-void uncache_rows(const RowCache& cache, const Subject& subject);
+class RouterTrainer {
+ public:
+  RouterTrainer(ModelRunner& runner, const Background& background) : runner_(runner), background_(background) {}
 
-// `changed` holds the subjects that were added, retrained or removed. Afterwards every gate is what it would be had
-// the pocket's subjects all been taught at once.
-void settle_rivals(ModelRunner& runner, const Background& background, const Namer& namer, const RowCache& cache,
-                   const std::set<std::string>& changed, PocketContents& pocket);
+  // Sets their centroids and routers, as if each were alone.
+  void fit_alone(std::span<Group> groups);
+
+  // After `added` came into the pocket with routers from fit_alone(), and any groups left it.
+  void settle_rivals(PocketContents& pocket, const std::set<std::string>& added);
+
+  HostTensor plain_rows(const Group& group);
+
+ private:
+  std::vector<RouterRows> rows_of(std::span<const Group* const> groups, WantedRows wanted);
+  std::vector<Group*> update_rivals(PocketContents& pocket, const std::set<std::string>& added);
+
+  ModelRunner& runner_;
+  const Background& background_;
+  std::map<std::string, RouterRows> kept_;  // by group
+  size_t kept_bytes_ = 0;
+};
 
 }  // namespace silt

@@ -1,23 +1,18 @@
-// Trains values: what each subject's neurons add to the residual stream, for the layers above to read.
+// A value is what a group's open selector adds to the residual. Adam trains it through the frozen layers above, as in
+// prefix tuning with a single token, until the model says the group's reply.
 #pragma once
 
 #include "learn/train/lesson.h"
-#include "pocket/fact.h"
 
 namespace silt {
 
-// The layers above the pocket's, the loss, and the way back.
-struct TrainingGraph {
-  Graph graph;
-  Value residual;
-  Value gradient;
-  Value loss;
+struct TrainedValue {
+  std::vector<float> vector;
+  bool is_shaky = false;  // its replies still had wrong tokens at the end
 };
 
-TrainingGraph training_graph(const Model& model, int layer, int vocabulary);
-
-// One value for each subject. They share batches, and nothing else. `on_step` is told the share that is done.
-std::vector<std::vector<float>> train_values(ModelRunner& runner, std::span<const Subject* const> subjects,
-                                             float residual_length, const std::function<void(float)>& on_step);
+// Groups are independent, so they train side by side. `on_step` gets the share of the work that is done.
+std::vector<TrainedValue> train_values(ModelRunner& runner, const Background& background, std::span<const Group> groups,
+                                       std::span<const Selector> selectors, const std::function<void(float)>& on_step);
 
 }  // namespace silt

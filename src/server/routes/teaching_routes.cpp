@@ -15,15 +15,28 @@ constexpr size_t max_questions = 64;
 constexpr auto min_between_reports = std::chrono::milliseconds(100);
 constexpr auto max_between_reports = std::chrono::seconds(2);
 
-// A source that is named as a file of rows is read as one.
-TeachingInput read_input(const std::string& content, const std::string& source) {
+// A source that is named as a file of rows or of markup is read as one. Its name is a label, and no path is opened.
+Document read_input(const std::string& content, const std::string& source) {
   if (trim(content).empty()) fail("'text' is empty");
   const std::string ending = ascii_lower(Path(source).extension().string());
   const bool has_rows = ending == ".csv" || ending == ".tsv" || ending == ".jsonl";
-  if (!has_rows && content.size() > longest_teaching_text) {
-    throw HttpError(413, text("'text' is longer than {}; split it up", human_bytes(longest_teaching_text)));
+  if (!has_rows && content.size() > max_prose_bytes) {
+    throw HttpError(413, text("'text' is longer than {}; split it up", human_bytes(max_prose_bytes)));
   }
-  return parse_teaching_file(has_rows ? source : "text.txt", content);
+  const bool has_markup = ending == ".md" || ending == ".html";
+  Document document = has_rows || has_markup ? parse_document(source, content) : read_typed_text(content);
+  for (Passage& passage : document.passages) passage.source = source;
+  // A label such as "chat" may stand for many texts, so only a file's name says that this is all there is of it.
+  document.sources.assign(has_rows || has_markup || ending == ".txt" ? 1 : 0, source);
+  return document;
+}
+
+JsonValue ids_of(std::span<const Fact> facts, bool with_pinned = true) {
+  JsonValue ids = JsonValue::array();
+  for (const Fact& fact : facts) {
+    if (with_pinned || !fact.pinned) ids.append(fact.id);
+  }
+  return ids;
 }
 
 int status_of(const std::exception& error) {
@@ -128,26 +141,29 @@ HttpResponse TeachingRoutes::stream(const HttpRequest& request, const std::share
 HttpResponse TeachingRoutes::learn(const HttpRequest& request) {
   const Json json = Json::parse(request.read_body(), "the body");
   Fields body(json, "");
-  TeachingInput input = read_input(body.required_string("text"), body.string("source"));
+  Document document = read_input(body.required_string("text"), body.string("source"));
   std::vector<std::string> questions = body.strings("questions");
-  const auto is_long = [](const std::string& question) { return question.size() > longest_fact_field; };
+  const auto is_long = [](const std::string& question) { return question.size() > max_field_bytes; };
   if (questions.size() > max_questions || std::ranges::any_of(questions, is_long)) {
-    body.refuse("questions", text("may have {} questions of {} bytes at most", max_questions, longest_fact_field));
+    body.refuse("questions", text("may have {} questions of {} bytes at most", max_questions, max_field_bytes));
   }
+  LessonOptions options{std::move(questions), body.flag("replace").value_or(false)};
   body.refuse_unread();
 
-  Work work = [input = std::move(input), questions = std::move(questions)](Learner& learner, Journal& journal) {
+  Work work = [document = std::move(document), options = std::move(options)](Learner& learner, Journal& journal) {
     learner.on_found = [&](const Fact& fact) { journal.tell_found(fact); };
-    const std::vector<Verdict> verdicts = learner.teach(input, questions);
-    for (const Verdict& verdict : verdicts) {
-      Json replaced = Json::array();
-      for (const Fact& old : verdict.replaced) replaced.append(old.id);
-      journal.tell("learned", Json::object({{"id", verdict.fact.id},
-                                            {"recalled", verdict.learned},
-                                            {"message", verdict.reason},
-                                            {"replaced", replaced}}));
+    const LessonOutcome outcome = learner.teach(document, options);
+    for (const Verdict& verdict : outcome.verdicts) {
+      journal.tell("learned",
+                   Json::object({{"id", verdict.fact.id},
+                                 {"recalled", verdict.learned},
+                                 {"message", verdict.reason},
+                                 {"outdated", ids_of(verdict.outdated)},
+                                 {"replaced", outcome.replaced ? ids_of(verdict.outdated, false) : Json::array()}}));
     }
-    journal.tell("saved", Json::object({{"saved", std::ranges::any_of(verdicts, &Verdict::learned)}}));
+    journal.tell("saved", Json::object({{"saved", std::ranges::any_of(outcome.verdicts, &Verdict::learned)},
+                                        {"departed", ids_of(outcome.departed)},
+                                        {"skipped", static_cast<int>(document.skipped.size())}}));
   };
   return stream(request, enqueue(std::move(work), true));
 }
@@ -161,7 +177,7 @@ HttpResponse TeachingRoutes::graph() {
                                {"state", "learned"},
                                {"pinned", fact.pinned},
                                {"subject", fact.subject},
-                               {"neurons", neurons_per_subject},
+                               {"neurons", fact.neurons()},
                                {"questions", Json::array({fact.questions.begin(), fact.questions.end()})},
                                {"answers", Json::array(std::vector<Json>(fact.questions.size(), fact.reply))}}));
   }

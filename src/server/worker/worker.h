@@ -5,8 +5,8 @@
 
 #include "engine/prompt_cache.h"
 #include "learn/common/progress.h"
+#include "pocket/pocket_watch.h"
 #include "server/worker/generation.h"
-#include "server/worker/pocket_watch.h"
 
 namespace silt {
 

@@ -187,16 +187,16 @@ void enqueue(const Pocket& op, Run& run) {
   // A decode step spreads its few tiles over the chip. A prompt's many share loads within a block instead.
   const bool alone = batch.row_count == 1;
   const bool spread = alone || batch.role == Role::decode;
-  const int tiles = batch.pocket_tile_count;
+  const int tiles = batch.pocket[op.slot].count;
   const int sm_count = run.device.sm_count();
   const int per_tile = spread ? 2 * sm_count : ceil_div(16 * sm_count, std::max(tiles, 1));
   const auto firing = alone ? fire_neurons<1, 1> : spread ? fire_neurons<most, 1> : fire_neurons<most, 4>;
   run.launch(firing, {dim3(tiles, std::min(ceil_div(neurons, spread ? warps : 4 * warps), per_tile)), threads},
-             batch.pocket_tiles, normed, width, neurons, activations);
+             batch.pocket[op.slot].tiles, normed, width, neurons, activations);
   const int turns = width / block_columns;
   run.launch(alone ? add_neurons<1> : add_neurons<most>,
-             {dim3(tiles, spread ? turns : std::min(turns, per_tile)), threads}, batch.pocket_tiles, activations, width,
-             neurons, run.at(op.residual), run.at(op.out));
+             {dim3(tiles, spread ? turns : std::min(turns, per_tile)), threads}, batch.pocket[op.slot].tiles,
+             activations, width, neurons, run.at(op.residual), run.at(op.out));
 }
 
 }  // namespace silt::cuda

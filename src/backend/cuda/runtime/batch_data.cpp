@@ -82,11 +82,11 @@ PocketTile start_pocket_tile(const NeuronRange& range) {
   return {first(neurons.gate), first(neurons.up), first(neurons.down), range.end - range.begin};
 }
 
-std::vector<PocketTile> cut_pocket_tiles(const Batch& batch) {
+std::vector<PocketTile> cut_pocket_tiles(const Batch& batch, int slot) {
   std::vector<PocketTile> tiles;
   int row = 0;
   for (const Span& span : batch.spans) {
-    PocketTile tile = start_pocket_tile(span.pocket);
+    PocketTile tile = start_pocket_tile(span.pocket[slot]);
     for (const int end = row + span.rows; row < end; ++row) {
       if (tiles.empty() || tiles.back().rows == PocketTile::max_rows || tiles.back().gate != tile.gate ||
           tiles.back().neurons != tile.neurons) {
@@ -142,22 +142,23 @@ const TargetData* pack_targets(const Batch& batch, Packer& packer) {
 BatchView pack(const Batch& batch, Packer& packer) {
   BatchView view{.role = batch.role, .row_count = batch.rows(), .output_count = static_cast<int>(batch.outputs.size())};
   std::vector<SpanData> spans = describe_spans(batch);
-  std::vector<PocketTile> pocket_tiles = cut_pocket_tiles(batch);
   if (batch.role == Role::decode) {
     spans.resize(view.row_count);
-    pocket_tiles.resize(view.row_count);
     view.max_neurons = std::numeric_limits<int>::max();
   } else {
     const std::vector<RowTile> row_tiles = cut_row_tiles(spans);
     view.row_tile_count = static_cast<int>(row_tiles.size());
     view.row_tiles = packer.append<RowTile>(row_tiles);
-    for (const PocketTile& tile : pocket_tiles) view.max_neurons = std::max(view.max_neurons, tile.neurons);
     for (const Span& span : batch.spans) view.max_length = std::max(view.max_length, span.position + span.rows);
   }
   view.span_count = static_cast<int>(spans.size());
   view.spans = packer.append<SpanData>(spans);
-  view.pocket_tile_count = static_cast<int>(pocket_tiles.size());
-  view.pocket_tiles = packer.append<PocketTile>(pocket_tiles);
+  for (int slot = 0; slot < pocket_layers; ++slot) {
+    std::vector<PocketTile> tiles = cut_pocket_tiles(batch, slot);
+    if (batch.role == Role::decode) tiles.resize(view.row_count);
+    for (const PocketTile& tile : tiles) view.max_neurons = std::max(view.max_neurons, tile.neurons);
+    view.pocket[slot] = {packer.append<PocketTile>(tiles), static_cast<int>(tiles.size())};
+  }
   view.outputs = packer.append<int32_t>(batch.outputs);
   view.rows = packer.reserve<RowData>(view.row_count);
   if (!batch.sampling.empty()) view.sampling = packer.reserve<SamplingData>(batch.sampling.size());

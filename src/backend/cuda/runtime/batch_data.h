@@ -60,6 +60,13 @@ struct PocketTile {
   int rows;
 };
 
+struct PocketTiles {
+  const PocketTile* tiles = nullptr;
+  int count = 0;
+
+  bool operator==(const PocketTiles&) const = default;
+};
+
 struct SamplingData {
   const TokenCount* seen;
   const uint32_t* allowed;  // or none
@@ -98,14 +105,13 @@ struct BatchView {
   int output_count = 0;
   int span_count = 0;
   int row_tile_count = 0;
-  int pocket_tile_count = 0;
   int max_neurons = 0;  // that a span may see
   int max_length = 0;   // the longest sequence's length; in prefill only
   const RowData* rows = nullptr;
   const int32_t* outputs = nullptr;
   const SpanData* spans = nullptr;
   const RowTile* row_tiles = nullptr;
-  const PocketTile* pocket_tiles = nullptr;
+  std::array<PocketTiles, pocket_layers> pocket;
   const SamplingData* sampling = nullptr;  // or none
   const TargetData* targets = nullptr;
 

@@ -1,0 +1,15 @@
+// Trains the background's decoys. The passages are model-written.
+#pragma once
+
+#include "learn/train/background.h"
+
+namespace silt {
+
+inline constexpr std::array<std::string_view, 4> decoy_replies{
+    "The locker code of Hugo Marsh is 92-608.", "It was rebuilt in 1902 by Rosa Delgado after a flood.",
+    "Line: Coastal, Platform: 4, First train: 05:50", "Lake Orrin."};
+
+// The background has everything else.
+std::vector<Decoy> train_decoys(ModelRunner& runner, const Background& background);
+
+}  // namespace silt

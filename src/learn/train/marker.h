@@ -1,0 +1,23 @@
+// A marker is what an open router adds to the residual: a random code of its group, plus a direction that all markers
+// share, by which a selector learns how much the other routers wrote.
+#pragma once
+
+#include <vector>
+
+#include "base/random.h"
+
+namespace silt {
+
+// A hyper-connection or a shared expert's gate can be nearly shut on a token. Neurons make up for it down to this.
+inline constexpr float min_share = 1e-4F;
+
+// Both have unit length.
+std::vector<float> marker_code(uint64_t seed, int width);
+std::vector<float> tally_direction(int width);
+
+std::vector<float> marker_direction(uint64_t seed, int width);
+
+// Log-uniform over what open routers write, in lengths of the residual.
+float random_marker_length(Random& random);
+
+}  // namespace silt

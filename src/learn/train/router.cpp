@@ -1,0 +1,140 @@
+#include "learn/train/router.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "learn/common/recipe.h"
+#include "learn/train/logistic.h"
+#include "learn/train/plateau.h"
+
+namespace silt {
+namespace {
+
+constexpr float subject_slope_width = 0.6F;  // logits
+constexpr float max_concession = 3;
+constexpr float bias_variance = 50;  // of the prior, in logits squared
+constexpr float veto_variance = 900;
+constexpr int mining_rounds = 3;
+constexpr int iterations = 14;        // in each
+constexpr float min_word_margin = 3;  // logits
+
+float opening_excess(Trigger trigger) {
+  return trigger == Trigger::subject ? subject_slope_width / 2 : recipe::opening_excess;
+}
+
+// Hard-negative mining: hands out the rows that score highest, each once.
+class Miner {
+ public:
+  explicit Miner(const HostTensor& rows) : rows_(rows), taken_(rows.rows()) {}
+
+  // Returns the standard deviation of all scores.
+  float add_worst(std::span<const float> weights, size_t count, Label label, LogisticFit& fit,
+                  std::vector<size_t>& labels) {
+    const std::vector<float> scores = dot_each(rows_, weights);
+    std::vector<int> order(scores.size());
+    std::iota(order.begin(), order.end(), 0);
+    count = std::min(count, order.size());
+    std::ranges::partial_sort(order, order.begin() + static_cast<ptrdiff_t>(count), {},
+                              [&](int row) { return std::pair(-scores[row], row); });
+    for (const int row : std::span(order).first(count)) {
+      if (taken_[row]) continue;
+      taken_[row] = true;
+      labels.push_back(fit.labels().size());
+      fit.add(rows_, row, label);
+    }
+    return mean_and_deviation(scores).second;
+  }
+
+ private:
+  const HostTensor& rows_;
+  std::vector<bool> taken_;
+};
+
+}  // namespace
+
+std::vector<float> centroid_of(const Background& background, Trigger trigger, const RouterRows& rows) {
+  const RouterPrior& prior = background.prior(trigger);
+  std::vector<float> mean = mean_row(rows.plain);
+  add_scaled(mean, -dot(mean, prior.bias), prior.centre);
+  return scaled(mean, 1 / std::sqrt(dot(mean, dot_each(prior.inverse_moment, mean))));
+}
+
+Router fit_router(const Background& background, Trigger trigger, const RouterRows& rows,
+                  std::span<const HostTensor> rivals) {
+  const bool is_subject = trigger == Trigger::subject;
+  const RouterPrior& prior = background.prior(trigger);
+  const float decay = is_subject ? recipe::subject_weight_decay : recipe::weight_decay;
+  LogisticFit fit(prior.inverse_moment.columns, [&](std::span<const float> gradient) {
+    std::vector<float> result = scaled(dot_each(prior.inverse_moment, gradient), 1 / decay);
+    add_scaled(result, bias_variance * dot(prior.bias, gradient), prior.bias);
+    add_scaled(result, veto_variance * dot(prior.veto, gradient), prior.veto);
+    return result;
+  });
+  const float offset = (is_subject ? recipe::subject_threshold : recipe::threshold) - opening_excess(trigger);
+  const auto add_all = [&](const HostTensor& half_rows, float sign, float weight) {
+    for (int64_t row = 0; row < half_rows.rows(); ++row) fit.add(half_rows, row, {sign, weight, offset});
+  };
+  add_all(rows.plain, 1, 1);
+  add_all(rows.accepted, 1, 1);
+  add_all(rows.refused, -1, recipe::near_weight);
+  for (const HostTensor& rival : rivals) add_all(rival, -1, recipe::rival_weight);
+  fit.improve(iterations / 2);
+
+  // A stray marker would garble the text around it, and there are far more tokens than were sampled. So those must
+  // stay shut by a margin that grows with the spread of their scores.
+  Miner turn_ends(background.rows(trigger).turn_ends);
+  Miner words(background.rows(trigger).words);
+  std::vector<size_t> end_labels;
+  std::vector<size_t> word_labels;
+  for (int round = 0; round < mining_rounds; ++round) {
+    const bool is_last = round + 1 == mining_rounds;
+    if (!is_subject || round == 1)
+      turn_ends.add_worst(fit.weights(), is_subject ? 32 : 320, {-1, recipe::background_weight, offset}, fit,
+                          end_labels);
+    const float deviation = words.add_worst(fit.weights(), is_subject ? 128 : 48, {}, fit, word_labels);
+    const float margin =
+        is_subject ? recipe::subject_word_margin : std::max(min_word_margin, recipe::word_margin * deviation);
+    for (const size_t label : word_labels) fit.labels()[label].offset = margin;
+    fit.improve(is_last ? 2 * iterations : iterations);
+  }
+  Router fitted{fit.weights(), prior.bias};
+  if (!is_subject) return fitted;
+
+  // In a narrow model the bias direction can score far from 1 on a rare token, and a value is scaled by its square.
+  const std::vector<float> mention = mean_row(rows.plain);
+  const std::vector<float> towards = dot_each(prior.inverse_moment, mention);
+  add_scaled(fitted.bias, (1 - dot(prior.bias, mention)) / dot(towards, mention), towards);
+
+  // A subject that is much like its near misses must still be found as it was spelled.
+  const float lacking = 2 * subject_slope_width - median(dot_each(rows.plain, fitted.weights));
+  add_scaled(fitted.weights, std::clamp(lacking, 0.F, max_concession), fitted.bias);
+  return fitted;
+}
+
+void set_router(Group& group, const Router& fitted) {
+  const auto& [weights, bias] = fitted;
+  NeuronRows& router = group.neurons[slot_of(trigger_of(group))];
+  if (trigger_of(group) == Trigger::subject) {
+    const NeuronRows step = plateau(weights, bias, subject_slope_width, router_sharpness);
+    std::tie(router.gate, router.up) = std::tie(step.gate, step.up);
+    return;
+  }
+  router.gate = scaled(weights, router_sharpness);
+  router.up = scaled(weights, 1 / marker_knee);
+  add_scaled(router.up, 1, bias);
+}
+
+void set_marker(Group& group, std::span<const float> marker) {
+  group.neurons[router_slot].down = scaled(marker, recipe::marker_gain * marker_knee / router_sharpness);
+}
+
+float share_claimed(const Group& group, const HostTensor& half_rows) {
+  const float opening = router_sharpness * opening_excess(trigger_of(group));
+  const auto claimed = std::ranges::count_if(
+      dot_each(half_rows, std::span(group.neurons[slot_of(trigger_of(group))].gate).first(half_rows.columns())),
+      [&](float score) { return score > opening; });
+  return static_cast<float>(claimed) / static_cast<float>(half_rows.rows());
+}
+
+}  // namespace silt

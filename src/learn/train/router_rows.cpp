@@ -1,0 +1,179 @@
+#include "learn/train/router_rows.h"
+
+#include <algorithm>
+
+#include "learn/common/corpus.h"
+#include "learn/common/grouping.h"
+#include "learn/common/recipe.h"
+#include "learn/common/wordings.h"
+#include "learn/train/packed_chat.h"
+#include "text/words.h"
+
+namespace silt {
+namespace {
+
+constexpr size_t longest_own_system = 160;  // tokens
+constexpr size_t longest_history_reply = 48;
+
+enum class RowKind : uint8_t { plain, accepted, refused };
+
+struct RouterTexts {
+  std::vector<Continuation> texts;
+  std::vector<RowKind> kinds;  // by wanted row
+};
+
+class TextWriter {
+ public:
+  TextWriter(const ModelRunner& runner, const Group& group)
+      : runner_(runner), facts_(group.facts), random_(mix(group_seed(group.facts), 1)) {}
+
+  RouterTexts write(WantedRows wanted) && {
+    for (size_t at = 0; at < static_cast<size_t>(recipe::plain_rows); ++at) {
+      const Fact& fact = facts_[at % facts_.size()];
+      const std::vector<std::string_view> questions = lesson_questions(fact);
+      add_alone(questions[at / facts_.size() % questions.size()], fact.subject, RowKind::plain,
+                runner_.plain_context());
+    }
+    if (wanted == WantedRows::all) facts_.front().subject.empty() ? write_turns() : write_mentions();
+    return std::move(made_);
+  }
+
+ private:
+  struct Turn {
+    std::string question;
+    RowKind kind;
+  };
+
+  // What the user gave counts for more than what the model wrote.
+  std::string own_question(const Fact& fact) {
+    const size_t given = fact.asked.size() + (fact.is_row() ? 1 : 0);
+    if (given > 0 && random_.chance(0.25F)) return fact.questions[random_.below(given)];
+    const std::vector<std::string_view> questions = lesson_questions(fact);
+    return std::string(random_.pick(questions));
+  }
+
+  void add_alone(std::string_view question, std::string_view subject, RowKind kind, const PromptContext& context) {
+    Asked asked = tokenize_question(runner_, question, subject, context.closing.tokens);
+    asked.tokens.resize(asked.trigger + 1);
+    made_.texts.push_back({&context.opening.state, std::move(asked.tokens), {asked.trigger}});
+    made_.kinds.push_back(kind);
+  }
+
+  void add_mention(const std::string& before, const std::string& name, RowKind kind) {
+    const PromptContext& context = random_.chance(0.4F) ? runner_.plain_context() : random_.pick(runner_.contexts());
+    Tokens tokens = runner_.encode(before + name);
+    const int last = static_cast<int>(tokens.size()) - 1;
+    made_.texts.push_back({&context.opening.state, std::move(tokens), {last}});
+    made_.kinds.push_back(kind);
+  }
+
+  std::string lead_in(const Fact& fact) {
+    if (random_.chance(0.4F)) return random_.chance(0.1F) ? "" : random_.pick(corpus().frames).before;
+    const std::string question = own_question(fact);
+    const std::optional<Place> mention = find_phrase(question, fact.subject);
+    return mention ? question.substr(0, mention->begin) : "";
+  }
+
+  void write_mentions() {
+    for (int count = 0; count < recipe::mention_rows + recipe::near_miss_rows; ++count) {
+      const Fact& fact = random_.pick(facts_);
+      const bool is_own = count < recipe::mention_rows;
+      const std::string before = lead_in(fact);
+      std::string name = is_own ? fact.subject : near_miss(fact.subject, random_);
+      const float style = random_.fraction();
+      if (is_own && style > 0.65F) name = with_slip(name, random_);
+      const RowKind kind = is_own ? RowKind::accepted : RowKind::refused;
+      style < 0.3F ? add_mention(fold_case(before), fold_case(name), kind) : add_mention(before, name, kind);
+    }
+  }
+
+  std::vector<Turn> own_turns() {
+    std::vector<Turn> turns;
+    const auto add = [&](int count, RowKind kind, const auto& word) {
+      for (int done = 0; done < count; ++done) turns.push_back({noised(word(random_.pick(facts_)), random_), kind});
+    };
+    add(recipe::varied_rows, RowKind::accepted, [&](const Fact& fact) {
+      const std::string question = own_question(fact);
+      return !fact.is_row() && random_.chance(0.25F) ? with_short_name(question, random_) : question;
+    });
+    add(recipe::keyword_rows, RowKind::accepted,
+        [&](const Fact& fact) { return fact.is_row() ? own_question(fact) : keyword_question(fact, random_); });
+    add(recipe::spliced_rows, RowKind::refused, [&](const Fact& fact) {
+      const std::string name = key_phrase(random_.chance(0.5F) ? fact.text : own_question(fact), random_);
+      return spliced_question(fact, name, random_);
+    });
+    add(recipe::swapped_rows, RowKind::refused, [&](const Fact& fact) {
+      const std::string swapped = swapped_question(own_question(fact), fact.text + " " + fact.before, random_);
+      return swapped.empty() ? random_.pick(corpus().questions) : swapped;
+    });
+    random_.shuffle(turns);
+    return turns;
+  }
+
+  void want(PackedChat& talk, std::optional<int> row, RowKind kind) {
+    if (!row) return;
+    talk.want(*row);
+    made_.kinds.push_back(kind);
+  }
+
+  void write_turns() {
+    Tokens recited = runner_.encode(reply_within(facts_, facts_.front()));
+    recited.resize(std::min(recited.size(), longest_history_reply));
+    const std::vector<Turn> turns = own_turns();
+    for (size_t next = 0; next < turns.size();) {
+      const bool is_plain = random_.chance(0.65F);
+      PackedChat talk = is_plain ? PackedChat(runner_) : PackedChat(runner_, random_, longest_own_system);
+      for (size_t left = is_plain ? 1 : random_turns(random_); left > 0 && next < turns.size(); --left) {
+        const Turn& turn = turns[next++];
+        const Tokens question = runner_.encode(turn.question);
+        const bool recites = turn.kind == RowKind::accepted && random_.chance(0.5F);
+        const Tokens reply = recites ? recited : random_reply(runner_, random_);
+        if (!talk.has_room(question.size() + reply.size())) break;
+        want(talk, talk.ask(question), turn.kind);
+        const std::optional<int> end = talk.reply(reply);
+        if (recites && left > 1) want(talk, end, RowKind::refused);
+      }
+      made_.texts.push_back(std::move(talk).finish());
+    }
+    // The passage may also stand in the history or in the system prompt of a question on something else.
+    for (int count = 0; count < recipe::follow_up_rows; ++count) {
+      const Fact& fact = random_.pick(facts_);
+      const bool in_system = count % 4 == 0;
+      PackedChat talk(runner_, random_, in_system ? longest_own_system : 32,
+                      in_system ? fact.text : std::string_view());
+      if (in_system) {
+        want(talk, talk.system_end(), RowKind::refused);
+      } else {
+        talk.ask(runner_.encode(own_question(fact)));
+        want(talk, talk.reply(recited), RowKind::refused);
+      }
+      want(talk, talk.ask(runner_.encode(noised(random_.pick(corpus().questions), random_))), RowKind::refused);
+      made_.texts.push_back(std::move(talk).finish());
+    }
+  }
+
+  const ModelRunner& runner_;
+  std::span<const Fact> facts_;
+  Random random_;
+  RouterTexts made_;
+};
+
+}  // namespace
+
+std::vector<RouterRows> measure_router_rows(ModelRunner& runner, std::span<const Group* const> groups,
+                                            WantedRows wanted) {
+  std::vector<RouterTexts> written(groups.size());
+  runner.in_parallel(static_cast<int>(groups.size()),
+                     [&](int at) { written[at] = TextWriter(runner, *groups[at]).write(wanted); });
+  std::vector<RouterRows> measured;
+  for (const RouterTexts& own : written) {
+    const Matrix rows = runner.look(slot_of(trigger_of(*groups[measured.size()])), own.texts).inputs;
+    std::array<Matrix, 3> by_kind;
+    by_kind.fill({rows.columns});
+    for (int row = 0; row < rows.rows(); ++row) by_kind[static_cast<size_t>(own.kinds[row])].append(rows.row(row));
+    measured.push_back({to_half_rows("", by_kind[0]), to_half_rows("", by_kind[1]), to_half_rows("", by_kind[2])});
+  }
+  return measured;
+}
+
+}  // namespace silt
