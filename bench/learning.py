@@ -108,7 +108,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "lesson" + lesson.ending)
             source.write_text(lesson.content, encoding="utf-8")
-            common = ["--pocket", Path(folder, "pocket.safetensors"), "--device", options.device]
+            common = ["--pocket", f"{folder}/pocket.safetensors", "--device", options.device]
             start = time.monotonic()
             command = [options.silt, "teach", options.model, "--file", source, "--json", *common]
             facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["facts"]

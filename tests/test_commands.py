@@ -13,7 +13,7 @@ import transformers
 import gguf_files
 from conftest import BINARY
 
-THINKER = ("Let me", " see.", "\n</", "think>", "\n\n", "It is", " four.", "<|im_end|>")
+THINKER = ("Let me", " see", ".\n", "</think>", "\n\n", "It is", " four.", "<|im_end|>")
 MODEL_OPTIONS = ["--device", "--threads", "--context", "--chat-template", "--pocket", "--no-pocket"]
 REPLY_OPTIONS = ["--system", "--max-tokens", "--temperature", "--top-p", "--top-k", "--min-p", "--presence-penalty"]
 REPLY_OPTIONS += ["--repeat-penalty", "--seed", "--think", "--no-think"]
