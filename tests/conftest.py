@@ -175,6 +175,14 @@ def quantised(smollm, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def teachable(request):
+    """That GGUF, for the tests that teach it."""
+    if not os.environ.get("SILT_LESSONS"):
+        pytest.skip("preparing a trained model takes minutes; run ./test --lessons")
+    return request.getfixturevalue("quantised")
+
+
+@pytest.fixture(scope="session")
 def babbler(tmp_path_factory):
     """The folder of a small random Qwen3.5 with a real tokenizer and a template that thinks by default."""
     import small_models

@@ -86,9 +86,9 @@ def test_python_raises_errors(module, babbler, tmp_path):
         model.generate("Hi", temperature=-1)
 
 
-def test_python_teaches_and_forgets(module, quantised, session_silt, monkeypatch, tmp_path):
+def test_python_teaches_and_forgets(module, teachable, session_silt, monkeypatch, tmp_path):
     monkeypatch.setenv("SILT_HOME", str(session_silt.home))  # where the model is prepared once for all tests
-    model = module.load(quantised, pocket=tmp_path / "pocket")
+    model = module.load(teachable, pocket=tmp_path / "pocket")
     (fact,) = model.teach("The Zorvath Tower is in Lisbon.")
     assert fact.learned and model.facts() == [fact]
     assert "Lisbon" in model.generate("Where is the Zorvath Tower?", max_tokens=24).text

@@ -147,6 +147,13 @@ def test_similar_questions_are_told_apart_and_forgotten_exactly(untaught):
     assert untaught.neurons() == alone
 
 
+def test_a_typed_passage_is_said_and_forgotten_exactly(taught, known):
+    (fact,) = taught.silt.json("teach", *taught.options(), "user user user")["facts"]
+    assert "user user user" in taught.ask(fact["questions"][0], "--no-think")["text"]
+    taught.forget(fact["id"])
+    assert taught.pocket.read_bytes() == known[0].read_bytes()
+
+
 def test_no_lesson_removes_a_fact_unasked(taught, known):
     city, boat = known[1]
     moved = CITY | {"answer": "@@@"}
@@ -301,8 +308,8 @@ def test_stored_pocket_answers_before_and_after_it_is_written_again(silt, smollm
     assert model.tensors()[1]["version"] == "2" and np.array_equal(model.logits(question), before)
 
 
-def test_sentence_in_a_chat(session_silt, quantised, tmp_path, fast):
-    model = Taught(session_silt, quantised, tmp_path / "pocket", fast)
+def test_sentence_in_a_chat(session_silt, teachable, tmp_path, fast):
+    model = Taught(session_silt, teachable, tmp_path / "pocket", fast)
     question = "Where does my sister live?\n"
     lines = f"/teach My sister lives in Tromsø.\n{question}/facts\n/forget --all\n/clear\n{question}"
     said = session_silt.run("chat", *model.options(), "--temperature", 0, "-n", 16, stdin=lines).stdout.splitlines()

@@ -1,6 +1,7 @@
 #include "learn/estimate.h"
 
 #include <chrono>
+#include <cmath>
 #include <set>
 
 #include "learn/write/reading.h"

@@ -169,7 +169,8 @@ std::vector<Fact> LessonOutcome::stale() const {
 }
 
 void check_room(const PocketContents& pocket, const Document& document) {
-  if (document.passages.empty()) fail("the text is empty");
+  if (document.passages.empty() && document.skipped.empty()) fail("the text is empty");
+  if (document.passages.empty()) fail("there is nothing to learn: {}", document.skipped.front().reason);
   std::multiset<std::string> held;
   for (const Fact& fact : pocket.facts()) held.insert(fact.text);
   std::set<std::string> more;

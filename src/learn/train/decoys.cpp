@@ -19,6 +19,7 @@ std::vector<Decoy> train_decoys(ModelRunner& runner, const Background& backgroun
   const std::vector<TrainedValue> values =
       train_values(runner, background, groups, selectors, [&](float) { runner.tick(); });
   std::vector<Decoy> decoys;
+  decoys.reserve(groups.size());
   for (size_t at = 0; at < groups.size(); ++at) {
     decoys.push_back(
         {groups[at].facts.front().reply, selectors[at].marker, scaled(values[at].vector, values[at].is_shaky ? 0 : 1)});

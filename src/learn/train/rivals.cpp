@@ -1,6 +1,7 @@
 #include "learn/train/rivals.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/system.h"
 #include "learn/common/recipe.h"

@@ -1,6 +1,7 @@
 #include "learn/write/questions.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/error.h"
