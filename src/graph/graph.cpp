@@ -16,9 +16,9 @@ void expect_elements(const Weight* weight, int64_t wanted) {
   expect(weight->name, int64_t{weight->rows} * weight->columns, wanted);
 }
 
-void expect_head_size(std::string_view what, int size, int limit) {
-  if (size < 16 || size > limit || size % 16 != 0) {
-    fail("{} of {} is not supported: it must be a multiple of 16, up to {}", what, size, limit);
+void expect_head_size(std::string_view what, int size, int limit, int multiple = 16) {
+  if (size < multiple || size > limit || size % multiple != 0) {
+    fail("{} of {} is not supported: it must be a multiple of {}, up to {}", what, size, multiple, limit);
   }
 }
 
@@ -75,6 +75,14 @@ Value Graph::rms_norm(Value x, Norm norm) {
   return out;
 }
 
+Value Graph::layer_norm(Value x, Norm norm, const Weight* bias) {
+  expect_elements(norm.scale, width(x));
+  expect_elements(bias, width(x));
+  const Value out = make_value(shape(x));
+  ops.emplace_back(LayerNorm{x, norm, bias, out});
+  return out;
+}
+
 Value Graph::linear(Value x, const Weight* weight) { return linear(x, {Linear::Segment{weight}}).front(); }
 
 std::vector<Value> Graph::linear(Value x, std::vector<Linear::Segment> segments) {
@@ -91,6 +99,12 @@ std::vector<Value> Graph::linear(Value x, std::vector<Linear::Segment> segments)
 Value Graph::glu(Value gate, Value up) {
   const Value out = make_value(same_shape(*this, "glu", gate, up));
   ops.emplace_back(Glu{gate, up, out});
+  return out;
+}
+
+Value Graph::gelu(Value x, Gelu::Form form) {
+  const Value out = make_value(shape(x));
+  ops.emplace_back(Gelu{x, form, out});
   return out;
 }
 
@@ -116,6 +130,17 @@ Value Graph::attention(Attention op) {
   expect_rope_fits(op.frequencies, op.head_size);
   op.page_offset = std::exchange(state.page, state.page + int64_t{2} * page_tokens * width(op.k));
   op.out = make_value({Rows::tokens, op.heads * op.head_size});
+  ops.emplace_back(op);
+  return op.out;
+}
+
+Value Graph::bidirectional_attention(BidirectionalAttention op) {
+  expect_head_size("an attention head size", op.head_size, BidirectionalAttention::max_head_size, 8);
+  for (const Value part : {op.q, op.k, op.v}) {
+    expect("attention's query, key or value", width(part), int64_t{op.heads} * op.head_size);
+  }
+  if (op.rotations) expect("a row of RoPE's cosines and sines", width(op.rotations), op.head_size);
+  op.out = make_value(shape(op.q));
   ops.emplace_back(op);
   return op.out;
 }

@@ -46,12 +46,15 @@ struct Graph {
   // Each appends an op and returns its output. A shape mismatch fails with the weight's or the op's name.
   Value embed(const Weight* table);
   Value rms_norm(Value x, Norm norm);
+  Value layer_norm(Value x, Norm norm, const Weight* bias);
   Value linear(Value x, const Weight* weight);
   std::vector<Value> linear(Value x, std::vector<Linear::Segment> segments);
   Value glu(Value gate, Value up);
+  Value gelu(Value x, Gelu::Form form);
   Value add(Value a, Value b);
   Value select(Value x);
   Value attention(Attention op);
+  Value bidirectional_attention(BidirectionalAttention op);
   Value delta_net(DeltaNet op);
   Value pocket(Pocket op);
   Value select_blocks(SelectBlocks op);

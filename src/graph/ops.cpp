@@ -7,6 +7,9 @@ namespace {
 
 Operands of(const Embed& op) { return {{}, {op.out}}; }
 Operands of(const RmsNorm& op) { return {{op.x}, {op.out}}; }
+Operands of(const LayerNorm& op) { return {{op.x}, {op.out}}; }
+Operands of(const Gelu& op) { return {{op.x}, {op.out}}; }
+Operands of(const BidirectionalAttention& op) { return {{op.q, op.k, op.v, op.rotations}, {op.out}}; }
 Operands of(const Glu& op) { return {{op.gate, op.up}, {op.out}}; }
 Operands of(const Add& op) { return {{op.a, op.b}, {op.out}}; }
 Operands of(const Select& op) { return {{op.x}, {op.out}}; }
@@ -78,6 +81,7 @@ std::string_view feature_of(const Op& op) {
   if (is_any<StreamNorm, StreamNormBackward, Silu, SiluBackward, ReadStreams, ReadStreamsBackward>(op)) {
     return "hyper-connections";
   }
+  if (is_any<LayerNorm, Gelu, BidirectionalAttention>(op)) return "an encoder";
   if (is_any<Pocket>(op)) return "a pocket";
   return is_any<Sample, CrossEntropy>(op) ? "sampling or a loss" : "a dense layer";
 }

@@ -47,6 +47,14 @@ struct RmsNorm {
   Value out;
 };
 
+// LayerNorm: RMSNorm of x - mean(x), plus the bias.
+struct LayerNorm {
+  Value x;
+  Norm norm;
+  const Weight* bias;
+  Value out;
+};
+
 // Matmuls of one input with several matrices (a merged projection), each of its own type: out = weight * x + bias.
 struct Linear {
   struct Segment {
@@ -68,6 +76,15 @@ struct Linear {
 struct Glu {
   Value gate;
   Value up;
+  Value out;
+};
+
+// GELU: x * (1 + erf(x / sqrt(2))) / 2, or its approximation x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))) / 2.
+struct Gelu {
+  enum class Form : uint8_t { erf, tanh };
+
+  Value x;
+  Form form;
   Value out;
 };
 
@@ -106,6 +123,22 @@ struct Attention {
   // For block-sparse attention: the output of SelectBlocks. graph/selection.h lists the attended positions.
   Value blocks;
   int block_tokens = 0;
+};
+
+// An encoder's attention: each row attends to all rows of its span, and nothing is cached. Scores are scaled by
+// 1 / sqrt(head_size). Only in prefill batches.
+struct BidirectionalAttention {
+  static constexpr int max_head_size = 128;
+
+  Value q;  // [heads, head_size], as are k, v and out
+  Value k;
+  Value v;
+  int heads = 0;
+  int head_size = 0;  // a multiple of 8
+  // RoPE of q and k with RopePairs::halves, or none: the row's cosine for each pair, and then its sine. The angles are
+  // data, so positions may have any number of axes.
+  Value rotations;
+  Value out;
 };
 
 // The indexer of block-sparse attention. A block's key is the mean of its rows' k, normalised, with RoPE at its first
@@ -376,11 +409,12 @@ struct WriteStreamsBackward {
   Value d_y;
 };
 
-using Op = std::variant<Embed, RmsNorm, Linear, Glu, Add, Select, Attention, DeltaNet, Pocket, Sample, CrossEntropy,
-                        LinearBackward, RmsNormBackward, GluBackward, SelectBackward, AttentionBackward,
-                        DeltaNetBackward, SelectBlocks, Experts, StreamNorm, Silu, ReadStreams, WriteStreams,
-                        MatchStreams, EmbedNgrams, DilatedConvolution, ExpertsBackward, StreamNormBackward,
-                        SiluBackward, ReadStreamsBackward, WriteStreamsBackward>;
+using Op =
+    std::variant<Embed, RmsNorm, Linear, Glu, Add, Select, Attention, DeltaNet, Pocket, Sample, CrossEntropy,
+                 LinearBackward, RmsNormBackward, GluBackward, SelectBackward, AttentionBackward, DeltaNetBackward,
+                 SelectBlocks, Experts, StreamNorm, Silu, ReadStreams, WriteStreams, MatchStreams, EmbedNgrams,
+                 DilatedConvolution, ExpertsBackward, StreamNormBackward, SiluBackward, ReadStreamsBackward,
+                 WriteStreamsBackward, LayerNorm, Gelu, BidirectionalAttention>;
 
 // The part of a model that an op serves, for messages.
 std::string_view feature_of(const Op& op);

@@ -126,5 +126,8 @@ void run(const Run& run, const StreamNormBackward& op);
 void run(const Run& run, const SiluBackward& op);
 void run(const Run& run, const ReadStreamsBackward& op);
 void run(const Run& run, const WriteStreamsBackward& op);
+void run(const Run& run, const LayerNorm& op);
+void run(const Run& run, const Gelu& op);
+void run(const Run& run, const BidirectionalAttention& op);
 
 }  // namespace silt::cpu

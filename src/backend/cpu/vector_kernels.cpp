@@ -108,9 +108,38 @@ void from_halves(const uint16_t* x, float* out, int count) {
   }
 }
 
+void center(const float* x, float* out, int count) {
+  Floats sum = splat(0);
+  for (int i = 0; i < count; i += lanes) sum = hn::Add(sum, hn::LoadN(f32, x + i, count - i));
+  const float mean = hn::ReduceSum(f32, sum) / static_cast<float>(count);
+  combine(x, x, out, count, [=](Floats y, Floats) HWY_ATTR { return hn::Sub(y, splat(mean)); });
+}
+
+// The normal distribution's tail is erfc(|x| / sqrt(2)) / 2, from Abramowitz and Stegun's 7.1.26, to within 1e-7.
+HWY_FLATTEN void gelu_erf(const float* x, float* out, int count) {
+  combine(x, x, out, count, [](Floats y, Floats) HWY_ATTR {
+    const Floats t = hn::Div(splat(1), hn::MulAdd(hn::Abs(y), splat(0.3275911F * 0.70710678F), splat(1)));
+    Floats series = splat(1.061405429F / 2);
+    SILT_UNROLL
+    for (const float coefficient : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+      series = hn::MulAdd(series, t, splat(coefficient / 2));
+    }
+    const Floats tail = hn::Mul(hn::Mul(series, t), flushed_exp(hn::Mul(hn::Mul(y, y), splat(-0.5F))));
+    return hn::Mul(y, hn::IfThenElse(hn::Lt(y, splat(0)), tail, hn::Sub(splat(1), tail)));
+  });
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2 u).
+HWY_FLATTEN void gelu_tanh(const float* x, float* out, int count) {
+  combine(x, x, out, count, [](Floats y, Floats) HWY_ATTR {
+    constexpr float slope = 1.59576912F;  // 2 sqrt(2 / pi)
+    return hn::Mul(y, sigmoid(hn::Mul(y, hn::MulAdd(hn::Mul(y, y), splat(slope * 0.044715F), splat(slope)))));
+  });
+}
+
 VectorKernels table() {
-  return {dot,  largest, exponentiate,   add,       scale,      multiply, add_scaled,
-          gate, glu,     glu_derivative, to_halves, from_halves};
+  return {dot, largest,        exponentiate, add,         scale,  multiply, add_scaled, gate,
+          glu, glu_derivative, to_halves,    from_halves, center, gelu_erf, gelu_tanh};
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 silt_sources(silt_cuda
   cuda_backend.cpp program.cpp
   attention/attention.cu attention/attention_backward.cu attention/indexer.cu attention/sparse_attention.cu
+  attention/bidirectional.cu
   chain/chain.cpp chain/kernel.cu
   delta_net/delta_net.cu delta_net/delta_net_backward.cu delta_net/delta_net_chunks.cu
   matmul/linear.cpp matmul/split_k.cu matmul/unpack.cu

@@ -137,5 +137,8 @@ void run(Run& run, const StreamNormBackward& op);
 void run(Run& run, const SiluBackward& op);
 void run(Run& run, const ReadStreamsBackward& op);
 void run(Run& run, const WriteStreamsBackward& op);
+void run(Run& run, const LayerNorm& op);
+void run(Run& run, const Gelu& op);
+void run(Run& run, const BidirectionalAttention& op);
 
 }  // namespace silt::mlx

@@ -25,6 +25,20 @@ __global__ void __launch_bounds__(threads)
 }
 
 __global__ void __launch_bounds__(threads)
+    layer_norm(const float* x, const float* scale, const float* bias, float epsilon, int width, float* out) {
+  begin_kernel();
+  x += row_start(width);
+  float sum = 0;
+  for (int i = threadIdx.x; i < width; i += threads) sum += x[i];
+  const float mean = block_reduce(sum, Sum{}) / static_cast<float>(width);
+  float squares = 0;
+  for (int i = threadIdx.x; i < width; i += threads) squares = fmaf(x[i] - mean, x[i] - mean, squares);
+  const float factor = inverse_rms(block_reduce(squares, Sum{}), width, epsilon);
+  out += row_start(width);
+  for (int i = threadIdx.x; i < width; i += threads) out[i] = fmaf((x[i] - mean) * factor, scale[i], bias[i]);
+}
+
+__global__ void __launch_bounds__(threads)
     rms_norm_backward(const float* x, const float* scale, float epsilon, int width, const float* d_out, float* d_x) {
   begin_kernel();
   x += row_start(width);
@@ -74,6 +88,19 @@ struct GluElements {
 
   __device__ void operator()(int64_t at) const {
     vector_at(out + at) = each(vector_at(gate + at), silu) * vector_at(up + at);
+  }
+};
+
+struct GeluElements {
+  const float* x;
+  Gelu::Form form;
+  float* out;
+
+  __device__ void operator()(int64_t at) const {
+    constexpr float slope = 1.59576912F;  // 2 sqrt(2 / pi), as (1 + tanh(u)) / 2 is sigmoid(2 u)
+    vector_at(out + at) = each(vector_at(x + at), [&](float y) {
+      return y * (form == Gelu::Form::erf ? normcdff(y) : sigmoid(slope * (y + 0.044715F * y * y * y)));
+    });
   }
 };
 
@@ -169,6 +196,15 @@ void enqueue(const RmsNorm& op, Run& run) { enqueue_norm(op.x, op.norm, run.at(o
 void enqueue(const RmsNormBackward& op, Run& run) {
   run.launch(rms_norm_backward, {dim3(run.rows(op.x)), threads}, run.at(op.x), floats_of(op.norm.scale),
              op.norm.epsilon, run.width(op.x), run.at(op.d_out), run.at(op.d_x));
+}
+
+void enqueue(const LayerNorm& op, Run& run) {
+  run.launch(layer_norm, {dim3(run.rows(op.x)), threads}, run.at(op.x), floats_of(op.norm.scale), floats_of(op.bias),
+             op.norm.epsilon, run.width(op.x), run.at(op.out));
+}
+
+void enqueue(const Gelu& op, Run& run) {
+  enqueue_map(op.out, GeluElements{run.at(op.x), op.form, run.at(op.out)}, run);
 }
 
 void enqueue(const Add& op, Run& run) {

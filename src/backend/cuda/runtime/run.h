@@ -110,6 +110,9 @@ void enqueue(const StreamNormBackward& op, Run& run);
 void enqueue(const SiluBackward& op, Run& run);
 void enqueue(const ReadStreamsBackward& op, Run& run);
 void enqueue(const WriteStreamsBackward& op, Run& run);
+void enqueue(const LayerNorm& op, Run& run);
+void enqueue(const Gelu& op, Run& run);
+void enqueue(const BidirectionalAttention& op, Run& run);
 
 void enqueue_norm(Value x, const Norm& norm, float* out, Run& run);
 
