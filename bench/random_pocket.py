@@ -27,16 +27,16 @@ def save_pocket(path: Path, info: dict[str, Any], layer: int, facts: list[Any], 
 def write_pocket(
     path: Path, info: dict[str, Any], texts: list[str], seed: int = 0, layer: int = 1, shut: bool = False
 ) -> None:
-    """The facts' ids are f0, f1 and so on. Each has three neurons, as a passage does."""
+    """The facts' ids are f0, f1 and so on. Each has four neurons, as a passage does."""
     facts = [
         {"id": f"f{number}", "text": text, "reply": "It is so.", "questions": [f"What is thing{number}?"]}
         for number, text in enumerate(texts)
     ]
     rng, tensors = np.random.default_rng(seed), {}
-    for slot, each in enumerate((1, 2)):
+    for slot in (0, 1):
         for part in PARTS:
             size = 1e-15 if shut and part == "gate" else 0.1
-            tensors[f"{part}.{slot}"] = rng.normal(0, size, (each * len(texts), info["width"])).astype(np.float32)
+            tensors[f"{part}.{slot}"] = rng.normal(0, size, (2 * len(texts), info["width"])).astype(np.float32)
     save_pocket(path, info, layer, facts, tensors)
 
 
@@ -44,7 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("pocket", type=Path)
-    parser.add_argument("passages", type=int, help="each has three neurons")
+    parser.add_argument("passages", type=int, help="each has four neurons")
     parser.add_argument("--shut", action="store_true", help="no neuron opens, as with a taught pocket on most tokens")
     parser.add_argument("--silt", type=Path, default=Path(__file__).resolve().parent.parent / "build/silt")
     options = parser.parse_args()

@@ -58,6 +58,7 @@ KINDS: dict[str, Callable[[Served], list[str]]] = {
         server, "System prompts of assistants", [SEEDS["instructions"]] * 4, 32, 40
     ),
     "attribute": lambda _: SEEDS["attributes"],
+    "relation": lambda _: SEEDS["relations"],
     "document": lambda server: reply_to(server, SEEDS["documents"] * 4, 160),
 }
 

@@ -111,6 +111,7 @@ void Change::add_trained(std::span<const Group> groups) {
 }
 
 void Change::keep_waiting(const Fact& fact) {
+  carried_.insert(fact.id);
   if (std::ranges::count(pocket_.waiting, fact.id, &Fact::id) > 0) return;
   pocket_.waiting.push_back(fact);
   is_edited_ = true;
@@ -242,8 +243,8 @@ void Change::note_claimants(const Group& group) {
   const HostTensor questions = routers().plain_rows(group);
   const std::vector<float> mean = mean_row(questions);
   for (const auto& [name, old] : pocket_.groups) {
-    if (old.is_frozen() || trigger_of(old) != Trigger::turn_end || dot(old.neurons[router_slot].gate, mean) < 0)
-      continue;
+    if (old.is_frozen() || trigger_of(old) != Trigger::turn_end) continue;
+    if (dot(std::span(old.neurons[router_slot].gate).first(mean.size()), mean) < 0) continue;
     if (share_claimed(old, questions) < min_claim) continue;
     for (const Fact& fact : group.facts) {
       for (const Fact& other : old.facts) {
@@ -253,7 +254,44 @@ void Change::note_claimants(const Group& group) {
   }
 }
 
+// Rivals and a raised threshold can take a new fact's questions from it. Returns whether any was missed for that. One
+// that an older fact hides is kept, since that one is offered for forgetting.
+bool Change::drop_hidden_facts() {
+  constexpr size_t part_size = 256;
+  std::vector<Group> groups;
+  for (const auto& [name, group] : pocket_.groups) {
+    const bool is_new =
+        std::ranges::any_of(group.facts, [&](const Fact& fact) { return taught_now_.contains(fact.id); });
+    if (is_new && pocket_.groups.size() > 1) groups.push_back({group.facts});
+  }
+  if (groups.empty()) return false;
+  const PocketView view = load_pocket_view(assistant_.engine().backend(), pocket_);
+  const size_t before = facts_.size();
+  for (size_t done = 0; done < groups.size(); done += part_size) {
+    runner().report("asking with all facts in place", static_cast<int>(done), static_cast<int>(groups.size()));
+    const std::span<const Group> part = std::span(groups).subspan(done, std::min(part_size, groups.size() - done));
+    const std::vector<std::vector<std::string>> reasons = judge_in_pocket(runner(), part, view);
+    for (size_t at = 0; at < part.size(); ++at) {
+      for (size_t index = 0; index < reasons[at].size(); ++index) {
+        const std::string& id = part[at].facts[index].id;
+        if (reasons[at][index].empty() || !taught_now_.contains(id) || claimants_.contains(id)) continue;
+        if (carried_.contains(id)) keep_waiting(facts_.at(id));
+        reasons_[id] = reasons[at][index];
+        remove(id);
+      }
+    }
+  }
+  return facts_.size() < before;
+}
+
 void Change::apply() {
+  train_and_save();
+  if (drop_hidden_facts()) train_and_save();
+  taught_now_.clear();
+  publish_pocket(assistant_.engine(), pocket_);
+}
+
+void Change::train_and_save() {
   constexpr int scale = 100;
   Plan planned = plan();
   const auto count_left = [&] {
@@ -275,7 +313,6 @@ void Change::apply() {
     saved = Clock::now();
   }
   save(planned);
-  publish_pocket(assistant_.engine(), pocket_);
 }
 
 // Does nothing while an older fact waits for its new group.

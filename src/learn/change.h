@@ -61,6 +61,8 @@ class Change {
   std::vector<std::vector<std::string>> examine(std::span<const Group> wave);
   void conclude(Group group, std::span<const std::string> reasons);
   void note_claimants(const Group& group);
+  void train_and_save();
+  bool drop_hidden_facts();
   void save(const Plan& planned);
 
   Assistant& assistant_;
@@ -74,6 +76,7 @@ class Change {
   std::map<std::string, std::string> frozen_;  // from a fact's id to its group's name
   std::set<std::string> unsaved_;              // new facts
   std::set<std::string> taught_now_;           // the same, saved or not
+  std::set<std::string> carried_;              // they go on waiting if they are missed
   std::map<std::string, Group> finished_;      // and not yet in the pocket
   std::map<std::string, std::string> reasons_;
   std::map<std::string, std::vector<std::string>> claimants_;

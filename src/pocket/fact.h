@@ -29,12 +29,12 @@ struct Fact {
   std::string answer;
   std::string reply;                   // what the model learns to say
   std::vector<std::string> asked;      // questions that the user gave with it
-  std::vector<std::string> questions;  // all that it is trained and judged on, the most specific first
+  std::vector<std::string> questions;  // all that it is trained and judged on, the likeliest first
   std::vector<Origin> origins;
   std::string date;     // when it was first taught, as 2026-12-31
   bool pinned = false;  // it cannot be forgotten or replaced
 
-  int neurons() const { return subject.empty() ? 3 : 2; }  // of its group
+  int neurons() const { return subject.empty() ? 4 : 2; }  // of its group
   bool is_row() const { return !question.empty(); }
   const std::string& expected() const { return answer.empty() ? reply : answer; }  // in a right reply
   bool operator==(const Fact&) const = default;
@@ -56,11 +56,9 @@ struct NeuronRows {
 inline constexpr int router_slot = 0;
 inline constexpr int value_slot = 1;
 
-// With w for a router's weights, in logits, and b for a direction that scores 1, its neuron has the gate
-// router_sharpness * w and the up row w / marker_knee + b. A sharper gate would overflow F16 on the tokens that it
-// refuses.
+// With w for a router's weights, in logits, and b for a direction that scores 1, its two neurons have the up rows w and
+// w - b. Their gates are this many times those. A sharper gate would overflow F16 on the tokens that it refuses.
 inline constexpr float router_sharpness = 24;
-inline constexpr float marker_knee = 2;
 
 struct Group {
   std::vector<Fact> facts;  // by id; never empty

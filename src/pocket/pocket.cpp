@@ -47,7 +47,7 @@ NeuronRows PocketContents::stored_neurons(int slot) const {
 // A correction for multiple comparisons. Stray openings fall about threefold with each logit.
 NeuronRows PocketContents::neurons(int slot) const {
   constexpr float uncorrected_routers = 32;
-  constexpr float logits_per_nat = 0.5F;
+  constexpr float logits_per_nat = 0.35F;
   const auto has_router = [](const Group& group) {
     return !group.is_frozen() && !group.neurons[router_slot].gate.empty();
   };
@@ -59,9 +59,11 @@ NeuronRows PocketContents::neurons(int slot) const {
   for (const auto& [name, group] : groups) {
     NeuronRows router = group.neurons[router_slot];
     for (int at = 0; at < width && has_router(group); ++at) {
-      const float bias = router.up[at] - router.gate[at] / (router_sharpness * marker_knee);
-      router.gate[at] -= logits * router_sharpness * bias;
-      router.up[at] -= logits / marker_knee * bias;
+      const float shift = logits * (router.up[at] - router.up[width + at]);
+      for (const int place : {at, width + at}) {
+        router.gate[place] -= router_sharpness * shift;
+        router.up[place] -= shift;
+      }
     }
     all.append(router);
   }
@@ -85,7 +87,7 @@ std::array<HostTensor, 3> neuron_tensors(const NeuronRows& neurons, int width) {
           make_tensor("down", shape, neurons.down)};
 }
 
-void publish_pocket(Engine& engine, const PocketContents& pocket) {
+PocketView load_pocket_view(Backend& backend, const PocketContents& pocket) {
   PocketView view;
   if (!pocket.groups.empty()) {
     NeuronRows all;
@@ -94,9 +96,13 @@ void publish_pocket(Engine& engine, const PocketContents& pocket) {
       view.bounds[slot + 1] = static_cast<int>(std::ssize(all.gate) / pocket.width);
     }
     const auto [gate, up, down] = neuron_tensors(all, pocket.width);
-    view.neurons = engine.backend().load_neurons(gate, up, down);
+    view.neurons = backend.load_neurons(gate, up, down);
   }
-  engine.publish(pocket.layers, std::move(view));
+  return view;
+}
+
+void publish_pocket(Engine& engine, const PocketContents& pocket) {
+  engine.publish(pocket.layers, load_pocket_view(engine.backend(), pocket));
 }
 
 }  // namespace silt

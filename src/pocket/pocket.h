@@ -34,6 +34,8 @@ PocketLayers layers_up_to(int value_layer);
 // "gate", "up" and "down", in F32.
 std::array<HostTensor, 3> neuron_tensors(const NeuronRows& neurons, int width);
 
+PocketView load_pocket_view(Backend& backend, const PocketContents& pocket);
+
 // Makes these the neurons that new replies use.
 void publish_pocket(Engine& engine, const PocketContents& pocket);
 

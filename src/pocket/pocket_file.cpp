@@ -85,7 +85,7 @@ void read_contents(const Safetensors& file, int64_t layers, PocketContents& pock
       reader += 3;
     }
     group.centroid = reader->take(stored.at("frozen") ? 0 : 1);
-    const size_t routers = group.facts.front().subject.empty() ? pocket.width : 0;
+    const size_t routers = group.facts.front().subject.empty() ? size_t{2} * pocket.width : 0;
     const bool fits = group.neurons[router_slot].gate.size() == routers &&
                       std::ssize(group.neurons[value_slot].gate) == int64_t{2} * pocket.width;
     if (!group.is_frozen() && !fits) fail("a group has the wrong number of neurons");

@@ -13,7 +13,8 @@ PocketContents with_routers(int count) {
   for (int at = 0; at < count; ++at) {
     Group& group = pocket.groups[std::to_string(at)];
     group.centroid = {1, 0};
-    group.neurons[router_slot] = {{router_sharpness, 0}, {1 / marker_knee, 1}, {1, 1}};
+    group.neurons[router_slot] = {
+        {router_sharpness, 0, router_sharpness, -router_sharpness}, {1, 0, 1, -1}, {1, 1, 1, 1}};
   }
   return pocket;
 }
@@ -25,10 +26,12 @@ TEST(Pocket, AFewRoutersRunAsTheyAreStored) {
 
 TEST(Pocket, ManyRoutersAskForAHigherScore) {
   const NeuronRows running = with_routers(320).neurons(router_slot);
-  const float logits = std::log(10.F) / 2;
+  const float logits = 0.35F * std::log(10.F);
   EXPECT_FLOAT_EQ(running.gate[0], router_sharpness);
   EXPECT_NEAR(running.gate[1], -logits * router_sharpness, 1e-4);
-  EXPECT_NEAR(running.up[1], 1 - logits / marker_knee, 1e-6);
+  EXPECT_NEAR(running.up[1], -logits, 1e-6);
+  EXPECT_NEAR(running.gate[3], -(1 + logits) * router_sharpness, 1e-4);
+  EXPECT_NEAR(running.up[3], -1 - logits, 1e-6);
 }
 
 }  // namespace

@@ -41,8 +41,9 @@ Corpus read_corpus() {
   for (std::string_view rest = corpus_lines; !rest.empty();) {
     const nlohmann::json line = nlohmann::json::parse(take_line(rest));
     const std::string kind = line.at(0);
-    if (const std::string words = line.at(1); kind == "attribute") {
-      made.attributes.push_back({words.substr(0, words.find("{}")), words.substr(words.find("{}") + 2)});
+    if (const std::string words = line.at(1); kind == "attribute" || kind == "relation") {
+      (kind == "attribute" ? made.attributes : made.relations)
+          .push_back({words.substr(0, words.find("{}")), words.substr(words.find("{}") + 2)});
       continue;
     }
     (kind.ends_with("question") ? made.questions

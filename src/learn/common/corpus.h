@@ -21,6 +21,7 @@ struct Corpus {
   std::vector<std::string> instructions;  // system prompts
   std::vector<std::string> documents;     // prose, code and data
   std::vector<Frame> attributes;          // questions that could be asked of anything, and that no lesson answers
+  std::vector<Frame> relations;           // what people commonly ask about a name
   std::vector<Frame> frames;
   std::unordered_map<std::string, std::vector<int>> short_frames;  // by their first word
   std::vector<std::string> names;                                  // capitalised words

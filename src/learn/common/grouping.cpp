@@ -55,19 +55,18 @@ std::string bucket_of(const Fact& fact) {
   return bucket;
 }
 
-// Every third of the most specific ones that the model wrote.
 std::vector<std::string_view> questions_of(const Fact& fact, bool held_out) {
-  constexpr size_t most = 3;
   const size_t given = fact.asked.size() + (fact.is_row() ? 1 : 0);
   std::vector<std::string_view> questions;
   for (size_t at = 0; at < fact.questions.size(); ++at) {
-    const bool is_held_out = at >= given && (at - given) % 3 == 1 && at - given < 3 * most;
-    if (is_held_out == held_out) questions.push_back(fact.questions[at]);
+    if ((at >= given && is_held_out(at - given)) == held_out) questions.push_back(fact.questions[at]);
   }
   return questions;
 }
 
 }  // namespace
+
+bool is_held_out(size_t written) { return written % 3 == 1 && written < 9; }
 
 std::vector<std::string_view> lesson_questions(const Fact& fact) { return questions_of(fact, false); }
 std::vector<std::string_view> held_out_questions(const Fact& fact) { return questions_of(fact, true); }

@@ -19,6 +19,7 @@ bool are_alternatives(const Fact& a, const Fact& b);
 // A few of the model's questions are held out for the judge. These are the rest, and those.
 std::vector<std::string_view> lesson_questions(const Fact& fact);
 std::vector<std::string_view> held_out_questions(const Fact& fact);
+bool is_held_out(size_t written);  // by its place among the model's
 
 // What is said when one of the group's facts is asked for.
 std::string reply_within(std::span<const Fact> group, const Fact& fact);

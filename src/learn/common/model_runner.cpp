@@ -136,6 +136,37 @@ CachedPrefix ModelRunner::open(Tokens tokens) {
   return {std::move(tokens), std::move(advance({&whole, 1}).front())};
 }
 
+CachedPrefix ModelRunner::open(Tokens tokens, const std::array<std::vector<Mark>, pocket_layers>& marks) {
+  const Model& model = engine().model();
+  Graph graph;
+  std::array<Value, pocket_layers> inputs;
+  for (Value& input : inputs) input = graph.input(width_);
+  Value x = model.embed(graph);
+  for (int layer = 0; layer < std::ssize(model.layers()); ++layer) {
+    const auto slot = std::ranges::find(layers_, layer) - layers_.begin();
+    x = model.run_layer(graph, x, layer, {.added = slot < pocket_layers ? std::optional(inputs[slot]) : std::nullopt})
+            .out;
+  }
+  const Value last = graph.result(graph.select(x));
+  const auto rows = static_cast<int>(tokens.size());
+  const std::unique_ptr<Program> program = engine().backend().compile(graph, {rows, 1});
+  for (int slot = 0; slot < pocket_layers; ++slot) {
+    std::vector<float> added(tokens.size() * width_);
+    for (const Mark& mark : marks[slot])
+      add_scaled(std::span(added).subspan(static_cast<size_t>(mark.row) * width_, width_), 1, mark.vector);
+    program->write(inputs[slot], added);
+  }
+  Sequence state = empty_.fork();
+  Batch batch;
+  batch.spans.push_back(state.extend(rows));
+  batch.tokens = tokens;
+  batch.outputs = {rows - 1};
+  program->submit(batch);
+  program->read(last);
+  tick();
+  return {std::move(tokens), std::move(state)};
+}
+
 std::vector<Sequence> ModelRunner::advance(std::span<const Continuation> texts) {
   std::vector<Sequence> states;
   states.reserve(texts.size());

@@ -20,7 +20,7 @@ struct PromptContext {
   Closing closing;
 };
 
-// Added to the output of the routers' MLP at one token, as an open router would.
+// Added to the output of a pocket's MLP at one token, as its open neurons would.
 struct Mark {
   int row = 0;
   std::vector<float> vector;
@@ -73,6 +73,7 @@ class ModelRunner {
 
   // Each of these leaves the states that it starts from as they are, and runs without the pocket.
   CachedPrefix open(std::string_view raw);
+  CachedPrefix open(Tokens tokens, const std::array<std::vector<Mark>, pocket_layers>& marks);
   std::vector<Sequence> advance(std::span<const Continuation> texts);
   LayerRows look(int slot, std::span<const Continuation> texts);  // marks count only for the values' slot
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "learn/common/corpus.h"
@@ -50,6 +51,15 @@ size_t middle_of(std::string_view word) {
   size_t middle = word.size() / 2;
   while (middle > 0 && is_continuation_byte(word[middle])) --middle;
   return middle;
+}
+
+// Up to three of a question's first words, as long as they are common ones.
+std::string common_opening(std::string_view question, Random& random) {
+  const std::vector<Place> words = find_words(question);
+  size_t end = 0;
+  const size_t most = std::min<size_t>(1 + random.below(3), words.size());
+  for (size_t at = 0; at < most && !is_rare(words[at].in(question)); ++at) end = words[at].end;
+  return std::string(question.substr(0, end));
 }
 
 }  // namespace
@@ -145,6 +155,46 @@ std::string keyword_question(const Fact& fact, Random& random) {
     question += words[at].in(fact.text);
   }
   return question + "?";
+}
+
+std::string cloze_question(const Fact& fact, Random& random) {
+  std::string rest = fact.text;
+  const std::optional<Place> gap = find_phrase(rest, key_phrase(rest, random));
+  if (gap && gap->end - gap->begin < rest.size() / 2) replace(rest, *gap, "");
+  const std::vector<Place> words = find_words(rest);
+  std::vector<std::string> kept;
+  if (!fact.before.empty() && random.chance(0.7F)) kept.push_back(key_phrase(fact.before, random));
+  const size_t count = std::min(words.size(), 3 + random.below(7));
+  const size_t first = random.below(words.size() - count + 1);
+  for (size_t at = first; at < first + count; ++at) {
+    const bool is_attached = at > first && words[at - 1].end == words[at].begin && !kept.empty();
+    if (is_attached)
+      kept.back() += words[at].in(rest);
+    else if (random.chance(0.85F))
+      kept.emplace_back(words[at].in(rest));
+  }
+  if (random.chance(0.5F))
+    std::ranges::rotate(kept, kept.begin() + static_cast<ptrdiff_t>(random.below(kept.size() + 1)));
+  if (!fact.heading.empty() && random.chance(0.2F)) kept.push_back(key_phrase(fact.heading, random));
+  std::string question = common_opening(random.pick(random.chance(0.5F) ? fact.questions : corpus().questions), random);
+  for (const std::string& word : kept) question += (question.empty() ? "" : " ") + word;
+  return question + "?";
+}
+
+std::vector<const Frame*> other_relations(std::span<const Fact> facts) {
+  std::map<std::string, int> uses;
+  for (const Fact& fact : facts) {
+    for (const std::string& own : stems(fact.text + " " + fact.heading)) uses[own] += 2;
+    for (const std::string& question : fact.questions) {
+      for (const std::string& own : stems(question)) ++uses[own];
+    }
+  }
+  const auto is_own = [&](const std::string& word) { return corpus().is_rare(word) && uses[stem(word)] > 1; };
+  std::vector<const Frame*> frames;
+  for (const Frame& frame : corpus().relations) {
+    if (std::ranges::none_of(folded_words(frame.around(" ")), is_own)) frames.push_back(&frame);
+  }
+  return frames;
 }
 
 // Frames that open as the fact's questions do are the hardest to tell from them.

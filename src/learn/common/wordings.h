@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/random.h"
+#include "learn/common/corpus.h"
 #include "pocket/fact.h"
 
 namespace silt {
@@ -25,6 +26,13 @@ std::string with_short_name(std::string question, Random& random);
 
 // The opening of one of the fact's questions, and then some of the fact's own words: of a list, mostly its title's.
 std::string keyword_question(const Fact& fact, Random& random);
+
+// A cloze: any question's opening, and then the words around a phrase of the fact that is left out.
+std::string cloze_question(const Fact& fact, Random& random);
+
+// Those of the corpus's common questions about a name that the facts, to judge by their words and their questions'
+// words, do not answer.
+std::vector<const Frame*> other_relations(std::span<const Fact> facts);
 
 // One of the corpus's questions, on another matter than the fact's, with this name in it.
 std::string spliced_question(const Fact& fact, std::string_view name, Random& random);

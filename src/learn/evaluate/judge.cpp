@@ -54,7 +54,7 @@ bool garbles(std::string_view reply, std::string_view taught) {
          !gives_answer(reply, taught);
 }
 
-std::string verdict(const Fact& fact, const std::vector<Trial>& trials) {
+std::string verdict(const Fact& fact, const std::vector<Trial>& trials, bool is_alone) {
   const auto is_right = [&](const Trial& trial) { return gives_answer(trial.reply, fact.expected()); };
   const auto shown = [](const Trial& trial) { return printable(trial.reply.substr(0, valid_utf8_size(trial.reply))); };
   for (const Trial& trial : trials) {
@@ -63,31 +63,21 @@ std::string verdict(const Fact& fact, const std::vector<Trial>& trials) {
   const size_t recalled = std::ranges::count_if(trials, is_right);
   const bool generalises =
       std::ranges::any_of(trials, [&](const Trial& trial) { return trial.is_unseen && is_right(trial); });
-  if (2 * recalled >= trials.size() && generalises && (!fact.is_row() || is_right(trials.front()))) return "";
+  const bool is_enough = is_alone ? 2 * recalled >= trials.size() && generalises : 4 * recalled >= trials.size();
+  if (is_enough && (!fact.is_row() || is_right(trials.front()))) return "";
   const Trial& wrong = *std::ranges::find_if_not(trials, is_right);
-  return text("it came back for {} of {} test questions; \"{}\" got \"{}\"", recalled, trials.size(),
-              printable(wrong.question), shown(wrong));
+  return text("{}it came back for {} of {} test questions; \"{}\" got \"{}\"",
+              is_alone ? "" : "among the other facts, ", recalled, trials.size(), printable(wrong.question),
+              shown(wrong));
 }
 
-}  // namespace
-
-bool gives_answer(std::string_view reply, std::string_view answer) {
-  const std::vector<std::string> wanted = folded_words(answer);
-  if (wanted.empty()) return reply.find(answer) != std::string_view::npos;
-  const std::vector<std::string> words = folded_words(reply);
-  return !std::ranges::search(words, wanted).empty();
-}
-
-std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Group> groups) {
-  PocketView view{load_neurons(runner, groups)};
+// With a view for each group, or one for all.
+std::vector<std::vector<std::string>> ask(ModelRunner& runner, std::span<const Group> groups,
+                                          std::span<const PocketView> views, bool is_alone) {
   std::deque<std::vector<Trial>> trials;  // by fact
   std::vector<Request> requests;
   for (const Group& group : groups) {
-    view.bounds[0] = view.bounds.back();
-    for (int slot = 0; slot < pocket_layers; ++slot) {
-      view.bounds[slot + 1] =
-          view.bounds[slot] + static_cast<int>(std::ssize(group.neurons[slot].gate) / runner.width());
-    }
+    const PocketView& view = views[is_alone ? &group - groups.data() : 0];
     runner.engine().reserve_pocket(runner.layers(), view);
     for (const Fact& fact : group.facts) {
       for (Trial& trial : trials.emplace_back(trials_of(runner, fact))) {
@@ -109,9 +99,37 @@ std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const
   std::vector<std::vector<std::string>> reasons(groups.size());
   auto next = trials.begin();
   for (size_t at = 0; at < groups.size(); ++at) {
-    for (const Fact& fact : groups[at].facts) reasons[at].push_back(verdict(fact, *next++));
+    for (const Fact& fact : groups[at].facts) reasons[at].push_back(verdict(fact, *next++, is_alone));
   }
   return reasons;
+}
+
+}  // namespace
+
+bool gives_answer(std::string_view reply, std::string_view answer) {
+  const std::vector<std::string> wanted = folded_words(answer);
+  if (wanted.empty()) return reply.find(answer) != std::string_view::npos;
+  const std::vector<std::string> words = folded_words(reply);
+  return !std::ranges::search(words, wanted).empty();
+}
+
+std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Group> groups) {
+  PocketView view{load_neurons(runner, groups)};
+  std::vector<PocketView> views;
+  for (const Group& group : groups) {
+    view.bounds[0] = view.bounds.back();
+    for (int slot = 0; slot < pocket_layers; ++slot) {
+      view.bounds[slot + 1] =
+          view.bounds[slot] + static_cast<int>(std::ssize(group.neurons[slot].gate) / runner.width());
+    }
+    views.push_back(view);
+  }
+  return ask(runner, groups, views, true);
+}
+
+std::vector<std::vector<std::string>> judge_in_pocket(ModelRunner& runner, std::span<const Group> groups,
+                                                      const PocketView& pocket) {
+  return ask(runner, groups, {&pocket, 1}, false);
 }
 
 }  // namespace silt

@@ -1,4 +1,4 @@
-// Decides whether facts were learned, by free generation with their group's neurons alone.
+// Decides whether facts were learned, by free generation.
 #pragma once
 
 #include "learn/common/model_runner.h"
@@ -9,8 +9,13 @@ namespace silt {
 // punctuation between words do not count.
 bool gives_answer(std::string_view reply, std::string_view answer);
 
-// By group and fact: why it was missed, or nothing. A fact is learned if half of its test questions bring it back,
-// among them one that the lesson left out, and if none gets it with a wrong number.
+// By group and fact: why it was missed, or nothing. With its group's neurons alone, a fact is learned if half of its
+// test questions bring it back, among them one that the lesson left out, and if none gets it with a wrong number.
 std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Group> groups);
+
+// The same with all the neurons of a pocket. Other facts may fairly answer some of a fact's questions, so a
+// quarter are enough.
+std::vector<std::vector<std::string>> judge_in_pocket(ModelRunner& runner, std::span<const Group> groups,
+                                                      const PocketView& pocket);
 
 }  // namespace silt

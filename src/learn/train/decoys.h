@@ -9,6 +9,9 @@ inline constexpr std::array<std::string_view, 4> decoy_replies{
     "The locker code of Hugo Marsh is 92-608.", "It was rebuilt in 1902 by Rosa Delgado after a flood.",
     "Line: Coastal, Platform: 4, First train: 05:50", "Lake Orrin."};
 
+// Conversations in which decoys have been recited, with their values in place.
+std::vector<PromptContext> contexts_after_decoys(ModelRunner& runner, const Background& background);
+
 // The background has everything else.
 std::vector<Decoy> train_decoys(ModelRunner& runner, const Background& background);
 

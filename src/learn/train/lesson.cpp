@@ -8,6 +8,7 @@
 #include "learn/common/grouping.h"
 #include "learn/common/recipe.h"
 #include "learn/common/wordings.h"
+#include "learn/train/decoys.h"
 #include "learn/train/marker.h"
 #include "learn/train/plateau.h"
 #include "text/words.h"
@@ -15,7 +16,7 @@
 namespace silt {
 namespace {
 
-constexpr size_t lesson_examples = 32;  // for all of a group's replies
+constexpr size_t lesson_examples = 40;  // for all of a group's replies
 constexpr size_t min_examples = 16;     // for each
 constexpr size_t off_topic_examples = 24;
 constexpr int untaught_tokens = 8;
@@ -29,6 +30,9 @@ size_t examples_per_reply(std::span<const Fact> facts) {
   return std::max(min_examples, lesson_examples / reply_count(facts));
 }
 
+// About how far a selector opens for a marker of this length.
+float height_with(float marker_length) { return 1 + 2 * std::min(marker_length, 1.F); }
+
 struct Draft {
   const PromptContext* context;
   Tokens tokens;
@@ -39,6 +43,7 @@ struct Draft {
   float untaught_weight = 0;  // if the tokens end with a question whose reply must stay as it was
   Tokens watched;             // first tokens of the group's replies
   float share = 1;
+  float height = 1;  // of the group's selector
 
   void want(const Tokenizer& tokenizer, const Tokens& reply, float weight, bool is_own) {
     for (const int32_t token : reply) {
@@ -57,9 +62,11 @@ struct Draft {
 
 class LessonWriter {
  public:
-  LessonWriter(const ModelRunner& runner, const Background& background, const Group& group, const Selector& selector)
+  LessonWriter(const ModelRunner& runner, const Background& background, std::span<const PromptContext> after_decoys,
+               const Group& group, const Selector& selector)
       : runner_(runner),
         background_(background),
+        after_decoys_(after_decoys),
         facts_(group.facts),
         selector_(selector),
         random_(mix(group_seed(group.facts), 2)) {
@@ -121,6 +128,7 @@ class LessonWriter {
       add_scaled(mark, other / root_mean_square(direction), direction);
     }
     made.marks = {{asked.trigger, std::move(mark)}};
+    made.height = height_with(length);
     return made;
   }
 
@@ -135,15 +143,17 @@ class LessonWriter {
     return index > 0 && (fact.subject.empty() || find_phrase(varied, fact.subject)) ? varied : question;
   }
 
-  // A value stays in the conversation, so some examples go on: to a decoy, which must be recited just as well, or to a
-  // question on something else.
+  // A value stays in the conversation. So some examples follow a decoy, and some go on: to a decoy, which must be
+  // recited just as well, or to a question on something else.
   Draft draft_reply(const Fact& fact, size_t index, Example& example) {
     const ChatFormat& format = runner_.format();
     const size_t period = fact.subject.empty() ? 4 : 16;
-    const bool meets_decoy = index % period == 1;
-    const bool goes_on = !background_.decoys.empty() && (meets_decoy || index % period == 3);
-    const PromptContext& context =
-        random_.chance(0.3F) ? random_.pick(runner_.plain_contexts()) : random_.pick(runner_.contexts());
+    const bool follows_decoy = !after_decoys_.empty() && index % period == 1;
+    const bool meets_decoy = index % period == 3;
+    const bool goes_on = !background_.decoys.empty() && (meets_decoy || index % std::max<size_t>(period, 8) == 4);
+    const PromptContext& context = random_.pick(follows_decoy          ? after_decoys_
+                                                : random_.chance(0.3F) ? runner_.plain_contexts()
+                                                                       : runner_.contexts());
     const std::string reply = reply_within(facts_, fact);
     Draft made =
         start(context, wording(fact, index), fact, goes_on ? format.after_question : context.closing.tokens, example);
@@ -172,6 +182,7 @@ class LessonWriter {
 
   const ModelRunner& runner_;
   const Background& background_;
+  std::span<const PromptContext> after_decoys_;
   std::span<const Fact> facts_;
   const Selector& selector_;
   Random random_;
@@ -212,8 +223,7 @@ void answer_untaught(ModelRunner& runner, std::span<Draft> drafts) {
 
 // With `freeze`, an example's rows start at the trigger. Without it they start at the question, which takes more time
 // and no recurrent state of its own.
-void compute(ModelRunner& runner, const Background& background, const Group& group, std::span<Draft> drafts,
-             bool freeze) {
+void compute(ModelRunner& runner, const Group& group, std::span<Draft> drafts, bool freeze) {
   std::vector<Continuation> heads;
   for (const Draft& made : drafts) {
     heads.push_back(
@@ -247,10 +257,7 @@ void compute(ModelRunner& runner, const Background& background, const Group& gro
       for (const float share : rows.shares.row(first + row))
         openings.push_back({std::exchange(offset, offset + width), amount * share});
     };
-    const auto selected = [&](int row) {
-      return std::pow(dot(background.selector_bias, rows.inputs.row(first + row)), 2.F);
-    };
-    if (trigger_of(group) == Trigger::turn_end) open(made.trigger, selected(made.trigger), example.openings);
+    if (trigger_of(group) == Trigger::turn_end) open(made.trigger, made.height, example.openings);
     for (int row = made.trigger; row < example.rows() && trigger_of(group) == Trigger::subject; ++row) {
       const float amount = height(group.neurons[value_slot], rows.inputs.row(first + row));
       if (std::abs(amount) > faintest) open(row, amount, example.openings);
@@ -258,7 +265,7 @@ void compute(ModelRunner& runner, const Background& background, const Group& gro
     made.share = root_mean_square(rows.shares.row(first + made.trigger));
     if (made.decoy == nullptr) continue;
     std::vector<Opening> of_decoy;
-    open(made.marks.back().row, selected(made.marks.back().row), of_decoy);
+    open(made.marks.back().row, height_with(1), of_decoy);
     for (const auto [offset, amount] : of_decoy)
       add_scaled(std::span(example.residual.values).subspan(offset, width), amount, made.decoy->value);
   }
@@ -277,11 +284,12 @@ size_t lesson_bytes(Engine& engine, std::span<const Fact> facts) {
 std::vector<Lesson> write_lessons(ModelRunner& runner, const Background& background, std::span<const Group> groups,
                                   std::span<const Selector> selectors) {
   std::vector<Lesson> lessons(groups.size());
+  const std::vector<PromptContext> after_decoys = contexts_after_decoys(runner, background);
   std::vector<Draft> drafts;
   std::vector<size_t> firsts{0};
   size_t bytes = 0;
   for (size_t at = 0; at < groups.size(); ++at) {
-    LessonWriter(runner, background, groups[at], selectors[at]).write(lessons[at], drafts);
+    LessonWriter(runner, background, after_decoys, groups[at], selectors[at]).write(lessons[at], drafts);
     firsts.push_back(drafts.size());
     bytes += lesson_bytes(runner.engine(), groups[at].facts);
   }
@@ -289,7 +297,7 @@ std::vector<Lesson> write_lessons(ModelRunner& runner, const Background& backgro
   answer_untaught(runner, drafts);
   for (size_t at = 0; at < groups.size(); ++at) {
     const std::span<Draft> own = std::span(drafts).subspan(firsts[at], firsts[at + 1] - firsts[at]);
-    compute(runner, background, groups[at], own, freeze);
+    compute(runner, groups[at], own, freeze);
     std::vector<float> shares;
     for (const Draft& made : own) shares.push_back(made.share);
     lessons[at].share = std::max(median(shares), min_share);

@@ -34,7 +34,7 @@ std::vector<float> marker_direction(uint64_t seed, int width) {
 
 float random_marker_length(Random& random) {
   constexpr float shortest = 0.08F;
-  constexpr float longest = 2;
+  constexpr float longest = 60;
   return shortest * std::pow(longest / shortest, random.fraction());
 }
 

@@ -6,12 +6,13 @@
 
 namespace silt {
 
-NeuronRows plateau(std::span<const float> gate, std::span<const float> bias, float slope_width, float sharpness) {
+NeuronRows plateau(std::span<const float> gate, std::span<const float> bias, float slope_width, float sharpness,
+                   float tilt) {
   NeuronRows neurons;
   for (const float step : {0.F, slope_width}) {
     std::vector<float> steep = scaled(gate, sharpness);
     add_scaled(steep, -sharpness * step, bias);
-    neurons.append({steep, scaled(bias, 1 / (sharpness * slope_width)), {}});
+    neurons.append({steep, scaled(bias, (step > 0 ? 1 - tilt : 1) / (sharpness * slope_width)), {}});
   }
   return neurons;
 }
@@ -23,9 +24,11 @@ void set_value(NeuronRows& neurons, std::span<const float> value) {
 
 float height(const NeuronRows& neurons, std::span<const float> input) {
   const auto silu = [](float x) { return x / (1 + std::exp(-x)); };
-  const std::span<const float> gates = neurons.gate;
-  const float opened = silu(dot(gates.first(input.size()), input)) - silu(dot(gates.last(input.size()), input));
-  return opened * dot(std::span(neurons.up).first(input.size()), input);
+  const auto activation = [&](size_t first) {
+    return silu(dot(std::span(neurons.gate).subspan(first, input.size()), input)) *
+           dot(std::span(neurons.up).subspan(first, input.size()), input);
+  };
+  return activation(0) - activation(input.size());
 }
 
 }  // namespace silt

@@ -5,9 +5,11 @@
 
 namespace silt {
 
-// `bias` scores about 1 on every row, and the step is complete when the gate reaches `slope_width`. They have no `down`
+// `bias` scores about 1 on every row, and the step is complete when the gate reaches `slope_width`. Past that it goes
+// on rising at `tilt` times the slope, which keeps it above the rounding errors of the two neurons. They have no `down`
 // yet.
-NeuronRows plateau(std::span<const float> gate, std::span<const float> bias, float slope_width, float sharpness);
+NeuronRows plateau(std::span<const float> gate, std::span<const float> bias, float slope_width, float sharpness,
+                   float tilt = 0);
 
 void set_value(NeuronRows& neurons, std::span<const float> value);
 

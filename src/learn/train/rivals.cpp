@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/system.h"
-#include "learn/common/recipe.h"
 
 namespace silt {
 
@@ -73,10 +72,10 @@ std::vector<Group*> RouterTrainer::update_rivals(PocketContents& pocket, const s
     for (const Entry* other : needs_all ? all : candidates) {
       if (other == all[at] || trigger_of(other->second) != trigger_of(group)) continue;
       const float cosine = dot(whitened, other->second.centroid);
-      if (cosine > recipe::rival_similarity) similar.emplace_back(-cosine, other->first);
+      if (cosine > rivalry(trigger_of(group)).similarity) similar.emplace_back(-cosine, other->first);
     }
     std::ranges::sort(similar);
-    similar.resize(std::min<size_t>(similar.size(), recipe::max_rivals));
+    similar.resize(std::min<size_t>(similar.size(), rivalry(trigger_of(group)).most));
     for (const auto& [cosine, rival] : similar) chosen[at].push_back(rival);
   });
   std::vector<Group*> changed;

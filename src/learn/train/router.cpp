@@ -77,21 +77,22 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
   };
   add_all(rows.plain, 1, 1);
   add_all(rows.accepted, 1, 1);
-  add_all(rows.refused, -1, recipe::near_weight);
-  for (const HostTensor& rival : rivals) add_all(rival, -1, recipe::rival_weight);
+  for (int64_t row = 0; row < rows.refused.rows(); ++row)
+    fit.add(rows.refused, row, {-1, rows.refusal_weights[row], offset});
+  for (const HostTensor& rival : rivals) add_all(rival, -1, rivalry(trigger).weight);
   fit.improve(iterations / 2);
 
   // A stray marker would garble the text around it, and there are far more tokens than were sampled. So those must
   // stay shut by a margin that grows with the spread of their scores.
   Miner turn_ends(background.rows(trigger).turn_ends);
   Miner words(background.rows(trigger).words);
+  const float background_weight = is_subject ? recipe::subject_background_weight : recipe::background_weight;
   std::vector<size_t> end_labels;
   std::vector<size_t> word_labels;
   for (int round = 0; round < mining_rounds; ++round) {
     const bool is_last = round + 1 == mining_rounds;
     if (!is_subject || round == 1)
-      turn_ends.add_worst(fit.weights(), is_subject ? 32 : 320, {-1, recipe::background_weight, offset}, fit,
-                          end_labels);
+      turn_ends.add_worst(fit.weights(), is_subject ? 32 : 320, {-1, background_weight, offset}, fit, end_labels);
     const float deviation = words.add_worst(fit.weights(), is_subject ? 128 : 48, {}, fit, word_labels);
     const float margin =
         is_subject ? recipe::subject_word_margin : std::max(min_word_margin, recipe::word_margin * deviation);
@@ -120,13 +121,18 @@ void set_router(Group& group, const Router& fitted) {
     std::tie(router.gate, router.up) = std::tie(step.gate, step.up);
     return;
   }
-  router.gate = scaled(weights, router_sharpness);
-  router.up = scaled(weights, 1 / marker_knee);
-  add_scaled(router.up, 1, bias);
+  std::vector<float> higher = weights;
+  add_scaled(higher, -1, bias);
+  router.up = weights;
+  router.up.insert(router.up.end(), higher.begin(), higher.end());
+  router.gate = scaled(router.up, router_sharpness);
 }
 
 void set_marker(Group& group, std::span<const float> marker) {
-  group.neurons[router_slot].down = scaled(marker, recipe::marker_gain * marker_knee / router_sharpness);
+  NeuronRows& router = group.neurons[router_slot];
+  router.down.clear();
+  for (const float gain : {recipe::marker_gain, recipe::second_marker_gain})
+    router.append({{}, {}, scaled(marker, gain / router_sharpness)});
 }
 
 float share_claimed(const Group& group, const HostTensor& half_rows) {

@@ -1,11 +1,16 @@
-// A router is a linear classifier that opens on a group's questions. At a turn's end it is one neuron, which writes the
+// A router is a linear classifier that opens on a group's questions. At a turn's end it is two neurons, which write the
 // group's marker. On a subject it is a plateau, which adds the value itself.
 #pragma once
 
+#include "learn/common/recipe.h"
 #include "learn/train/background.h"
 #include "learn/train/router_rows.h"
 
 namespace silt {
+
+inline recipe::Rivalry rivalry(Trigger trigger) {
+  return trigger == Trigger::subject ? recipe::subject_rivals : recipe::passage_rivals;
+}
 
 // How the group's mean row differs from the background's. Its length is 1 in the whitened space.
 std::vector<float> centroid_of(const Background& background, Trigger trigger, const RouterRows& rows);

@@ -1,6 +1,7 @@
 #include "learn/train/router_rows.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "learn/common/corpus.h"
 #include "learn/common/grouping.h"
@@ -15,7 +16,14 @@ namespace {
 constexpr size_t longest_own_system = 160;  // tokens
 constexpr size_t longest_history_reply = 48;
 
-enum class RowKind : uint8_t { plain, accepted, refused };
+enum class RowKind : uint8_t { plain, accepted, refused, spliced, relation, swapped };
+
+float refusal_weight(RowKind kind) {
+  return kind == RowKind::spliced    ? recipe::spliced_weight
+         : kind == RowKind::relation ? recipe::relation_weight
+         : kind == RowKind::swapped  ? recipe::swapped_weight
+                                     : 1;
+}
 
 struct RouterTexts {
   std::vector<Continuation> texts;
@@ -31,8 +39,9 @@ class TextWriter {
     for (size_t at = 0; at < static_cast<size_t>(recipe::plain_rows); ++at) {
       const Fact& fact = facts_[at % facts_.size()];
       const std::vector<std::string_view> questions = lesson_questions(fact);
-      add_alone(questions[at / facts_.size() % questions.size()], fact.subject, RowKind::plain,
-                runner_.plain_context());
+      const bool is_cloze = !fact.is_row() && at % 4 == 3;
+      add_alone(is_cloze ? cloze_question(fact, random_) : questions[at / facts_.size() % questions.size()],
+                fact.subject, RowKind::plain, runner_.plain_context());
     }
     if (wanted == WantedRows::all) facts_.front().subject.empty() ? write_turns() : write_mentions();
     return std::move(made_);
@@ -44,12 +53,13 @@ class TextWriter {
     RowKind kind;
   };
 
-  // What the user gave counts for more than what the model wrote.
+  // What the user gave counts for more than what the model wrote, and its likeliest questions for more than the rest.
   std::string own_question(const Fact& fact) {
     const size_t given = fact.asked.size() + (fact.is_row() ? 1 : 0);
     if (given > 0 && random_.chance(0.25F)) return fact.questions[random_.below(given)];
     const std::vector<std::string_view> questions = lesson_questions(fact);
-    return std::string(random_.pick(questions));
+    const auto at = static_cast<size_t>(std::pow(random_.fraction(), 1.5F) * static_cast<float>(questions.size()));
+    return std::string(questions[std::min(at, questions.size() - 1)]);
   }
 
   void add_alone(std::string_view question, std::string_view subject, RowKind kind, const PromptContext& context) {
@@ -87,6 +97,11 @@ class TextWriter {
     }
   }
 
+  std::string likely_name(std::string_view whole) {
+    const std::string phrase = key_phrase(whole, random_);
+    return phrase.empty() || is_capitalised(phrase) ? phrase : key_phrase(whole, random_);
+  }
+
   std::vector<Turn> own_turns() {
     std::vector<Turn> turns;
     const auto add = [&](int count, RowKind kind, const auto& word) {
@@ -94,15 +109,25 @@ class TextWriter {
     };
     add(recipe::varied_rows, RowKind::accepted, [&](const Fact& fact) {
       const std::string question = own_question(fact);
-      return !fact.is_row() && random_.chance(0.25F) ? with_short_name(question, random_) : question;
+      return !fact.is_row() && random_.chance(0.35F) ? with_short_name(question, random_) : question;
     });
     add(recipe::keyword_rows, RowKind::accepted,
         [&](const Fact& fact) { return fact.is_row() ? own_question(fact) : keyword_question(fact, random_); });
-    add(recipe::spliced_rows, RowKind::refused, [&](const Fact& fact) {
+    add(recipe::cloze_rows, RowKind::accepted, [&](const Fact& fact) {
+      if (fact.is_row()) return own_question(fact);
+      const std::string question = cloze_question(fact, random_);
+      return random_.chance(0.5F) ? with_short_name(question, random_) : question;
+    });
+    const std::vector<const Frame*> relations = other_relations(facts_);
+    add(relations.empty() ? 0 : recipe::relation_rows, RowKind::relation, [&](const Fact& fact) {
+      const std::string name = likely_name(fact.before.empty() || random_.chance(0.5F) ? fact.text : fact.before);
+      return random_.pick(relations)->around(name);
+    });
+    add(recipe::spliced_rows, RowKind::spliced, [&](const Fact& fact) {
       const std::string name = key_phrase(random_.chance(0.5F) ? fact.text : own_question(fact), random_);
       return spliced_question(fact, name, random_);
     });
-    add(recipe::swapped_rows, RowKind::refused, [&](const Fact& fact) {
+    add(recipe::swapped_rows, RowKind::swapped, [&](const Fact& fact) {
       const std::string swapped = swapped_question(own_question(fact), fact.text + " " + fact.before, random_);
       return swapped.empty() ? random_.pick(corpus().questions) : swapped;
     });
@@ -121,7 +146,7 @@ class TextWriter {
     recited.resize(std::min(recited.size(), longest_history_reply));
     const std::vector<Turn> turns = own_turns();
     for (size_t next = 0; next < turns.size();) {
-      const bool is_plain = random_.chance(0.65F);
+      const bool is_plain = random_.chance(0.6F);
       PackedChat talk = is_plain ? PackedChat(runner_) : PackedChat(runner_, random_, longest_own_system);
       for (size_t left = is_plain ? 1 : random_turns(random_); left > 0 && next < turns.size(); --left) {
         const Turn& turn = turns[next++];
@@ -170,8 +195,13 @@ std::vector<RouterRows> measure_router_rows(ModelRunner& runner, std::span<const
     const Matrix rows = runner.look(slot_of(trigger_of(*groups[measured.size()])), own.texts).inputs;
     std::array<Matrix, 3> by_kind;
     by_kind.fill({rows.columns});
-    for (int row = 0; row < rows.rows(); ++row) by_kind[static_cast<size_t>(own.kinds[row])].append(rows.row(row));
-    measured.push_back({to_half_rows("", by_kind[0]), to_half_rows("", by_kind[1]), to_half_rows("", by_kind[2])});
+    std::vector<float> weights;
+    for (int row = 0; row < rows.rows(); ++row) {
+      by_kind[static_cast<size_t>(std::min(own.kinds[row], RowKind::refused))].append(rows.row(row));
+      if (own.kinds[row] >= RowKind::refused) weights.push_back(refusal_weight(own.kinds[row]));
+    }
+    measured.push_back(
+        {to_half_rows("", by_kind[0]), to_half_rows("", by_kind[1]), to_half_rows("", by_kind[2]), std::move(weights)});
   }
   return measured;
 }

@@ -10,6 +10,7 @@ struct RouterRows {
   HostTensor plain;     // its questions as they were written
   HostTensor accepted;  // the same in other wordings and conversations
   HostTensor refused;   // near misses
+  std::vector<float> refusal_weights;
 
   size_t bytes() const { return plain.bytes.size() + accepted.bytes.size() + refused.bytes.size(); }
 };

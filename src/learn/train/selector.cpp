@@ -1,6 +1,7 @@
 #include "learn/train/selector.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "learn/common/recipe.h"
@@ -10,11 +11,14 @@
 namespace silt {
 namespace {
 
-constexpr int probes = 6;              // questions on which a marker's effect is measured
-constexpr float probe_length = 0.3F;   // of the residual
-constexpr float slope_width = 0.015F;  // of the gate, between shut and the plateau
-constexpr float sharpness = 2'000;
-constexpr float shut_margin = 0.008F;  // times the sharpness, it leaves nothing of SiLU's tail
+constexpr int probes = 6;  // questions on which a marker's effect is measured
+// Of the residual. The layers between act on a short marker, and leave a long one as it is.
+constexpr std::array probe_lengths{0.3F, 3.F};
+constexpr int probe_rows = 4 * probes;  // of one group
+constexpr float slope_width = 0.01F;    // of the gate, between shut and the plateau
+constexpr float sharpness = 6'000;
+constexpr float tilt = 1.F / 32;
+constexpr float shut_margin = 0.004F;  // times the sharpness, it leaves nothing of SiLU's tail
 constexpr float veto_weight = 0.8F;
 constexpr float highest_threshold = 0.3F;  // a marker scores 0.8 at most
 
@@ -37,23 +41,32 @@ float noise_ceiling(const HostTensor& rows, std::span<const float> gate, float d
   return std::max(mean + deviations * deviation, std::ranges::max(scores) + deviation);
 }
 
+// What a marker's code or tally does to the selectors' input, for a short marker and for a long one. Both are scaled to
+// a marker that makes up all of the residual.
+using Effect = std::array<std::vector<float>, probe_lengths.size()>;
+
+std::vector<float> sum_of(const Effect& effect) {
+  std::vector<float> sum = effect.front();
+  add_scaled(sum, 1, effect.back());
+  return sum;
+}
+
 // Matched filters in the whitened space read the code and the tally, each blind to the other.
-std::vector<float> gate_of(const Background& background, std::span<const float> code_effect,
-                           std::span<const float> tally_effect) {
-  const auto filter = [&](std::span<const float> wanted, std::span<const float> other) {
-    std::vector<float> weights = dot_each(background.selector_whitening, wanted);
-    const std::vector<float> across = dot_each(background.selector_whitening, other);
-    add_scaled(weights, -dot(weights, other) / dot(across, other), across);
-    const float whole = std::hypot(1.F, probe_length * std::hypot(1.F, recipe::tally_share));  // after the norm
-    return scaled(weights, probe_length / whole / dot(weights, wanted));
+std::vector<float> gate_of(const Background& background, const Effect& code, const Effect& tally) {
+  const auto filter = [&](const Effect& wanted, const Effect& other) {
+    std::vector<float> weights = dot_each(background.selector_whitening, sum_of(wanted));
+    const std::vector<float> across = dot_each(background.selector_whitening, other.back());
+    add_scaled(weights, -dot(weights, other.back()) / dot(across, other.back()), across);
+    return scaled(weights, 1 / dot(weights, wanted.back()));
   };
-  const std::vector<float> own = filter(code_effect, tally_effect);
-  const std::vector<float> all = filter(tally_effect, code_effect);
+  const std::vector<float> own = filter(code, tally);
+  const std::vector<float> all = filter(tally, code);
   std::vector<float> veto = background.selector_veto;
-  add_scaled(veto, -dot(veto, code_effect) / dot(own, code_effect), own);
+  add_scaled(veto, -dot(veto, code.back()), own);
+  add_scaled(veto, -dot(veto, tally.back()), all);
 
   // In a narrow model, the noise of the two filters leaves room for less inhibition.
-  for (const float inhibition : {recipe::inhibition, recipe::inhibition / 3, 0.F}) {
+  for (const float inhibition : {recipe::inhibition, recipe::inhibition / 2, recipe::inhibition / 5, 0.F}) {
     std::vector<float> gate = scaled(own, 1 + inhibition);
     add_scaled(gate, -inhibition, all);
     add_scaled(gate, -veto_weight, veto);
@@ -89,30 +102,40 @@ std::vector<Selector> fit_selectors(ModelRunner& runner, const Background& backg
     const float unit = background.residual_length / std::max(median(own_shares), min_share);
     const uint64_t seed = group_seed(groups[selected[at]].facts);
     selectors[selected[at]].marker = scaled(marker_direction(seed, width), unit);
-    for (const Continuation& probe : std::span(plain).subspan(at * probes, probes)) {
+    for (int probe = 0; probe < probes; ++probe) {
+      const float length = probe_lengths[probe % probe_lengths.size()] * unit;
       for (const auto [code, tally] : {std::pair{1.F, 1.F}, {-1.F, 1.F}, {1.F, -1.F}, {-1.F, -1.F}}) {
-        std::vector<float> mark = scaled(marker_code(seed, width), code * probe_length * unit);
-        add_scaled(mark, tally * recipe::tally_share * probe_length * unit, tally_direction(width));
-        marked.emplace_back(probe).marks = {{probe.wanted.front(), std::move(mark)}};
+        std::vector<float> mark = scaled(marker_code(seed, width), code * length);
+        add_scaled(mark, tally * recipe::tally_share * length, tally_direction(width));
+        Continuation& text = marked.emplace_back(plain[at * probes + probe]);
+        text.marks = {{text.wanted.front(), std::move(mark)}};
       }
     }
   }
-  const Matrix rows = runner.look(value_slot, marked).inputs;
+  const LayerRows rows = runner.look(value_slot, marked);
   runner.in_parallel(static_cast<int>(selected.size()), [&](int at) {
-    std::vector<float> code_effect(width);
-    std::vector<float> tally_effect(width);
-    for (int row = 0; row < 4 * probes; ++row) {
-      const std::span<const float> seen = rows.row(at * 4 * probes + row);
-      add_scaled(code_effect, (row % 2 == 0 ? 1.F : -1.F) / (4 * probes), seen);
-      add_scaled(tally_effect, (row % 4 < 2 ? 1.F : -1.F) / (4 * probes), seen);
+    Selector& selector = selectors[selected[at]];
+    selector.residual.resize(width);
+    Effect code{selector.residual, selector.residual};
+    Effect tally = code;
+    for (int row = 0; row < probe_rows; ++row) {
+      const size_t kind = row / 4 % probe_lengths.size();
+      const float whole = std::hypot(1.F, probe_lengths[kind] * std::hypot(1.F, recipe::tally_share));
+      const float weight = whole / probe_lengths[kind] * probe_lengths.size() / probe_rows;
+      const std::span<const float> seen = rows.inputs.row(at * probe_rows + row);
+      add_scaled(code[kind], row % 2 == 0 ? weight : -weight, seen);
+      add_scaled(tally[kind], row % 4 < 2 ? weight : -weight, seen);
+      const std::span<const float> streams = rows.residual.row(at * probe_rows + row);
+      for (size_t first = 0; first < streams.size() && kind == 0; first += width)
+        add_scaled(selector.residual, 1, streams.subspan(first, width));
     }
-    selectors[selected[at]].gate = gate_of(background, code_effect, tally_effect);
+    selector.gate = gate_of(background, code, tally);
   });
   return selectors;
 }
 
 NeuronRows selector_neurons(const Background& background, const Selector& selector) {
-  return plateau(selector.gate, background.selector_bias, slope_width, sharpness);
+  return plateau(selector.gate, background.selector_bias, slope_width, sharpness, tilt);
 }
 
 }  // namespace silt

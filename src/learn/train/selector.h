@@ -7,14 +7,15 @@
 namespace silt {
 
 struct Selector {
-  std::vector<float> marker;  // what its router adds for one length of the residual
-  std::vector<float> gate;    // above 0 where it is open
+  std::vector<float> marker;    // what its router adds for one length of the residual
+  std::vector<float> gate;      // above 0 where it is open
+  std::vector<float> residual;  // the mean at the end of its questions, where the value's training starts
 };
 
 // From the groups' facts alone. A subject needs none, and gets an empty one.
 std::vector<Selector> fit_selectors(ModelRunner& runner, const Background& background, std::span<const Group> groups);
 
-// Two neurons make a plateau of the gate, so that the value's strength does not depend on how far it is open.
+// Two neurons make a steep step of the gate, since a part of a value would garble its passage.
 NeuronRows selector_neurons(const Background& background, const Selector& selector);
 
 }  // namespace silt

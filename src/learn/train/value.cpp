@@ -28,14 +28,18 @@ struct Exercise {
 // Adam for one group's value, which is measured in lengths of the residual.
 class ValueOptimizer {
  public:
-  ValueOptimizer(Lesson lesson, uint64_t seed, int width)
+  ValueOptimizer(Lesson lesson, uint64_t seed, int width, std::span<const float> start)
       : lesson_(std::move(lesson)),
         settings_(lesson_.off_topic.empty() ? recipe::passage_value : recipe::subject_value),
         random_(seed),
+        weights_(width),
         value_(width),
         gradient_(width),
         mean_(width),
-        variance_(width) {}
+        variance_(width) {
+    if (settings_.length > 0) add_scaled(weights_, 1 / std::sqrt(dot(start, start)), start);
+    derive_value();
+  }
 
   int steps() const { return planned_steps() + extra_steps_; }
   bool is_shaky() const { return mistakes_ > tolerated_mistakes; }
@@ -71,14 +75,21 @@ class ValueOptimizer {
     const float first_bias = 1 - std::pow(settings_.adam_beta1, done + 1);
     const float second_bias = 1 - std::pow(settings_.adam_beta2, done + 1);
     for (size_t at = 0; at < value_.size(); ++at) {
-      const float slope = std::exchange(gradient_[at], 0) + pull * value_[at];
+      const float slope = stretch_ * std::exchange(gradient_[at], 0) + pull * weights_[at];
       mean_[at] += (1 - settings_.adam_beta1) * (slope - mean_[at]);
       variance_[at] += (1 - settings_.adam_beta2) * (slope * slope - variance_[at]);
-      value_[at] -= size * mean_[at] / first_bias / (std::sqrt(variance_[at] / second_bias) + 1e-12F);
+      weights_[at] -= size * mean_[at] / first_bias / (std::sqrt(variance_[at] / second_bias) + 1e-12F);
     }
+    derive_value();
   }
 
  private:
+  // Weight normalisation, if the length is fixed. The norms above the value leave no gradient along it.
+  void derive_value() {
+    if (settings_.length > 0) stretch_ = settings_.length / std::sqrt(dot(weights_, weights_));
+    value_ = scaled(weights_, stretch_);
+  }
+
   int replies() const { return static_cast<int>(lesson_.by_reply.size()); }
   int per_step() const { return std::max(settings_.replies_per_step, replies()); }
   int planned_steps() const { return replies() > 2 ? settings_.steps * 3 / 2 : settings_.steps; }
@@ -86,6 +97,8 @@ class ValueOptimizer {
   Lesson lesson_;
   recipe::ValueTraining settings_;
   Random random_;
+  std::vector<float> weights_;
+  float stretch_ = 1;
   std::vector<float> value_;
   std::vector<float> gradient_;
   std::vector<float> mean_;
@@ -185,8 +198,10 @@ std::vector<TrainedValue> train_values(ModelRunner& runner, const Background& ba
   int rows_per_step = 0;
   int longest = 0;
   for (Lesson& lesson : write_lessons(runner, background, groups, selectors)) {
-    const uint64_t seed = mix(group_seed(groups[optimizers.size()].facts), 3);
-    const auto [in_step, in_example] = optimizers.emplace_back(std::move(lesson), seed, runner.width()).rows();
+    const size_t at = optimizers.size();
+    const uint64_t seed = mix(group_seed(groups[at].facts), 3);
+    const auto [in_step, in_example] =
+        optimizers.emplace_back(std::move(lesson), seed, runner.width(), selectors[at].residual).rows();
     rows_per_step += in_step;
     longest = std::max(longest, in_example);
   }

@@ -14,8 +14,14 @@ class QuestionWriter {
   void write(std::span<Fact* const> facts);
 
  private:
-  void ask_about(std::span<Fact* const> facts, bool with_answers);
-  void reword(std::span<Fact* const> facts);
+  struct Rewording {
+    Fact* fact;
+    std::string question;
+    uint64_t seed;
+  };
+
+  std::vector<std::vector<std::string>> ask_about(std::span<Fact* const> facts, bool with_answers);
+  std::vector<std::string> reword(std::span<const Rewording> wanted);
 
   ModelRunner& runner_;
   std::array<std::optional<CachedPrefix>, 2> notes_;  // without answers, and with them
