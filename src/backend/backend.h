@@ -20,6 +20,20 @@ enum class Use : uint8_t {
   gather_and_matmul,
 };
 
+// How a discrete device uses a matrix that stays in host memory.
+enum class Offload : uint8_t {
+  table,     // Embed reads its rows from there
+  experts,   // a stack of experts, of which the device caches the recently used ones
+  streamed,  // a Linear's matrix, copied to the device for each batch
+  cpu,       // the same, but the CPU multiplies decode batches, from a copy of its own
+};
+
+// Lookups in the cache of experts: one for each expert that a layer uses in a batch.
+struct ExpertLookups {
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+};
+
 // Makes a backend's subclass of Weight, with the tensor's name, type and shape.
 template <class Kind>
 std::unique_ptr<Kind> describe(const HostTensor& tensor) {
@@ -48,6 +62,8 @@ class Program {
   // These synchronise with the last run. The result is valid until the next call on this program.
   virtual std::span<const float> read(Value result) = 0;
   virtual std::span<const Sampled> sampled() = 0;  // by output; empty if the batch had no sampling
+
+  Charge charge;
 };
 
 // The largest useful batches.
@@ -69,6 +85,9 @@ struct BackendTraits {
   bool supports_rollback = false;  // it implements Span::rollback_state
   bool needs_probe = false;        // a driver stands between silt and the device: compare with the CPU before use
   bool weights_in_file = false;    // matrices are used in place, so only converted ones take memory
+  bool is_discrete = false;        // the device's memory is apart from the host's, so offloading makes room
+  size_t driver_bytes = 0;         // what opening the device took from its memory
+  size_t reserve_bytes = 0;        // to leave free for libraries, captured graphs and fragmentation
   RowCost row_cost;
   // The largest prefill chunk that a server should run between two decode steps. Set it only where the result does not
   // depend on the chunking.
@@ -100,6 +119,28 @@ class Backend {
 
   // Fuses the graph and plans its memory. The weights must outlive the program.
   virtual std::unique_ptr<Program> compile(const Graph& graph, Capacity capacity) = 0;
+
+  // The device memory that load() of a matrix and compile() would take. The weights may be those of an outline.
+  virtual size_t matrix_bytes(const Weight& matrix) const {
+    return byte_count(matrix.type, int64_t{matrix.rows} * matrix.columns);
+  }
+  virtual size_t program_bytes(const Graph& graph, Capacity capacity) {
+    return plan_memory(graph, capacity).size * sizeof(float);
+  }
+
+  // Offloading, for a discrete device. All the matrices of an op must be offloaded alike. A state in host memory can be
+  // copied, and also run, slowly.
+  virtual std::unique_ptr<Weight> load_on_host(const HostTensor& tensor, Use use, Offload /*offload*/) {
+    return load(tensor, use);
+  }
+  virtual std::unique_ptr<State> allocate_on_host(StateKind kind, const StateShape& shape) {
+    return allocate(kind, shape);
+  }
+
+  // Makes the cache for the offloaded experts of this graph, once, and before any of them is compiled. It holds at
+  // least one layer's.
+  virtual void cache_experts(const Graph& /*graph*/, size_t /*bytes*/) {}
+  virtual ExpertLookups expert_lookups() { return {}; }
 };
 
 }  // namespace silt

@@ -4,14 +4,19 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 namespace silt {
 
+// An object's share of a memory budget, which is given back when the object is destroyed. Backends leave it alone.
+using Charge = std::shared_ptr<void>;
+
 // A page of the paged KV cache, or a recurrent state, in a backend's memory. Backends derive from this.
 struct State {
   std::vector<int32_t> tokens;  // of a page, if the graph embeds n-grams; Backend::copy() leaves them to its caller
+  Charge charge;
 
   virtual ~State() = default;
 };
@@ -19,6 +24,7 @@ struct State {
 // Taught neurons in a backend's memory. Backends derive from this.
 struct Neurons {
   int count = 0;
+  Charge charge;
 
   virtual ~Neurons() = default;
 };

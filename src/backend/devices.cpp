@@ -15,10 +15,11 @@ std::unique_ptr<Backend> open_backend(std::string_view name, const BackendOption
   const int threads = options.threads;
   if (name == "cpu")
     return make_cpu_backend(threads, {}, options.weights_in_file ? Residence::file : Residence::memory);
-  if (name == "reference") return make_reference_backend(threads);
+  if (name == "reference")
+    return options.memory > 0 ? make_discrete_reference_backend(threads) : make_reference_backend(threads);
   if (name == "cuda") {
 #ifdef SILT_WITH_CUDA
-    return make_cuda_backend();
+    return make_cuda_backend(options.memory, [threads] { return make_cpu_backend(threads); });
 #else
     fail("this build has no CUDA backend; put nvcc on the PATH, remove the build folder and build again");
 #endif

@@ -11,6 +11,7 @@ namespace silt {
 struct BackendOptions {
   int threads = 1;
   bool weights_in_file = false;  // a wish; BackendTraits says whether the backend grants it
+  size_t memory = 0;             // the cap that the caller will keep to, or 0
 };
 
 // Fails, with the cause, if the device cannot be used. There is no fallback here.

@@ -52,7 +52,7 @@ class Bench {
  private:
   Request request(int stream, int prompt_tokens, int max_tokens) {
     Request request{.sampling = sampling_, .max_tokens = max_tokens, .pocket = engine_.pocket()};
-    request.sampling.seed = stream;
+    request.sampling.seed = requests_++;
     request.resume = pasts_[stream].fork();
     for (int position = 0; position < depth_ + prompt_tokens; ++position) {
       request.prompt.push_back(static_cast<int32_t>(mix(mix(0, stream), position) % engine_.vocabulary()));
@@ -66,6 +66,7 @@ class Bench {
   Engine& engine_;
   Sampling sampling_;
   int depth_;
+  uint64_t requests_ = 0;
   std::vector<Sequence> pasts_;
 };
 
@@ -93,11 +94,19 @@ BenchResult run_bench(Engine& engine, const BenchOptions& options, int drafts) {
     fail("this device decodes at most {} streams together", engine.capacity().outputs);
   }
 
+  const int streams_length = options.depth + options.generate * (1 + drafts) + page_tokens;
+  const size_t states = options.streams * engine.new_sequence().bytes_to_reach(streams_length, drafts > 0);
+  if (states > engine.budget().states) {
+    fail("these streams need {} for their states, and {} is left; lower --streams or --depth", human_bytes(states),
+         human_bytes(engine.budget().states));
+  }
   if (const int rows = engine.backend().batch_sizes().decode; drafts > 0 && options.streams * (1 + drafts) > rows) {
     fail("this device checks at most {} tokens in a step; lower --streams or --draft", rows);
   }
 
-  Bench bench(engine, choose_sampling({}, engine.model().file(), {}), options);
+  SamplingChoices choices;  // tokens that repeat would flatter a cache of experts
+  if (engine.budget().expert_cache > 0) choices = {.temperature = 1, .top_k = 0, .top_p = 1};
+  Bench bench(engine, choose_sampling(choices, engine.model().file(), {}), options);
   BenchResult result;
   result.prefill_tokens_per_second =
       median_rate(options.prompt, options.repeats, [&](int tokens) { return bench.prefill_seconds(tokens); });
@@ -105,7 +114,13 @@ BenchResult run_bench(Engine& engine, const BenchOptions& options, int drafts) {
     return median_rate(options.generate, options.repeats,
                        [&](int steps) { return bench.decode_seconds(steps, drafting); });
   };
+  const ExpertLookups before = engine.backend().expert_lookups();
   const double steps_per_second = step_rate({});
+  if (const ExpertLookups after = engine.backend().expert_lookups();
+      after.hits + after.misses > before.hits + before.misses) {
+    const auto hits = static_cast<double>(after.hits - before.hits);
+    result.expert_hit_rate = hits / (hits + static_cast<double>(after.misses - before.misses));
+  }
   if (drafts > 0 && options.generate > 0) {
     result.check_cost = steps_per_second / step_rate({.max_drafts = drafts, .uses_head = false, .always_max = true});
     if (engine.draft_head())
@@ -133,6 +148,7 @@ void bench_command(const ModelOptions& model, const BenchOptions& options) {
                result.decode_tokens_per_second, result.decode_bytes_per_second / 1e9, options.streams, options.generate,
                options.depth));
   }
+  if (result.expert_hit_rate) print(text("experts  {:.1f}% were in the GPU's cache\n", 100 * *result.expert_hit_rate));
   if (result.check_cost > 0) print(text("check    {:.3f} plain steps for {} drafts\n", result.check_cost, drafts));
   if (result.cycle_cost > 0) print(text("cycle    {:.3f} with the draft head making them\n", result.cycle_cost));
   print(text("memory   {} at the peak\n", human_bytes(static_cast<double>(result.peak_bytes))));

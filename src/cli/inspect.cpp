@@ -10,11 +10,17 @@
 namespace silt {
 namespace {
 
-MemoryNeeds memory_needs(const Model& model, int context) {
+MemoryNeeds memory_needs(const Model& model, const Placement& placement) {
+  const int context = placement.context;
   MemoryNeeds memory{.per_sequence = model.state().recurrent * sizeof(float),
                      .per_token = model.state().page / page_tokens * sizeof(uint16_t),
                      .context = context > 0 ? context : model.context()};
   memory.total = model.totals().bytes + memory.per_sequence + memory.per_token * memory.context;
+  try {
+    memory.budget = plan_placement(model.file(), placement);
+  } catch (const Error& error) {
+    memory.refusal = error.what();
+  }
   return memory;
 }
 
@@ -32,7 +38,7 @@ void tokenize_command(const ModelOptions& model, const std::optional<std::string
 void info_command(const ModelOptions& options) {
   const ModelFile file = open_model(options.name);
   const Model model(file, nullptr);
-  const MemoryNeeds memory = memory_needs(model, options.placement.context);
+  const MemoryNeeds memory = memory_needs(model, options.placement);
   const size_t facts = load_pocket(model, options).facts().size();
   if (options.json) return print_json(file, model, memory, facts);
 
@@ -52,6 +58,7 @@ void info_command(const ModelOptions& options) {
   print(text("state         {} a sequence, and {} a token\n", human_bytes(memory.per_sequence),
              human_bytes(memory.per_token)));
   print(text("memory        {} with {} tokens in use\n", human_bytes(memory.total), memory.context));
+  print(text("plan          {}\n", memory.budget ? describe(*memory.budget) : memory.refusal));
   print(text("facts         {}, in {}\n", facts, pocket_path(model, options).string()));
 }
 

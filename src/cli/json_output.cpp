@@ -67,6 +67,7 @@ void print_json(const BenchResult& result, const BenchOptions& options, const Ba
                {"check_cost", result.check_cost},
                {"cycle_cost", result.cycle_cost},
                {"peak_bytes", result.peak_bytes},
+               {"expert_hit_rate", result.expert_hit_rate ? Json(*result.expert_hit_rate) : Json()},
                {"prompt_tokens", options.prompt},
                {"new_tokens", options.generate},
                {"depth", options.depth},
@@ -79,6 +80,14 @@ void print_json(const BenchResult& result, const BenchOptions& options, const Ba
 void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& memory, size_t facts) {
   Json types = Json::object();
   for (const auto& [type, bytes] : model.totals().bytes_by_type) types[std::string(info(type).name)] = bytes;
+  Json plan = {{"error", memory.refusal}};
+  if (const auto& budget = memory.budget) {
+    plan = {{"total", budget->total},     {"runtime", budget->runtime},
+            {"weights", budget->weights}, {"expert_cache", budget->expert_cache},
+            {"buffers", budget->buffers}, {"states", budget->states},
+            {"needed", budget->needed},   {"host", budget->host},
+            {"context", budget->context}};
+  }
   print_value({{"path", file.path.string()},
                {"architecture", model.architecture()},
                {"parameters", model.totals().parameters},
@@ -91,6 +100,7 @@ void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& me
                {"state_bytes_per_sequence", memory.per_sequence},
                {"state_bytes_per_token", memory.per_token},
                {"memory_bytes", memory.total},
+               {"memory_plan", plan},
                {"facts", facts},
                {"fingerprint", text("{:016x}", model.fingerprint())}});
 }

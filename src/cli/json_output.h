@@ -16,6 +16,7 @@ struct BenchResult {
   double check_cost = 0;  // of a step that checks drafts, in plain steps
   double cycle_cost = 0;  // the same, with the draft head making them
   size_t peak_bytes = 0;
+  std::optional<double> expert_hit_rate;  // in decode, if the experts are offloaded
 };
 
 // With 16-bit keys and values and F32 recurrent states, as the fast backends keep them.
@@ -24,6 +25,8 @@ struct MemoryNeeds {
   size_t per_token = 0;
   int context = 0;
   size_t total = 0;  // the weights, and one sequence that fills the context
+  std::optional<MemoryBudget> budget;
+  std::string refusal;  // why there is no budget
 };
 
 struct ExportResult {

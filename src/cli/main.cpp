@@ -1,6 +1,8 @@
 // The command line's grammar, and the one place where errors become messages and exit statuses.
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <csignal>
+#include <map>
 
 #include "base/error.h"
 #include "cli/commands.h"
@@ -37,6 +39,24 @@ CLI::Validator between(double low, double high) {
           ""};
 }
 
+// A bare number is refused, since people mean gigabytes, megabytes or bytes by it.
+CLI::Validator size_in_bytes() {
+  const auto convert = [](std::string& word) -> std::string {
+    const std::map<std::string, double> units{{"m", 1e6},  {"mb", 1e6},  {"mib", 0x1p20},
+                                              {"g", 1e9},  {"gb", 1e9},  {"gib", 0x1p30},
+                                              {"t", 1e12}, {"tb", 1e12}, {"tib", 0x1p40}};
+    char* end = nullptr;
+    const double number = std::strtod(word.c_str(), &end);
+    const auto unit = units.find(CLI::detail::to_lower(CLI::detail::trim_copy(end)));
+    const double bytes = unit == units.end() ? 0 : number * unit->second;
+    if (std::isnan(bytes) || bytes < 1 || bytes > 1e15)
+      return text("{} is not a size such as 11GB, 7.5GiB or 900MB", word);
+    word = std::to_string(static_cast<size_t>(bytes));
+    return "";
+  };
+  return {convert, ""};
+}
+
 CLI::Validator is_device() { return CLI::IsMember({"auto", "cpu", "cuda", "metal", "mlx", "reference"}); }
 
 void add_json(CLI::App& command, ModelOptions& model) {
@@ -50,6 +70,10 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
       ->group(model_group);
   command.add_option("--context", model.placement.context, "The most tokens in a conversation (the model's limit)")
       ->check(between(1, max_tokens))
+      ->group(model_group);
+  command.add_option("--gpu-memory", model.placement.memory, "The most memory to take, as in 11GB (all that is free)")
+      ->transform(size_in_bytes())
+      ->type_name("SIZE")
       ->group(model_group);
   command.add_option("--chat-template", model.chat_template, "A Jinja template to use in place of the model's")
       ->type_name("FILE")
@@ -80,8 +104,12 @@ void add_reply_options(CLI::App& command, ReplyOptions& reply) {
   command.add_option("--system", reply.system, "The system prompt");
   command.add_option("-n,--max-tokens", reply.max_tokens, "The most tokens in a reply, reasoning included")
       ->check(between(1, max_tokens));
-  command.add_flag_callback("--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
-  command.add_flag_callback("--no-think", [&] { reply.thinking = false; }, "Answer at once")->excludes("--think");
+  command.add_flag_callback(
+      "--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
+  command
+      .add_flag_callback(
+          "--no-think", [&] { reply.thinking = false; }, "Answer at once")
+      ->excludes("--think");
 
   const std::string group = "SAMPLING (the model's recommended values unless given)";
   SamplingChoices& sampling = reply.sampling;
@@ -134,6 +162,7 @@ void define_teaching(CLI::App& app, Arguments& given) {
       ->type_name("MODEL")
       ->excludes(typed, "--file", "--replace", "--dry-run");
   add_json(teach, given.model);
+  teach.preparse_callback([&](size_t) { given.model.placement.teaches = true; });
   teach.callback([&] { teach_command(given.model, given.teach); });
 
   CLI::App& facts = add_command(app, "facts", "List what the model was taught", given.model);
@@ -152,6 +181,7 @@ void define_teaching(CLI::App& app, Arguments& given) {
   add_json(forget, given.model);
   forget.callback([&] {
     if (!given.forget.all && given.forget.queries.empty()) throw CLI::RequiredError("ID or --all");
+    given.model.placement.teaches = true;
     forget_command(given.model, given.forget);
   });
 }
@@ -174,7 +204,7 @@ void define_serving(CLI::App& app, Arguments& given) {
   list("--allow-origin", options.allowed_origins, "Another site whose pages may call the server");
   count("--parallel", options.parallel, "Replies that are generated side by side", 1, 512);
   count("--queue", options.queue, "Replies that may wait for their turn", 0, 1000);
-  serve.add_option("--cache-mb", options.cache_megabytes, "Memory for reusing prompts (a quarter of what is free)")
+  serve.add_option("--cache-mb", options.cache_megabytes, "Memory for reusing prompts (see `silt info`)")
       ->check(between(0, 1e9));
   serve.add_option("--thinking-budget", options.thinking_budget, "The most tokens of reasoning, unless a request says")
       ->check(between(0, max_tokens));
@@ -185,6 +215,7 @@ void define_serving(CLI::App& app, Arguments& given) {
     if (options.slide && options.keys.empty() && !options.key_file) {
       throw CLI::RequiresError("--slide", "--api-key or --api-key-file");
     }
+    given.model.placement.teaches = options.slide;
     serve_command(given.model, options);
   });
 }
@@ -255,6 +286,7 @@ void define_files(CLI::App& app, Arguments& given) {
   pull.callback([&] { pull_command(given.model); });
 
   CLI::App& info = add_command(app, "info", "Describe a model and the memory that it needs", given.model);
+  add_drafting(info, given.model);
   add_json(info, given.model);
   info.callback([&] { info_command(given.model); });
 }

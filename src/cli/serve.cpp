@@ -13,7 +13,6 @@ namespace silt {
 namespace {
 
 constexpr size_t largest_key_file = 1'000'000;
-constexpr size_t largest_default_cache = 16'000'000'000;
 constexpr auto time_to_drain = std::chrono::seconds(60);
 
 std::atomic<int> signals_received = 0;
@@ -72,9 +71,8 @@ void serve_command(const ModelOptions& model, const ServeOptions& options) {
   const std::unique_ptr<Assistant> assistant = load_untaught_assistant(model);
   Engine& engine = assistant->engine();
   settings.pocket = pocket_to_follow(engine.model(), model);
-  const size_t cache_bytes = options.cache_megabytes
-                                 ? static_cast<size_t>(*options.cache_megabytes * 1e6)
-                                 : std::min(engine.backend().free_bytes() / 4, largest_default_cache);
+  const size_t cache_bytes =
+      options.cache_megabytes ? static_cast<size_t>(*options.cache_megabytes * 1e6) : engine.budget().prompt_cache;
   settings.capacities = {options.parallel, options.queue, cache_bytes};
   Server server(*assistant, std::move(settings), note);
 

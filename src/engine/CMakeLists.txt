@@ -1,4 +1,4 @@
 silt_sources(silt_core
-  drafter.cpp engine.cpp ngram_lookup.cpp placement.cpp probe.cpp prompt_cache.cpp sampler.cpp scheduler.cpp
-  sequence.cpp
+  budgeted_backend.cpp drafter.cpp engine.cpp memory_budget.cpp ngram_lookup.cpp placement.cpp probe.cpp
+  prompt_cache.cpp sampler.cpp scheduler.cpp sequence.cpp
 )

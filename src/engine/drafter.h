@@ -38,6 +38,7 @@ class Drafter {
   Drafter(Engine& engine, Drafting drafting);
 
   bool is_on() const { return drafting_.max_drafts > 0; }
+  int max_drafts() const { return drafting_.max_drafts; }
 
   // Call after each batch of the engine, before any of its sequences is forked. `replies` are by span, and `batch_size`
   // is the number of replies in the next step.

@@ -6,20 +6,22 @@
 
 namespace silt {
 
-Engine::Engine(const ModelFile& file, std::unique_ptr<Backend> backend, int context)
-    : backend_(std::move(backend)),
+Engine::Engine(const ModelFile& file, std::unique_ptr<Backend> backend, MemoryBudget budget)
+    : backend_(std::make_unique<BudgetedBackend>(std::move(backend), std::move(budget))),
       model_(file, backend_.get()),
-      context_(context > 0 ? context : model_.context()),
+      context_(std::min(backend_->budget().context, model_.context())),
       vocabulary_(model_.vocabulary()),
-      capacity_{backend_->batch_sizes().prefill, backend_->batch_sizes().decode} {}
+      capacity_{backend_->batch_sizes().prefill, backend_->batch_sizes().decode} {
+  if (const size_t bytes = backend_->budget().expert_cache; bytes > 0) {
+    backend_->cache_experts(forward_graph(model_), bytes);
+  }
+}
 
 void Engine::allow_drafts(int most) {
   max_drafts_ = model_.state().recurrent == 0 || backend_->traits().supports_rollback ? most : 0;
 }
 
 void Engine::load_draft_head(const ModelFile& file) {
-  const size_t needed = DraftHead(file, nullptr, model_).bytes();
-  if (needed > backend_->free_bytes() / 2) fail("its {} would leave too little memory", human_bytes(needed));
   draft_head_ = std::make_unique<DraftHead>(file, backend_.get(), model_);
   program_.reset();
 }
@@ -27,12 +29,6 @@ void Engine::load_draft_head(const ModelFile& file) {
 void Engine::limit_vocabulary(int tokens) {
   if (tokens >= vocabulary_) return;
   vocabulary_ = tokens;
-  program_.reset();
-}
-
-void Engine::limit_outputs(int rows) {
-  if (rows >= capacity_.outputs) return;
-  capacity_.outputs = std::max(rows, 1);
   program_.reset();
 }
 
@@ -75,7 +71,7 @@ void Engine::compile() {
     graph.state = state();
     compile_draft_head();
   }
-  program_ = backend_->compile(graph, capacity_);
+  program_ = backend_->compile_serving(graph, capacity_);
 }
 
 void Engine::compile_draft_head() {
@@ -85,7 +81,7 @@ void Engine::compile_draft_head() {
   graph.result(head_values_.state);
   graph.sample(graph.result(head_values_.logits), vocabulary_);
   head_program_.reset();  // so that the two are never in memory together
-  head_program_ = backend_->compile(graph, capacity_);
+  head_program_ = backend_->compile_serving(graph, capacity_);
 }
 
 Engine::Guesses Engine::run_draft_head(const Batch& batch, std::span<const float> states) {
@@ -106,7 +102,9 @@ void Engine::check_tokens(std::span<const int32_t> tokens) const {
   if (tokens.empty()) fail("the prompt is empty");
   if (std::ssize(tokens) > context_) {
     fail("the prompt has {} tokens, but the context holds {}; shorten it{}", tokens.size(), context_,
-         context_ < model_.context() ? " or raise --context" : "");
+         context_ == model_.context() ? ""
+         : budget().is_context_final  ? " or give the model more memory"
+                                      : " or raise --context");
   }
   for (const int32_t token : tokens) {
     if (token < 0 || token >= model_.vocabulary()) {

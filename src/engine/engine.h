@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "engine/budgeted_backend.h"
 #include "engine/sequence.h"
 #include "models/draft_head.h"
 
@@ -25,12 +26,13 @@ using PocketLayers = std::array<int, pocket_layers>;  // ascending
 
 class Engine {
  public:
-  // The file must outlive the engine. `context` limits a sequence's length; 0 is the model's own limit.
-  Engine(const ModelFile& file, std::unique_ptr<Backend> backend, int context);
+  // The file must outlive the engine. The default budget limits nothing.
+  Engine(const ModelFile& file, std::unique_ptr<Backend> backend, MemoryBudget budget = {});
 
-  Backend& backend() { return *backend_; }
+  BudgetedBackend& backend() { return *backend_; }
+  const MemoryBudget& budget() const { return backend_->budget(); }
   const Model& model() const { return model_; }
-  int context() const { return context_; }
+  int context() const { return context_; }  // the longest sequence that the model and the budget allow
   const StateShape& state() const { return draft_head_ ? draft_head_->state() : model_.state(); }
   Sequence new_sequence() { return {*backend_, state()}; }
 
@@ -47,7 +49,6 @@ class Engine {
 
   // Each of these compiles the serving program again if it changes anything. Sequences stay valid.
   void limit_vocabulary(int tokens);
-  void limit_outputs(int rows);                                        // to no fewer than one
   void reserve_outputs(int rows);                                      // as far as a batch has rows
   void reserve_pocket(PocketLayers layers, const PocketView& pocket);  // until it is called, the graph has no pocket
 
@@ -77,7 +78,7 @@ class Engine {
   void compile();
   void compile_draft_head();
 
-  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<BudgetedBackend> backend_;
   Model model_;
   int context_;
   int vocabulary_;

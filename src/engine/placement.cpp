@@ -8,32 +8,48 @@
 namespace silt {
 namespace {
 
-constexpr size_t low_memory_state_bytes = size_t{512} << 20;
+BackendOptions options_for(const Placement& placement) {
+  return {.threads = placement.threads > 0 ? placement.threads : usable_cores(),
+          .weights_in_file = placement.low_memory,
+          .memory = placement.memory};
+}
 
-std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, const Model& outline,
-                                const Placement& placement, const Note& note) {
-  const int threads = placement.threads > 0 ? placement.threads : usable_cores();
-  std::unique_ptr<Backend> backend =
-      open_backend(device, {.threads = threads, .weights_in_file = placement.low_memory});
-  const BackendTraits traits = backend->traits();
-  const size_t sequence_bytes = backend->state_bytes(StateKind::page, outline.state()) +
-                                backend->state_bytes(StateKind::recurrent, outline.state());
-  const size_t needed =
-      (traits.weights_in_file ? outline.totals().converted_bytes : outline.totals().bytes) + sequence_bytes;
-  if (const size_t free = backend->free_bytes(); needed > free) {
-    fail("not enough memory: the model needs {} on the {} device, and {} is free; use a smaller or quantised file",
-         human_bytes(static_cast<double>(needed)), device, human_bytes(static_cast<double>(free)));
+MemoryBudget plan_on(Backend& backend, const Model& outline, const Placement& placement, const Note& note) {
+  if (placement.context > outline.context()) {
+    fail("--context {} is more than the {} tokens that this model was made for", placement.context, outline.context());
   }
-  auto engine = std::make_unique<Engine>(file, std::move(backend), placement.context);
-  if (traits.weights_in_file) engine->limit_outputs(static_cast<int>(low_memory_state_bytes / sequence_bytes));
-  if (traits.needs_probe) {
-    if (const auto fault = probe_once(*engine, file, threads)) {
+  const bool drafts = placement.drafts > 0 && (outline.state().recurrent == 0 || backend.traits().supports_rollback);
+  std::unique_ptr<DraftHead> head;
+  try {
+    if (drafts && DraftHead::is_in(outline.file(), outline)) {
+      head = std::make_unique<DraftHead>(outline.file(), nullptr, outline);
+    }
+  } catch (const Error& error) {
+    note(text("the model's draft head is left out: {}", error.what()));
+  }
+  MemoryBudget budget =
+      plan_budget(backend, outline, head.get(), {placement.memory, placement.context, placement.teaches});
+  if (head && !budget.has_draft_head) {
+    note(text("the model's draft head is left out: its {} would leave too little memory", human_bytes(head->bytes())));
+  }
+  return budget;
+}
+
+std::unique_ptr<Engine> load_on(std::string_view device, const Model& outline, const Placement& placement,
+                                const Note& note) {
+  const ModelFile& file = outline.file();
+  const BackendOptions options = options_for(placement);
+  std::unique_ptr<Backend> backend = open_backend(device, options);
+  MemoryBudget budget = plan_on(*backend, outline, placement, note);
+  auto engine = std::make_unique<Engine>(file, std::move(backend), std::move(budget));
+  if (engine->backend().traits().needs_probe) {
+    if (const auto fault = probe_once(*engine, file, options.threads)) {
       fail("{} failed the probe: {}; use --device cpu", engine->backend().description(), *fault);
     }
   }
   engine->allow_drafts(placement.drafts);
   try {
-    if (engine->max_drafts() > 0 && DraftHead::is_in(file, outline)) engine->load_draft_head(file);
+    if (engine->budget().has_draft_head) engine->load_draft_head(file);
   } catch (const Error& error) {
     note(text("the model's draft head is left out: {}", error.what()));
   }
@@ -43,7 +59,7 @@ std::unique_ptr<Engine> load_on(std::string_view device, const ModelFile& file, 
 }  // namespace
 
 std::unique_ptr<Backend> open_likely_backend(const Placement& placement) {
-  const BackendOptions options{.threads = placement.threads > 0 ? placement.threads : usable_cores()};
+  const BackendOptions options = options_for(placement);
   if (placement.device != "auto") return open_backend(placement.device, options);
   try {
     return open_backend(gpu_device().value_or("cpu"), options);
@@ -52,22 +68,31 @@ std::unique_ptr<Backend> open_likely_backend(const Placement& placement) {
   }
 }
 
+MemoryBudget plan_placement(const ModelFile& file, const Placement& placement) {
+  return plan_on(*open_likely_backend(placement), Model(file, nullptr), placement, [](const std::string&) {});
+}
+
 std::unique_ptr<Engine> load_engine(const ModelFile& file, const Placement& placement, const Note& note) {
   const Model outline(file, nullptr);
-  if (placement.context > outline.context()) {
-    fail("--context {} is more than the {} tokens that this model was made for", placement.context, outline.context());
-  }
-  if (placement.device != "auto") return load_on(placement.device, file, outline, placement, note);
-
   std::unique_ptr<Engine> engine;
   std::string fallback_reason;
   try {
-    engine = load_on(gpu_device().value_or("cuda"), file, outline, placement, note);
+    engine = load_on(placement.device == "auto" ? gpu_device().value_or("cuda") : placement.device, outline, placement,
+                     note);
   } catch (const Error& error) {
-    if (gpu_device()) fallback_reason = text("; not the GPU, because {}", error.what());
-    engine = load_on("cpu", file, outline, placement, note);
+    if (placement.device != "auto") throw;
+    Placement on_cpu = placement;
+    if (gpu_device()) {
+      fallback_reason = text("; not the GPU, because {}", error.what());
+      on_cpu.memory = 0;  // the cap was the GPU's
+    }
+    engine = load_on("cpu", outline, on_cpu, note);
   }
-  note(text("device {}: {}{}", engine->backend().name(), engine->backend().description(), fallback_reason));
+  const MemoryBudget& budget = engine->budget();
+  if (placement.device == "auto" || placement.memory > 0 || budget.needed > budget.total) {
+    note(text("device {}: {}{}; memory {}", engine->backend().name(), engine->backend().description(), fallback_reason,
+              describe(budget)));
+  }
   return engine;
 }
 

@@ -20,7 +20,16 @@ PromptCache::PromptCache(Engine& engine, size_t budget)
       budget_(budget),
       recurrent_(engine.state().recurrent > 0),
       page_bytes_(engine.backend().state_bytes(StateKind::page, engine.state())),
-      recurrent_bytes_(engine.backend().state_bytes(StateKind::recurrent, engine.state())) {}
+      recurrent_bytes_(engine.backend().state_bytes(StateKind::recurrent, engine.state())) {
+  engine.backend().set_cache(this);
+}
+
+bool PromptCache::evict() {
+  if (entries_.empty()) return false;
+  count(entries_.front(), -1);
+  entries_.pop_front();
+  return true;
+}
 
 void PromptCache::compare(std::span<const int32_t> tokens, const PocketView& pocket, int owner) {
   for (Entry& entry : entries_) {

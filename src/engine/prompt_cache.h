@@ -9,10 +9,14 @@
 
 namespace silt {
 
-class PromptCache {
+class PromptCache final : private Evictable {
  public:
-  // The budget covers all that is saved. Memory that snapshots share counts once.
+  // The budget covers all that is saved. Memory that snapshots share counts once. Snapshots are also evicted when
+  // the engine needs their memory. An engine has one prompt cache at a time.
   PromptCache(Engine& engine, size_t budget);
+  PromptCache(const PromptCache&) = delete;
+  PromptCache& operator=(const PromptCache&) = delete;
+  ~PromptCache() override { engine_.backend().set_cache(nullptr); }
 
   // Makes a request that is otherwise complete resume from saved state and save its own. `landmarks` are the lengths
   // of the prompt that are worth a snapshot. Returns how many tokens it need not compute.
@@ -23,7 +27,7 @@ class PromptCache {
   void drop_stale();
   void clear();
 
-  size_t bytes() const { return bytes_; }
+  size_t bytes() const override { return bytes_; }
 
  private:
   // Shared by the snapshots of one request.
@@ -41,6 +45,7 @@ class PromptCache {
     int shared = 0;  // tokens in common with those last compared
   };
 
+  bool evict() override;
   void compare(std::span<const int32_t> tokens, const PocketView& pocket, int owner);
   std::vector<int> plan_snapshots(const History& history, int reused, std::span<const int> landmarks) const;
   void save(const std::shared_ptr<const History>& history, Sequence state);

@@ -3,31 +3,86 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
+
 namespace silt {
 
 void Scheduler::add(Request request) {
   engine_.check_tokens(request.prompt);
-  waiting_.push_back(std::move(request));
+  Sequence sequence = request.resume ? request.resume->fork() : engine_.new_sequence();
+  if (prompts_ == Prompts::alone) request.resume.reset();  // so that eviction can free it
+  const Sampler sampler(request.sampling);
+  std::vector<int32_t> tokens = std::exchange(request.prompt, {});
+  waiting_.push_back({std::move(tokens), std::move(request), std::move(sequence), sampler});
 }
 
+// For the rest of its prompt and its next step: the drafts that it verifies, and those that the head then makes.
+size_t Scheduler::bytes_wanted(const Job& job) const {
+  const int ahead = drafter_.is_on() ? 2 * drafter_.max_drafts() + 1 : 0;
+  return job.sequence.bytes_to_reach(static_cast<int>(job.tokens.size()) + ahead, drafter_.is_on());
+}
+
+size_t Scheduler::bytes_wanted() const {
+  size_t bytes = 0;
+  for (const Job& job : jobs_) bytes += bytes_wanted(job);
+  return bytes;
+}
+
+// Each reply is left a page to grow into, so that a newcomer is not preempted at once.
 void Scheduler::admit() {
+  BudgetedBackend& backend = engine_.backend();
+  const size_t page = backend.state_bytes(StateKind::page, engine_.state());
   while (!waiting_.empty() && std::ssize(jobs_) < engine_.capacity().outputs) {
-    Request& request = waiting_.front();
-    Sequence sequence = request.resume ? std::move(*request.resume) : engine_.new_sequence();
-    const Sampler sampler(request.sampling);
-    std::vector<int32_t> tokens = std::exchange(request.prompt, {});
-    jobs_.push_back({std::move(tokens), std::move(request), std::move(sequence), sampler});
-    waiting_.pop_front();
+    const size_t bytes = bytes_wanted() + bytes_wanted(waiting_.front()) + (jobs_.size() + 1) * page;
+    if (!jobs_.empty() && !(backend.could_make_room(bytes) && backend.make_room(bytes))) return;
+    jobs_.splice(jobs_.end(), waiting_, waiting_.begin());
   }
+}
+
+// The oldest job always runs. It fits unless a lesson or another process holds its memory, and then the backend spills.
+void Scheduler::make_room() {
+  const auto holds_prefix = [&](const Job& job) {
+    return !job.request.resume && job.sequence.length() > 0 && !job.sequence.is_swapped_out();
+  };
+  while (!engine_.backend().make_room(bytes_wanted())) {
+    if (const auto holder = std::ranges::find_if(waiting_, holds_prefix); holder != waiting_.end()) {
+      set_aside(*holder);
+    } else if (jobs_.size() > 1) {
+      waiting_.splice(waiting_.begin(), jobs_, std::prev(jobs_.end()));
+      set_aside(waiting_.front());
+      if (waiting_.front().request.on_preempted) waiting_.front().request.on_preempted();
+    } else {
+      break;
+    }
+  }
+  for (Job& job : jobs_) job.sequence.swap_in();
+}
+
+// Swapping keeps a state's bits. So does recomputation on the CPU, whose prefill computes what its decode does.
+void Scheduler::set_aside(Job& job) {
+  try {
+    if (engine_.backend().traits().is_discrete) return job.sequence.swap_out();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the host is full as well
+  }
+  job.sequence = job.request.resume ? job.request.resume->fork() : engine_.new_sequence();
+  job.recompute = static_cast<int>(job.tokens.size()) - 1;
+  job.drafts.tokens.clear();
 }
 
 bool Scheduler::step() {
-  if (prompts_ == Prompts::alone || std::ssize(jobs_) <= engine_.capacity().outputs / 2) admit();
+  const auto is_unwanted = [](const Job& job) { return job.request.is_wanted && !job.request.is_wanted(); };
+  waiting_.remove_if([&](const Job& job) {
+    if (!is_unwanted(job)) return false;
+    if (job.request.on_finish) job.request.on_finish(Finish::cancelled);
+    return true;
+  });
   for (Job& job : jobs_) {
-    if (job.request.is_wanted && !job.request.is_wanted()) job.finish = Finish::cancelled;
+    if (is_unwanted(job)) job.finish = Finish::cancelled;
   }
   retire();
-  if (jobs_.empty()) return !waiting_.empty();
+  if (prompts_ == Prompts::alone || std::ssize(jobs_) <= engine_.capacity().outputs / 2) admit();
+  if (jobs_.empty()) return false;
+  make_room();
   const auto prefilling = std::ranges::count_if(jobs_, &Job::is_prefilling);
   const bool prefill_now = prefilling == std::ssize(jobs_) || (prefilling > 0 && batch_.role == Role::decode);
 
@@ -80,10 +135,10 @@ void Scheduler::schedule_prefill(int budget) {
 
 void Scheduler::schedule_chunk(Job& job, int budget) {
   const int done = job.sequence.length();
-  const int total = static_cast<int>(job.tokens.size());
+  const int total = job.prefill_end();
   const auto checkpoint = std::ranges::upper_bound(job.request.checkpoints, done);
   const int end = std::min({total, done + budget, checkpoint == job.request.checkpoints.end() ? total : *checkpoint});
-  append(job, end - done, end == total);
+  append(job, end - done, end == total && job.generated == 0);
 }
 
 int Scheduler::max_decode_rows() {

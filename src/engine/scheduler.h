@@ -1,8 +1,10 @@
 // Continuous batching with chunked prefill: prefill chunks alternate with decode steps over all running replies. With
 // speculative decoding a step also samples after each draft, and accepts the drafts that match those samples.
+//
+// Requests start in order, each once the memory for its prompt is free. When growing replies run out, the prompt cache
+// is evicted, and then the youngest reply is preempted: swapped out to the host, or else recomputed later.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <limits>
 #include <list>
@@ -41,6 +43,7 @@ struct Request {
   std::function<bool(const Sampled&)> on_token;  // returns whether to go on
   std::function<void(Sequence)> on_last_state;   // unless it failed; the reply's last token may not be in it
   std::function<void(Finish)> on_finish;
+  std::function<void()> on_preempted;
 };
 
 class Scheduler {
@@ -76,14 +79,20 @@ class Scheduler {
     Sampler sampler;
     Drafts drafts;
     int generated = 0;
+    int recompute = 0;  // the tokens to prefill again, after a preemption that dropped the state
     std::optional<Finish> finish;
 
-    bool is_prefilling() const { return generated == 0; }
+    int prefill_end() const { return generated == 0 ? static_cast<int>(tokens.size()) : recompute; }
+    bool is_prefilling() const { return generated == 0 || sequence.length() < recompute; }
     int uncomputed() const { return static_cast<int>(tokens.size()) - sequence.length(); }
-    int prefill_remaining() const { return is_prefilling() ? uncomputed() : INT32_MAX; }
+    int prefill_remaining() const { return is_prefilling() ? prefill_end() - sequence.length() : INT32_MAX; }
   };
 
+  size_t bytes_wanted(const Job& job) const;
+  size_t bytes_wanted() const;
   void admit();
+  void make_room();
+  void set_aside(Job& job);
   void retire();
   void schedule_prefill(int budget);
   void schedule_chunk(Job& job, int budget);
@@ -99,8 +108,8 @@ class Scheduler {
   Prompts prompts_;
   Drafter drafter_;
   int max_interleaved_prefill_ = INT32_MAX;
-  std::deque<Request> waiting_;
-  std::list<Job> jobs_;
+  std::list<Job> waiting_;  // the preempted come first
+  std::list<Job> jobs_;     // the oldest comes first
   Batch batch_;
   std::vector<Job*> scheduled_;  // by span
   std::vector<Job*> sampled_;    // those that sample

@@ -1,5 +1,6 @@
 #include "engine/sequence.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace silt {
@@ -46,6 +47,41 @@ Span Sequence::extend(int rows, int drafts) {
   }
   length_ += rows;
   return span;
+}
+
+size_t Sequence::bytes_to_reach(int length, bool drafts) const {
+  const auto last_page = static_cast<size_t>(length_ / page_tokens);
+  const bool copies_page = last_page < pages_.size() && pages_[last_page].use_count() > 1;
+  const size_t wanted = std::max<size_t>(pages_.size(), (length + page_tokens - 1) / page_tokens);
+  const size_t pages = is_swapped_out_ ? wanted : wanted - pages_.size() + (copies_page ? 1 : 0);
+  const size_t states = (is_swapped_out_ || recurrent_.use_count() != 1 ? 1 : 0) + (drafts && !rollback_state_ ? 1 : 0);
+  return pages * backend_->state_bytes(StateKind::page, shape_) +
+         states * backend_->state_bytes(StateKind::recurrent, shape_);
+}
+
+void Sequence::swap_out() {
+  if (!is_swapped_out_) move_states(true);
+}
+
+void Sequence::swap_in() {
+  if (is_swapped_out_) move_states(false);
+}
+
+void Sequence::move_states(bool to_host) {
+  const auto copy_of = [&](const State& state, StateKind kind) {
+    std::shared_ptr<State> copy = to_host ? backend_->allocate_on_host(kind, shape_) : backend_->allocate(kind, shape_);
+    backend_->copy(state, *copy);
+    copy->tokens = state.tokens;
+    return copy;
+  };
+  Sequence moved(*backend_, shape_);
+  moved.length_ = length_;
+  moved.is_swapped_out_ = to_host;
+  for (const State* page : page_table_) {
+    moved.page_table_.push_back(moved.pages_.emplace_back(copy_of(*page, StateKind::page)).get());
+  }
+  if (recurrent_) moved.recurrent_ = copy_of(*recurrent_, StateKind::recurrent);
+  *this = std::move(moved);
 }
 
 void Sequence::rollback(int drafts, int accepted) {

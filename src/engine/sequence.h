@@ -38,13 +38,24 @@ class Sequence {
   // Like extend(), but the sequence does not advance, so that several continuations can be tried.
   Span peek(int rows);
 
+  // The device memory that it would allocate to grow to this length, with or without drafts.
+  size_t bytes_to_reach(int length, bool drafts) const;
+
+  // Swapping. The copy shares nothing with the forks. It must be swapped in before it is extended or forked.
+  void swap_out();  // fails, and changes nothing, if the host lacks the memory
+  void swap_in();
+  bool is_swapped_out() const { return is_swapped_out_; }
+
  private:
   Sequence(const Sequence&) = default;
   Sequence& operator=(const Sequence&) = default;
 
+  void move_states(bool to_host);
+
   Backend* backend_;
   StateShape shape_;
   int length_ = 0;
+  bool is_swapped_out_ = false;
   std::vector<std::shared_ptr<State>> pages_;
   std::vector<State*> page_table_;
   std::shared_ptr<State> recurrent_;

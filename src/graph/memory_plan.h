@@ -12,6 +12,7 @@ namespace silt {
 struct Capacity {
   int tokens = 0;
   int outputs = 0;
+  int decode_rows = INT32_MAX;  // a bound on decode batches, if it is lower than `tokens`
 
   int of(Rows rows) const { return rows == Rows::tokens ? tokens : outputs; }
 };

@@ -81,7 +81,7 @@ bool same_top_token(Floats found, Floats expected) {
 
 Trace trace_reference(const ModelFile& file, std::vector<int32_t> tokens, int threads) {
   tokens.resize(std::min(tokens.size(), max_tokens));
-  Engine engine(file, open_backend("reference", {threads}), 0);
+  Engine engine(file, open_backend("reference", {threads}));
   engine.check_tokens(tokens);
   const Model& model = engine.model();
   Graph graph;

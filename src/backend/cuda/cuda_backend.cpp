@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "backend/cuda/offload.h"
+#include "backend/cuda/ops/expert_cache.h"
 #include "backend/cuda/program.h"
 #include "backend/cuda/runtime/run.h"
 #include "backend/cuda/runtime/staging.h"
@@ -12,18 +14,46 @@ namespace {
 
 class CudaBackend final : public Backend {
  public:
+  CudaBackend(size_t memory, std::function<std::unique_ptr<Backend>()> open_cpu)
+      : device_(memory), open_cpu_(std::move(open_cpu)) {}
+
   std::string name() const override { return "cuda"; }
   std::string description() const override { return device_.description(); }
   BackendTraits traits() const override {
-    return {.supports_rollback = true, .needs_probe = true, .row_cost = {.fixed = 0.05F, .per_density = 0}};
+    return {.supports_rollback = true,
+            .needs_probe = true,
+            .is_discrete = !device_.is_integrated(),
+            .driver_bytes = device_.context_bytes(),
+            .reserve_bytes = Device::reserve_bytes,
+            .row_cost = {.fixed = 0.05F, .per_density = 0}};
   }
   BatchSizes batch_sizes() const override { return {.prefill = 4096, .decode = max_decode_rows}; }
   size_t free_bytes() const override { return device_.free_bytes(); }
   size_t peak_bytes() const override { return device_.peak_bytes(); }
 
   std::unique_ptr<Weight> load(const HostTensor& tensor, Use use) override {
-    return use == Use::parameters ? load_parameters(tensor) : load_matrix(tensor);
+    return use == Use::parameters ? load_parameters(tensor) : load_matrix<MatrixWeight>(tensor);
   }
+
+  std::unique_ptr<Weight> load_on_host(const HostTensor& tensor, Use use, Offload offload) override {
+    std::unique_ptr<HostMatrix> weight = load_matrix<HostMatrix>(tensor);
+    Buffer pinned = device_.allocate_on_host(weight->matrix.bytes(), tensor.name);
+    device_.download(pinned.get(), weight->matrix.packed_blocks, weight->matrix.bytes());
+    weight->matrix.packed_blocks = pinned.get();
+    weight->memory = std::move(pinned);
+    if (offload == Offload::cpu) {
+      if (!cpu_) cpu_ = open_cpu_();
+      weight->on_cpu = cpu_->load(tensor, use);
+    }
+    return weight;
+  }
+
+  size_t matrix_bytes(const Weight& matrix) const override { return plan_layout(matrix).bytes(); }
+
+  void cache_experts(const Graph& graph, size_t bytes) override {
+    expert_cache_ = std::make_unique<ExpertCache>(device_, graph, bytes);
+  }
+  ExpertLookups expert_lookups() override { return expert_cache_ ? expert_cache_->lookups() : ExpertLookups{}; }
 
   std::unique_ptr<Neurons> load_neurons(const HostTensor& gate, const HostTensor& up, const HostTensor& down) override {
     auto neurons = std::make_unique<DeviceNeurons>();
@@ -36,10 +66,11 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<State> allocate(StateKind kind, const StateShape& shape) override {
-    auto state = std::make_unique<DeviceState>();
-    state->bytes = state_bytes(kind, shape);
-    state->memory = device_.allocate(state->bytes, kind == StateKind::page ? "keys and values" : "a recurrent state");
-    return state;
+    return make_state(kind, shape, &Device::allocate);
+  }
+
+  std::unique_ptr<State> allocate_on_host(StateKind kind, const StateShape& shape) override {
+    return make_state(kind, shape, &Device::allocate_on_host);
   }
 
   size_t state_bytes(StateKind kind, const StateShape& shape) const override {
@@ -48,17 +79,33 @@ class CudaBackend final : public Backend {
 
   void copy(const State& from, State& to) override {
     const auto& source = static_cast<const DeviceState&>(from);
+    const Buffer& target = static_cast<DeviceState&>(to).memory;
     if (source.bytes == 0) return;
-    check(cudaMemcpyAsync(static_cast<DeviceState&>(to).memory.get(), source.memory.get(), source.bytes,
-                          cudaMemcpyDeviceToDevice, device_.stream()),
+    if (is_on_host(source.memory) && is_on_host(target)) device_.wait();  // the CPU makes that copy
+    check(cudaMemcpyAsync(target.get(), source.memory.get(), source.bytes, cudaMemcpyDefault, device_.stream()),
           "copy a state");
   }
 
   std::unique_ptr<Program> compile(const Graph& graph, Capacity capacity) override {
-    return make_program(device_, blas_, graph, capacity);
+    return make_program(machine(), graph, capacity);
+  }
+
+  size_t program_bytes(const Graph& graph, Capacity capacity) override {
+    return measure_program(machine(), graph, capacity);
   }
 
  private:
+  Machine machine() { return {device_, blas_, streamer_, expert_cache_.get(), cpu_.get()}; }
+
+  std::unique_ptr<State> make_state(StateKind kind, const StateShape& shape,
+                                    Buffer (Device::*allocator)(size_t, std::string_view)) {
+    auto state = std::make_unique<DeviceState>();
+    state->bytes = state_bytes(kind, shape);
+    state->memory =
+        (device_.*allocator)(state->bytes, kind == StateKind::page ? "keys and values" : "a recurrent state");
+    return state;
+  }
+
   Buffer upload(std::span<const std::byte> bytes, std::string_view purpose) {
     Buffer memory = device_.allocate(bytes.size(), purpose);
     device_.upload(memory.get(), bytes.data(), bytes.size());
@@ -73,8 +120,9 @@ class CudaBackend final : public Backend {
     return weight;
   }
 
-  std::unique_ptr<Weight> load_matrix(const HostTensor& tensor) {
-    auto weight = describe<MatrixWeight>(tensor);
+  template <class Kind>
+  std::unique_ptr<Kind> load_matrix(const HostTensor& tensor) {
+    auto weight = describe<Kind>(tensor);
     const Buffer stored = device_.allocate(tensor.bytes.size(), tensor.name);
     staging_.upload(stored.get(), tensor.bytes);
     repack(device_, stored.get(), *weight);
@@ -85,11 +133,17 @@ class CudaBackend final : public Backend {
   Device device_;
   Blas blas_{device_};
   Staging staging_{device_};
+  WeightStreamer streamer_{device_};
+  std::unique_ptr<ExpertCache> expert_cache_;
+  std::function<std::unique_ptr<Backend>()> open_cpu_;
+  std::unique_ptr<Backend> cpu_;
 };
 
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Backend> make_cuda_backend() { return std::make_unique<cuda::CudaBackend>(); }
+std::unique_ptr<Backend> make_cuda_backend(size_t memory, std::function<std::unique_ptr<Backend>()> open_cpu) {
+  return std::make_unique<cuda::CudaBackend>(memory, std::move(open_cpu));
+}
 
 }  // namespace silt

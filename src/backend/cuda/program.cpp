@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <limits>
+#include <map>
 
 #include "backend/cuda/chain/chain.h"
 #include "backend/ngrams.h"
@@ -30,8 +31,8 @@ void fill_not_ready(std::span<std::byte> polled, const Device& device) {
     check(cudaMemsetAsync(polled.data(), not_ready & 0xffU, polled.size(), device.stream()), "clear memory");
 }
 
-void enqueue_all(Run& run) {
-  for (run.later = run.graph.ops; !run.later.empty();) {
+void enqueue_ops(std::span<const Op> ops, Run& run) {
+  for (run.later = ops; !run.later.empty();) {
     run.scratch.reset();
     run.counters.reset();
     if (try_chain(run)) continue;
@@ -39,24 +40,99 @@ void enqueue_all(Run& run) {
     run.later = run.later.subspan(1);
     std::visit([&](const auto& op) { enqueue(op, run); }, next);
   }
-  fill_not_ready(run.stale_polled, run.device);
 }
 
-class CudaProgram final : public Program {
+// A fused graph, and the sizes of its memory.
+class PlannedGraph {
  public:
-  CudaProgram(Device& device, Blas& blas, const Graph& graph, Capacity capacity)
-      : graph_(fuse(graph, {.norm = true, .glu = true, .residual = true, .experts = true, .streams = true})),
+  PlannedGraph(const Machine& machine, const Graph& graph, Capacity capacity)
+      : machine_(machine),
+        graph_(fuse(graph, {.norm = true, .glu = true, .residual = true, .experts = true, .streams = true})),
         plan_(plan_memory(graph_, capacity)),
         last_uses_(find_last_uses(graph_)),
         capacity_(capacity),
-        uploader_(device),
-        start_{.device = device, .blas = blas, .graph = graph_, .plan = plan_, .last_uses = last_uses_} {
+        start_{.device = machine.device,
+               .blas = machine.blas,
+               .graph = graph_,
+               .plan = plan_,
+               .expert_cache = machine.expert_cache,
+               .last_uses = last_uses_} {
+    for (const Op& op : graph_.ops) {
+      if (!streamed_matrices(op).empty()) offloaded_.push_back(&op);
+    }
+    measure_scratch();
+  }
+
+  size_t bytes() const {
+    return plan_.size * sizeof(float) + scratch_bytes_ + counter_bytes_ + 2 * (operand_bytes_ + polled_arena_bytes);
+  }
+
+ protected:
+  int max_rows(Role role) const {
+    return role == Role::decode ? std::min({capacity_.tokens, capacity_.decode_rows, max_decode_rows})
+                                : capacity_.tokens;
+  }
+
+  // An offloaded matmul is a stretch of its own, which `on_offloaded` runs: no kernel takes or prefetches it with
+  // others.
+  template <class OnOffloaded>
+  void enqueue_all(Run& run, OnOffloaded on_offloaded) const {
+    const Op* next = graph_.ops.data();
+    for (const Op* op : offloaded_) {
+      enqueue_ops({next, op}, run);
+      on_offloaded(*op);
+      next = op + 1;
+    }
+    enqueue_ops({next, graph_.ops.data() + graph_.ops.size()}, run);
+    fill_not_ready(run.stale_polled, run.device);
+  }
+
+  Machine machine_;
+  Graph graph_;
+  MemoryPlan plan_;
+  std::vector<int> last_uses_;
+  Capacity capacity_;
+  Run start_;  // the initial state of each run, with the last batch
+  std::vector<const Op*> offloaded_;
+  size_t scratch_bytes_ = 0;
+  size_t counter_bytes_ = 0;
+  size_t operand_bytes_ = 0;
+
+ private:
+  // A dry run of the largest batch for each choice of kernels.
+  void measure_scratch() {
+    Run run = start_;
+    run.dry_run = true;
+    for (const auto& [role, rows] : {std::pair{Role::decode, max_rows(Role::decode)},
+                                     {Role::prefill, max_fused_dequant_rows},
+                                     {Role::prefill, std::numeric_limits<int>::max()}}) {
+      run.batch = {.role = role,
+                   .row_count = std::min(rows, capacity_.tokens),
+                   .output_count = std::min(rows, capacity_.outputs),
+                   .max_neurons = std::numeric_limits<int>::max()};
+      enqueue_all(run, [&](const Op& op) { enqueue_ops({&op, 1}, run); });
+    }
+    scratch_bytes_ = run.scratch.peak();
+    counter_bytes_ = run.counters.peak();
+    operand_bytes_ = std::max(run.operands[0].peak(), run.operands[1].peak());
+  }
+};
+
+class CudaProgram final : public Program, PlannedGraph {
+ public:
+  CudaProgram(const Machine& machine, const Graph& graph, Capacity capacity)
+      : PlannedGraph(machine, graph, capacity), uploader_(machine.device) {
     start_.arena = own<float>(plan_.size, "activations");
-    allocate_scratch();
+    start_.scratch = Scratch(own<std::byte>(scratch_bytes_, "working memory"));
+    auto* counters = own<std::byte>(counter_bytes_, "working memory");
+    check(cudaMemsetAsync(counters, 0, counter_bytes_, device().stream()), "clear memory");
+    start_.counters = Scratch(counters);
+    for (Scratch& area : start_.operands) area = Scratch(own<std::byte>(operand_bytes_, "working memory"));
     start_.polled_arenas = own<std::byte>(2 * polled_arena_bytes, "working memory");
-    fill_not_ready({start_.polled_arenas, 2 * polled_arena_bytes}, device);
+    fill_not_ready({start_.polled_arenas, 2 * polled_arena_bytes}, device());
     samples_ = allocate_pinned<SampleResult>(std::max(capacity.outputs, 1));
     start_.samples = samples_.get();
+    machine.streamer.reserve(graph_);
   }
 
   CudaProgram(const CudaProgram&) = delete;
@@ -68,20 +144,18 @@ class CudaProgram final : public Program {
   }
 
   void submit(const Batch& batch) override {
-    const int max_rows = batch.role == Role::decode ? std::min(capacity_.tokens, max_decode_rows) : capacity_.tokens;
-    if (batch.rows() > max_rows || std::ssize(batch.outputs) > capacity_.outputs) {
+    if (batch.rows() > max_rows(batch.role) || std::ssize(batch.outputs) > capacity_.outputs) {
       fail("a batch of {} rows and {} outputs is over this program's {} and {}", batch.rows(), batch.outputs.size(),
-           max_rows, capacity_.outputs);
+           max_rows(batch.role), capacity_.outputs);
     }
     start_.batch = uploader_.upload(batch);
     for (const Op& op : graph_.ops) {
       if (const auto* ngrams = std::get_if<EmbedNgrams>(&op)) write(ngrams->out, embed_ngrams(*ngrams->table, batch));
     }
-    if (batch.role == Role::decode) {
+    if (batch.role == Role::decode && offloaded_.empty()) {
       check(cudaGraphLaunch(captured(), device().stream()), "start a graph");
     } else {
-      Run run = start_;
-      enqueue_all(run);
+      enqueue_batch();
     }
   }
 
@@ -115,25 +189,14 @@ class CudaProgram final : public Program {
     return reinterpret_cast<Element*>(memory_.emplace_back(device().allocate(count * sizeof(Element), purpose)).get());
   }
 
-  // Sizes the scratch memory by a dry run of the largest batch for each choice of kernels.
-  void allocate_scratch() {
+  void enqueue_batch() {
     Run run = start_;
-    run.dry_run = true;
-    for (const auto& [role, rows] : {std::pair{Role::decode, max_decode_rows},
-                                     {Role::prefill, max_fused_dequant_rows},
-                                     {Role::prefill, std::numeric_limits<int>::max()}}) {
-      run.batch = {.role = role,
-                   .row_count = std::min(rows, capacity_.tokens),
-                   .output_count = std::min(rows, capacity_.outputs),
-                   .max_neurons = std::numeric_limits<int>::max()};
-      enqueue_all(run);
-    }
-    start_.scratch = Scratch(own<std::byte>(run.scratch.peak(), "working memory"));
-    auto* counters = own<std::byte>(run.counters.peak(), "working memory");
-    check(cudaMemsetAsync(counters, 0, run.counters.peak(), device().stream()), "clear memory");
-    start_.counters = Scratch(counters);
-    const size_t operand_bytes = std::max(run.operands[0].peak(), run.operands[1].peak());
-    for (Scratch& area : start_.operands) area = Scratch(own<std::byte>(operand_bytes, "working memory"));
+    enqueue_all(run, [&](const Op& op) {
+      if (const auto* linear = std::get_if<Linear>(&op);
+          linear && run.batch.role == Role::decode && has_cpu_copy(*linear))
+        return cpu_matmuls_.try_emplace(linear, *machine_.cpu, *linear, run).first->second.multiply(run);
+      machine_.streamer.with_matrices(op, [&] { enqueue_ops({&op, 1}, run); });
+    });
   }
 
   cudaGraphExec_t captured() {
@@ -146,12 +209,11 @@ class CudaProgram final : public Program {
     return captures_.emplace_back(Capture{start_.batch, GraphExec(executable)}).graph.get();
   }
 
-  CapturedGraph capture() const {
+  CapturedGraph capture() {
     check(cudaStreamBeginCapture(device().stream(), cudaStreamCaptureModeRelaxed), "capture a graph");
     cudaGraph_t graph = nullptr;
     try {
-      Run run = start_;
-      enqueue_all(run);
+      enqueue_batch();
     } catch (...) {
       if (cudaStreamEndCapture(device().stream(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
       throw;
@@ -160,23 +222,23 @@ class CudaProgram final : public Program {
     return CapturedGraph(graph);
   }
 
-  Graph graph_;
-  MemoryPlan plan_;
-  std::vector<int> last_uses_;
-  Capacity capacity_;
   BatchUploader uploader_;
-  Run start_;  // the initial state of each run, with the last batch
   std::vector<Buffer> memory_;
   Pinned<SampleResult> samples_;
   std::deque<Capture> captures_;
+  std::map<const Linear*, CpuMatmul> cpu_matmuls_;
   std::vector<float> floats_;
   std::vector<Sampled> sampled_;
 };
 
 }  // namespace
 
-std::unique_ptr<Program> make_program(Device& device, Blas& blas, const Graph& graph, Capacity capacity) {
-  return std::make_unique<CudaProgram>(device, blas, graph, capacity);
+std::unique_ptr<Program> make_program(const Machine& machine, const Graph& graph, Capacity capacity) {
+  return std::make_unique<CudaProgram>(machine, graph, capacity);
+}
+
+size_t measure_program(const Machine& machine, const Graph& graph, Capacity capacity) {
+  return PlannedGraph(machine, graph, capacity).bytes();
 }
 
 }  // namespace silt::cuda

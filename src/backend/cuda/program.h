@@ -2,11 +2,23 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/cuda/offload.h"
 #include "backend/cuda/runtime/blas.h"
-#include "backend/cuda/runtime/device.h"
 
 namespace silt::cuda {
 
-std::unique_ptr<Program> make_program(Device& device, Blas& blas, const Graph& graph, Capacity capacity);
+// What a backend's programs share.
+struct Machine {
+  Device& device;
+  Blas& blas;
+  WeightStreamer& streamer;
+  const ExpertCache* expert_cache;  // these two only if weights are offloaded to them
+  Backend* cpu;
+};
+
+std::unique_ptr<Program> make_program(const Machine& machine, const Graph& graph, Capacity capacity);
+
+// The GPU memory of such a program. The graph's weights may be those of an outline.
+size_t measure_program(const Machine& machine, const Graph& graph, Capacity capacity);
 
 }  // namespace silt::cuda

@@ -60,11 +60,12 @@ class ReferenceProgram final : public Program {
 
 class ReferenceBackend final : public Backend {
  public:
-  ReferenceBackend(int threads, Rounding rounding) : pool_(threads), rounding_(rounding) {}
+  ReferenceBackend(int threads, Rounding rounding, bool is_discrete = false)
+      : pool_(threads), rounding_(rounding), is_discrete_(is_discrete) {}
 
   std::string name() const override { return "reference"; }
   std::string description() const override { return "plain loops in F64"; }
-  BackendTraits traits() const override { return {.supports_rollback = true}; }
+  BackendTraits traits() const override { return {.supports_rollback = true, .is_discrete = is_discrete_}; }
   BatchSizes batch_sizes() const override { return {.prefill = 64, .decode = 32}; }
   size_t free_bytes() const override { return available_memory(); }
   size_t peak_bytes() const override { return peak_resident_memory(); }
@@ -106,6 +107,7 @@ class ReferenceBackend final : public Backend {
  private:
   ThreadPool pool_;
   Rounding rounding_;
+  bool is_discrete_;
 };
 
 }  // namespace
@@ -113,6 +115,10 @@ class ReferenceBackend final : public Backend {
 
 std::unique_ptr<Backend> make_reference_backend(int threads, bool round_cache, bool round_probabilities) {
   return std::make_unique<reference::ReferenceBackend>(threads, reference::Rounding{round_cache, round_probabilities});
+}
+
+std::unique_ptr<Backend> make_discrete_reference_backend(int threads) {
+  return std::make_unique<reference::ReferenceBackend>(threads, reference::Rounding{}, true);
 }
 
 std::span<double> exact_values(Program& program, Value value) {

@@ -87,6 +87,10 @@ std::vector<int32_t> Rig::tokens(int count, int vocabulary) {
 }
 
 const Weight* Rig::keep(const HostTensor& tensor, Use use) {
+  if (offload && use != Use::parameters) {
+    return weights_.emplace_back(backend.load_on_host(tensor, use, use == Use::gather ? Offload::table : *offload))
+        .get();
+  }
   const bool replaced = replace_matrix && use != Use::parameters && use != Use::gather;
   return weights_.emplace_back(backend.load(replaced ? replace_matrix(tensor) : tensor, use)).get();
 }
@@ -190,7 +194,10 @@ Value Rig::hybrid_layers(Value x, Type type) {
   return x;
 }
 
-State* Rig::allocate(StateKind kind) { return states_.emplace_back(backend.allocate(kind, graph.state)).get(); }
+State* Rig::allocate(StateKind kind) {
+  auto state = has_states_on_host ? backend.allocate_on_host(kind, graph.state) : backend.allocate(kind, graph.state);
+  return states_.emplace_back(std::move(state)).get();
+}
 
 Span Rig::peek(Sequence& sequence, int rows) {
   while (graph.state.page > 0 && std::ssize(sequence.pages) * page_tokens < sequence.length + rows) {

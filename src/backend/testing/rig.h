@@ -50,6 +50,8 @@ class Rig {
   Graph graph;
   Inputs inputs = Inputs::normal;
   float input_scale = 1;
+  std::optional<Offload> offload;  // of all matrices
+  bool has_states_on_host = false;
   std::function<HostTensor(const HostTensor&)> replace_matrix;  // if set, applied to the matrices of matmuls
   std::vector<Floats> records;                                  // each result of each run
 

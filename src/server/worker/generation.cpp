@@ -39,6 +39,7 @@ Request Generation::request() {
     metrics_.drafted_tokens += drafted;
     metrics_.accepted_tokens += accepted;
   };
+  request.on_preempted = [this] { ++metrics_.preemptions; };
   request.on_finish = [this](Finish reason) { finish(reason); };
   return request;
 }

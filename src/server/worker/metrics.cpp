@@ -30,6 +30,7 @@ std::string Metrics::report() const {
   add("generated_tokens_total", generated_tokens, "Tokens of replies.");
   add("drafted_tokens_total", drafted_tokens, "Drafts that were checked.");
   add("accepted_tokens_total", accepted_tokens, "Drafts that were right.");
+  add("preemptions_total", preemptions, "Times that a reply was paused for want of memory.");
   add("replies_running", running, "Replies that have a slot.");
   add("replies_waiting", waiting, "Replies that wait for one.");
   add("prompt_cache_bytes", cache_bytes, "Memory of the saved states.");

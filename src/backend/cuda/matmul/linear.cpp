@@ -121,7 +121,7 @@ bool needs_no_epilogue(const Linear& op) {
 
 float norm_gain(const Norm& norm, int columns) {
   int exponent = 0;
-  std::frexp(static_cast<const Parameters*>(norm.scale)->largest * std::sqrt(static_cast<float>(columns)), &exponent);
+  std::frexp(parameters_of(norm.scale).largest * std::sqrt(static_cast<float>(columns)), &exponent);
   return std::ldexp(1.0F, 15 - exponent);
 }
 

@@ -140,6 +140,12 @@ __global__ void __launch_bounds__(gemv_threads, 2)
   if (lane_index() < tile_rows) out[at] = total;
 }
 
+// A warp takes a row.
+__global__ void __launch_bounds__(32) route(const __grid_constant__ MoeParams op) {
+  begin_kernel();
+  record(op, blockIdx.x, choose(op, blockIdx.x, op.used));
+}
+
 // A block takes a row.
 __global__ void __launch_bounds__(threads)
     route_and_stage(const __grid_constant__ MoeParams op, bool chooses, Operand operand) {
@@ -332,16 +338,24 @@ MoeParams describe_moe(const Experts& op, Run& run) {
   const Norm norm = op.norm.value_or(Norm{});
   const int width = run.width(op.x);
   const int step = op.gate_row(1) / tile_rows;
-  return {.input = {run.at(op.x), floats_of(norm.scale), norm.epsilon, run.rows(op.x), width},
-          .logits = run.at(op.logits),
-          .choices = run.at(op.choices),
-          .weights = run.scratch.take<float>(int64_t{run.rows(op.x)} * op.used),
-          .gate_and_up = {{matrix_of(op.gate), 0, step, op.hidden()},
-                          {matrix_of(op.up), op.up_row(0) / tile_rows, step, op.hidden()}},
-          .down = {matrix_of(op.down), 0, width / tile_rows, width},
-          .count = run.width(op.logits),
-          .used = op.used,
-          .normalized = op.normalized};
+  MoeParams moe{.input = {run.at(op.x), floats_of(norm.scale), norm.epsilon, run.rows(op.x), width},
+                .logits = run.at(op.logits),
+                .choices = run.at(op.choices),
+                .weights = run.scratch.take<float>(int64_t{run.rows(op.x)} * op.used),
+                .gate_and_up = {{matrix_of(op.gate), 0, step, op.hidden()},
+                                {matrix_of(op.up), op.up_row(0) / tile_rows, step, op.hidden()}},
+                .down = {matrix_of(op.down), 0, width / tile_rows, width},
+                .count = run.width(op.logits),
+                .used = op.used,
+                .normalized = op.normalized};
+  if (run.dry_run || as_offloaded(op.down) == nullptr) return moe;
+  moe.cached = &run.expert_cache->layer_of(op);
+  int part = 0;
+  for (ExpertMatrix* matrix : {&moe.gate_and_up[0], &moe.gate_and_up[1], &moe.down}) {
+    matrix->all.packed_blocks = run.expert_cache->slots();
+    matrix->cached_tiles = run.expert_cache->first_tiles(part++);
+  }
+  return moe;
 }
 
 GateUp grouped_gate_up(const MoeParams& op, bool choose, Run& run) {
@@ -351,6 +365,7 @@ GateUp grouped_gate_up(const MoeParams& op, bool choose, Run& run) {
                        run.scratch.take<float>(int64_t{op.assignments()} * 2 * op.hidden()),
                        operand.squares};
   run.launch(route_and_stage, {dim3(op.input.rows), threads}, op, choose, operand);
+  if (op.cached != nullptr) run.expert_cache->fetch(*op.cached, op.choices, op.assignments(), run);
   run.launch(sort_by_expert, {dim3(1), Experts::max_experts}, op.choices, op.assignments(), gate_up.grouping);
   enqueue_grouped_gemm({{op.gate_and_up[0], op.gate_and_up[1]}, 2, gate_up.grouping, operand, op.used, gate_up.sums},
                        run);
@@ -370,6 +385,10 @@ void enqueue(const Experts& experts, Run& run) {
   const size_t down_bytes = SharedOperand::bytes(1, op.used * down_chunks, op.used * down_chunks);
   if (rows <= max_ungrouped_rows && std::max(gate_up_bytes, down_bytes) <= portable_shared_bytes / 2) {
     auto* hidden = run.scratch.take<float>(int64_t{op.assignments()} * op.hidden());
+    if (op.cached != nullptr) {
+      run.launch(route, {dim3(rows), 32}, op);
+      run.expert_cache->fetch(*op.cached, op.choices, op.assignments(), run);
+    }
     run.launch(moe_gate_up_gemv, {dim3(op.hidden() / tile_rows + 1, op.used, rows), gemv_threads, gate_up_bytes}, op,
                hidden);
     run.launch(moe_down_gemv, {dim3(op.down.rows / tile_rows, rows), gemv_threads, down_bytes}, op, hidden,

@@ -5,17 +5,21 @@
 #pragma once
 
 #include "backend/cuda/matmul/direct_block.cuh"
+#include "backend/cuda/ops/expert_cache.h"
 
 namespace silt::cuda {
 
-// One of an expert's matrices, within the stack of all experts.
+// One of an expert's matrices, within the stack of all experts or in the cache.
 struct ExpertMatrix {
   Matrix all;
   int first_tile;
   int tile_step;  // from one expert to the next
   int rows;
+  const int* cached_tiles = nullptr;  // by expert, its first tile in the cache; `all` then spans the cache
 
-  __device__ int tile(int expert, int index) const { return first_tile + expert * tile_step + index; }
+  __device__ int tile(int expert, int index) const {
+    return (cached_tiles != nullptr ? cached_tiles[expert] : first_tile + expert * tile_step) + index;
+  }
 };
 
 struct MoeParams {
@@ -28,6 +32,7 @@ struct MoeParams {
   int count;
   int used;
   bool normalized;
+  const CachedLayer* cached = nullptr;  // for the host: set if the experts must be fetched after routing
 
   __host__ __device__ int assignments() const { return input.rows * used; }
   __host__ __device__ int hidden() const { return gate_and_up[0].rows; }

@@ -289,6 +289,16 @@ float choose_scale(Device& device, const Stored& stored, const Matrix& matrix) {
 
 const void* any_kernel() { return reinterpret_cast<const void*>(find_abs_max); }
 
+Matrix plan_layout(const Weight& weight) {
+  const Layout layout = layout_of(weight.type);
+  return {.rows = weight.rows,
+          .chunks = ceil_div(weight.columns, chunk_columns),
+          .packed_block_bytes = code_bits(layout.codes) * plane_bytes + scale_bytes(layout.scales),
+          .codes = layout.codes,
+          .scales = layout.scales,
+          .zero = layout.zero};
+}
+
 void repack(Device& device, const std::byte* bytes, MatrixWeight& weight) {
   Buffer grid;
   if (weight.type == Type::iq3_s) {
@@ -297,14 +307,7 @@ void repack(Device& device, const std::byte* bytes, MatrixWeight& weight) {
   }
   const Stored stored{reinterpret_cast<const uint8_t*>(bytes), reinterpret_cast<const uint32_t*>(grid.get()),
                       info(weight.type), weight.rows, weight.columns};
-  const Layout layout = layout_of(weight.type);
-  Matrix& matrix = weight.matrix;
-  matrix = {.rows = weight.rows,
-            .chunks = ceil_div(weight.columns, chunk_columns),
-            .packed_block_bytes = code_bits(layout.codes) * plane_bytes + scale_bytes(layout.scales),
-            .codes = layout.codes,
-            .scales = layout.scales,
-            .zero = layout.zero};
+  Matrix& matrix = weight.matrix = plan_layout(weight);
   matrix.scale = choose_scale(device, stored, matrix);
   const int packed_blocks = matrix.tiles() * matrix.chunks;
   weight.memory = device.allocate(static_cast<size_t>(packed_blocks) * matrix.packed_block_bytes, weight.name);

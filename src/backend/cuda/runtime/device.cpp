@@ -2,15 +2,20 @@
 
 #include <algorithm>
 #include <atomic>
-#include <limits>
 
 #include "base/error.h"
+#include "base/system.h"
 
 namespace silt::cuda {
 namespace {
 
 constexpr int min_major = 8;
 constexpr int hopper = 90;
+constexpr size_t max_spare_host_bytes = size_t{2} << 30U;
+
+// CUDA does not report what a context takes: the driver's own data, and a stack for each thread that can be resident.
+constexpr size_t context_base_bytes = size_t{256} << 20U;
+constexpr size_t thread_stack_bytes = 1024;
 
 std::atomic<int> live_devices;
 
@@ -59,10 +64,17 @@ Owned<cudaEvent_t, cudaEventDestroy> make_event() {
   return Owned<cudaEvent_t, cudaEventDestroy>(event);
 }
 
-Device::Device() {
+void FreeOnStream::operator()(std::byte* memory) const {
+  if (host_bytes > 0) return device->release_on_host(memory, host_bytes);
+  cudaFreeAsync(memory, device->stream());
+}
+
+Device::Device(size_t memory) {
   const cudaDeviceProp gpu = find_gpu();
   const int architecture = code_architecture(gpu);
   sm_count_ = gpu.multiProcessorCount;
+  is_integrated_ = gpu.integrated != 0;
+  context_bytes_ = context_base_bytes + thread_stack_bytes * gpu.maxThreadsPerMultiProcessor * sm_count_;
   description_ = text("{}, kernels for sm_{}", std::string_view(gpu.name), architecture);
   runs_sm_90_code_ = architecture >= hopper;
   shared_bytes_ = static_cast<int>(gpu.sharedMemPerBlockOptin);
@@ -72,7 +84,9 @@ Device::Device() {
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
   check(cudaMemPoolCreate(&pool_, &properties), "make a memory pool");
-  uint64_t keep = std::numeric_limits<uint64_t>::max();
+  uint64_t keep = free_bytes();  // beyond this, the pool gives freed memory back to the driver
+  if (memory > 0) keep = std::min<uint64_t>(keep, memory - std::min(memory, context_bytes_));
+  keep -= std::min<uint64_t>(keep, reserve_bytes / 2);
   check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep), "set up the memory pool");
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
   int multi_process = 0;
@@ -97,6 +111,7 @@ size_t Device::free_bytes() const {
   size_t free = 0;
   size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "measure the free memory");
+  if (is_integrated_) free = available_memory();  // CUDA counts the page cache as used, but it is given up on demand
   return free + pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
 }
 
@@ -111,7 +126,31 @@ Buffer Device::allocate(size_t bytes, std::string_view purpose) {
          human_bytes(static_cast<double>(bytes)), purpose, human_bytes(static_cast<double>(free_bytes())));
   }
   check(status, "allocate memory");
-  return {static_cast<std::byte*>(memory), FreeOnStream{stream_}};
+  return {static_cast<std::byte*>(memory), FreeOnStream{this}};
+}
+
+Buffer Device::allocate_on_host(size_t bytes, std::string_view purpose) {
+  if (bytes == 0) return {};
+  void* memory = nullptr;
+  if (auto spare = spare_on_host_.extract(bytes)) {
+    spare_host_bytes_ -= bytes;
+    memory = spare.mapped().release();
+  } else if (const cudaError_t status = cudaMallocHost(&memory, bytes); status != cudaSuccess) {
+    fail("CUDA could not pin {} of host memory for {}: {}", human_bytes(static_cast<double>(bytes)), purpose,
+         cudaGetErrorString(status));
+  }
+  return {static_cast<std::byte*>(memory), FreeOnStream{this, bytes}};
+}
+
+// Only work on the stream touches such memory, so a spare buffer can be reused at once.
+void Device::release_on_host(std::byte* memory, size_t bytes) {
+  Pinned<std::byte> pinned(memory);
+  if (spare_host_bytes_ + bytes > max_spare_host_bytes) {
+    cudaStreamSynchronize(stream_);
+    return;
+  }
+  spare_host_bytes_ += bytes;
+  spare_on_host_.emplace(bytes, std::move(pinned));
 }
 
 void Device::upload(void* to, const void* from, size_t bytes) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -50,14 +51,19 @@ Pinned<Element> allocate_pinned(size_t count) {
   return Pinned<Element>(static_cast<Element*>(memory));
 }
 
-struct FreeOnStream {
-  cudaStream_t stream = nullptr;
+class Device;
 
-  void operator()(std::byte* memory) const { cudaFreeAsync(memory, stream); }
+struct FreeOnStream {
+  Device* device = nullptr;
+  size_t host_bytes = 0;  // the size, if it is pinned host memory
+
+  void operator()(std::byte* memory) const;
 };
 
 // Freed in stream order: work that was submitted before its destruction may still use it.
 using Buffer = std::unique_ptr<std::byte, FreeOnStream>;
+
+inline bool is_on_host(const Buffer& buffer) { return buffer.get_deleter().host_bytes > 0; }
 
 inline constexpr int portable_shared_bytes = 99 * 1024;  // the per-block limit on every supported GPU
 
@@ -71,7 +77,10 @@ struct LaunchShape {
 
 class Device {
  public:
-  Device();
+  // For cuBLAS, kernels that load on first use, captured graphs, and the pool's fragmentation.
+  static constexpr size_t reserve_bytes = size_t{288} << 20U;
+
+  explicit Device(size_t memory);  // the cap that the owner keeps to, or 0
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -81,10 +90,13 @@ class Device {
   int max_shared_bytes() const { return shared_bytes_ - static_shared_bytes; }  // dynamic, per block
   bool runs_sm_90_code() const { return runs_sm_90_code_; }                     // or later: has PDL and clusters
   const std::string& description() const { return description_; }
+  bool is_integrated() const { return is_integrated_; }    // it shares the host's memory
+  size_t context_bytes() const { return context_bytes_; }  // an estimate
   size_t free_bytes() const;
   size_t peak_bytes() const;
 
   Buffer allocate(size_t bytes, std::string_view purpose);
+  Buffer allocate_on_host(size_t bytes, std::string_view purpose);  // pinned; kernels reach it over the bus
   void upload(void* to, const void* from, size_t bytes);    // `from` may be reused on return, unless it is pinned
   void download(void* to, const void* from, size_t bytes);  // waits
   void wait();
@@ -105,10 +117,13 @@ class Device {
   }
 
  private:
+  friend FreeOnStream;
+
   static constexpr int static_shared_bytes = 4096;  // reserved in the kernels that take all shared memory
 
   cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape, bool max_carveout);
   size_t pool_bytes(cudaMemPoolAttr attribute) const;
+  void release_on_host(std::byte* memory, size_t bytes);
 
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
@@ -117,6 +132,10 @@ class Device {
   int shared_bytes_ = 0;
   bool runs_sm_90_code_ = false;
   bool is_shared_ = false;  // other kernels may run concurrently: MPS, or a second Device
+  bool is_integrated_ = false;
+  size_t context_bytes_ = 0;
+  std::multimap<size_t, Pinned<std::byte>> spare_on_host_;  // by size; pinning is slow
+  size_t spare_host_bytes_ = 0;
   std::array<cudaLaunchAttribute, 4> attributes_{};
   std::unordered_set<const void*> configured_;
 };

@@ -11,6 +11,7 @@
 namespace silt::cuda {
 
 class Blas;
+class ExpertCache;
 
 inline constexpr int max_decode_rows = 256;
 
@@ -49,6 +50,7 @@ struct Run {
   Blas& blas;
   const Graph& graph;
   const MemoryPlan& plan;
+  const ExpertCache* expert_cache = nullptr;
   BatchView batch;
   bool dry_run = false;  // launches nothing, and only measures the scratch memory
   float* arena = nullptr;
@@ -56,7 +58,7 @@ struct Run {
   Scratch operands[2];  // double buffer in which one matmul's epilogue stages the next one's F16 input
   int handoffs = 0;
   const Linear* staged = nullptr;      // the op whose input was staged there last
-  std::span<const Op> later;           // the remaining ops
+  std::span<const Op> later;           // the remaining ops, up to the next whose weights are offloaded
   Scratch counters;                    // zeroed; a kernel must leave them zeroed
   std::byte* polled_arenas = nullptr;  // two, used by alternate chains; all not_ready except for `stale_polled`
   std::span<std::byte> stale_polled;
@@ -64,7 +66,7 @@ struct Run {
   SampleResult* samples = nullptr;
 
   float* at(Value value) const { return value && !dry_run ? arena + plan.offsets[value.id] : nullptr; }
-  int next_index() const { return static_cast<int>(graph.ops.size() - later.size()); }
+  int next_index() const { return static_cast<int>(later.data() - graph.ops.data()); }
   int width(Value value) const { return graph.width(value); }
   int rows(Value value) const { return graph.shape(value).rows == Rows::tokens ? batch.row_count : batch.output_count; }
 

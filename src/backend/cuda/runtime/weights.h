@@ -53,6 +53,7 @@ struct Matrix {
   uint8_t zero = 0;  // the zero point, in the types that have no minimums
 
   __host__ __device__ int tiles() const { return ceil_div(rows, tile_rows); }
+  size_t bytes() const { return static_cast<size_t>(tiles()) * chunks * packed_block_bytes; }
   __host__ __device__ int scale_bytes() const { return packed_block_bytes - code_bits(codes) * plane_bytes; }
   __host__ __device__ const std::byte* packed_block(int tile, int chunk) const {
     return packed_blocks + (int64_t{tile} * chunks + chunk) * packed_block_bytes;
@@ -61,19 +62,38 @@ struct Matrix {
 
 struct MatrixWeight : Weight {
   Buffer memory;
-  Matrix matrix;
+  mutable Matrix matrix;  // a streamed one's address changes with each batch
 };
+
+// An offloaded matrix. Its `memory` is pinned host memory, in the same layout.
+struct HostMatrix : MatrixWeight {
+  std::unique_ptr<Weight> on_cpu;  // with Offload::cpu
+};
+
+inline const HostMatrix* as_offloaded(const Weight* weight) { return dynamic_cast<const HostMatrix*>(weight); }
 
 struct Parameters : Weight {
   Buffer memory;
   float largest = 0;  // magnitude
 };
 
-inline const Matrix& matrix_of(const Weight* weight) { return static_cast<const MatrixWeight*>(weight)->matrix; }
+// The layout that repack() will give a matrix, without its address and scale.
+Matrix plan_layout(const Weight& weight);
+
+// A dry run may be given the weights of an outline, which have a shape and no memory.
+inline Matrix matrix_of(const Weight* weight) {
+  const auto* loaded = dynamic_cast<const MatrixWeight*>(weight);
+  return loaded != nullptr ? loaded->matrix : plan_layout(*weight);
+}
+
+inline const Parameters& parameters_of(const Weight* weight) {
+  static const Parameters none;
+  const auto* loaded = dynamic_cast<const Parameters*>(weight);
+  return loaded != nullptr ? *loaded : none;
+}
 
 inline const float* floats_of(const Weight* weight) {
-  if (weight == nullptr) return nullptr;
-  return reinterpret_cast<const float*>(static_cast<const Parameters*>(weight)->memory.get());
+  return reinterpret_cast<const float*>(parameters_of(weight).memory.get());
 }
 
 // Fills in the weight's memory and matrix from its bytes in file layout, which are already on the GPU.

@@ -1,0 +1,96 @@
+#!/usr/bin/env python3
+"""Runs models under --gpu-memory on an NVIDIA GPU, beside the driver's own count, and prints the table of docs/memory.md.
+
+Nothing else may use the GPU meanwhile. The models that FOLDER lacks are written there first: about 40 GB.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gpu_table import Model
+from served import Served
+
+SPEEDS = {"27B-23GB": ("27B", "23GB"), "27B-11GB": ("27B", "11GB"), "27B": ("27B", "")}
+SPEEDS |= {"35B-11GB": ("35B-A3B", "11GB"), "35B-7GB": ("35B-A3B", "7GB")}
+CROWDS = [(8, 16000), (32, 4000)]  # clients, and tokens in each prompt
+REPLY_TOKENS = 64
+
+
+class DriverCount:
+    """The most memory in use on the GPU while the `with` block runs, as nvidia-smi samples it."""
+
+    def __enter__(self) -> "DriverCount":
+        command = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=50"]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        lines = iter(self.process.stdout or ())
+        self.mebibytes = [int(next(lines))]
+        self.reader = threading.Thread(target=lambda: self.mebibytes.extend(map(int, lines)))
+        self.reader.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.reader.join()
+        self.process.wait()
+
+    def __str__(self) -> str:
+        return f"{max(self.mebibytes) * 2**20 / 1e9:.2f} GB"
+
+
+def print_speeds(silt: Path, path: Path, name: str, cap: str, repeats: int) -> None:
+    command = [silt, "bench", path, "--device", "cuda", "-p", 4096, "-n", 32, "-r", repeats, "--json"]
+    with DriverCount() as count:
+        result = json.loads(subprocess.check_output([*map(str, command), *(["--gpu-memory", cap] if cap else [])]))
+    hits = "" if result["expert_hit_rate"] is None else f"{result['expert_hit_rate']:.0%}"
+    rates = f"{result['decode_tok_s']:.1f} | {result['prefill_tok_s']:,.0f}"
+    print(f"| {name} | {cap or 'none'} | {count} | {rates} | {hits} |", flush=True)
+
+
+def print_crowds(silt: Path, path: Path, cap: str) -> None:
+    with DriverCount() as count, Served(silt, path, "--device", "cuda", "--gpu-memory", cap) as server:
+
+        def ask(seed: int, length: int) -> bool:
+            prompt = random.Random(seed + length).choices(range(1000, 200_000), k=length)
+            body = {"prompt": prompt, "max_tokens": REPLY_TOKENS, "ignore_eos": True}
+            response, reply = server.attempt("/v1/completions", body)
+            return response.status == 200 and reply["usage"]["completion_tokens"] == REPLY_TOKENS
+
+        print(server.log[0], end="")
+        for clients, length in CROWDS:
+            start = time.monotonic()
+            with ThreadPoolExecutor(clients) as pool:
+                answered = sum(pool.map(ask, range(clients), [length] * clients))
+            print(
+                f"{answered} of {clients} clients with {length:,} tokens answered in {time.monotonic() - start:.1f} s;",
+                f"{server.metric('preemptions_total'):.0f} preemptions and at most {count} so far",
+                flush=True,
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--silt", type=Path, default=Path("build/silt"))
+    parser.add_argument("--parts", nargs="+", choices=[*SPEEDS, "crowds"], default=[*SPEEDS, "crowds"])
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    print("| Model | Cap | The driver's count | Decode | Prefill 4,096 | Experts' hit rate |\n|---|--:|--:|--:|--:|--:|")
+    for part in options.parts:
+        shape, cap = SPEEDS.get(part, ("27B", "23GB"))
+        Model(shape).provide(options.folder)
+        path = Model(shape).path(options.folder)
+        if part == "crowds":
+            print_crowds(options.silt, path, cap)
+        else:
+            print_speeds(options.silt, path, shape, cap, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
