@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times silt on an NVIDIA GPU with random weights in real shapes, and prints the Markdown tables of docs/cuda.md.
 
-The models that FOLDER lacks are written there first: about 110 GB for all parts.
+The models that FOLDER lacks are written there first: about 205 GB for all parts.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from shape_model import MIX, SHAPES, write_model
 
 SHORT_PROMPTS = (32, 128, 512)
 LONG_PROMPT = 4096
+FEW_BITS = ("Q4_K", "Q3_K", "IQ3_S", "IQ3_XXS", "Q2_K", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S")
 
 
 def copy_bandwidth() -> float:
@@ -139,6 +140,7 @@ PARTS = {
     "sizes": (sizes, [Model(shape) for shape in ("0.8B", "2B", "4B", "9B", "27B")]),
     "loads": (loads, [Model("27B")]),
     "types": (types, [Model("4B", kind) for kind in ("Q4_K", "Q4_0", "IQ4_XS", "Q5_K", "Q6_K", "Q8_0", "BF16")]),
+    "few-bits": (types, [Model("27B", kind) for kind in FEW_BITS]),
     "drafts": (drafts, [Model("27B", draft_head=True)]),
     "experts": (at_depths(0), [Model("35B-A3B")]),
     "qwen4": (at_depths(0, 4096, 131072), [Model("Qwen4-27B")]),

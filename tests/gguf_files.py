@@ -173,7 +173,7 @@ def as_ollama(file, mtp_tensors):
     file.tensors = {name.replace("ssm_dt.bias", "ssm_dt"): value for name, value in file.tensors.items()}
     file.tensors |= {name: value.numpy() for name, value in mtp_tensors.items()}
     file.tensors["v.patch_embed.weight"] = np.ones((8, 2, 16, 16), np.float16)
-    file.tensors["mm.0.weight"] = Packed(Type.IQ2_XXS, np.zeros((4, 66), np.uint8))  # a type that silt cannot read
+    file.tensors["mm.0.weight"] = Packed(Type.TQ2_0, np.zeros((4, 66), np.uint8))  # a type that silt cannot read
     return file
 
 

@@ -111,8 +111,8 @@ def test_unknown_architecture(refusal, file, folder):
 
 
 def test_unknown_tensor_type(refusal, file):
-    file.tensors["blk.1.ffn_up.weight"] = Packed(Type.IQ2_XXS, np.zeros((512, 66), np.uint8))
-    assert "blk.1.ffn_up.weight has the unsupported type IQ2_XXS" in refusal(file)
+    file.tensors["blk.1.ffn_up.weight"] = Packed(Type.TQ2_0, np.zeros((512, 66), np.uint8))
+    assert "blk.1.ffn_up.weight has the unsupported type TQ2_0" in refusal(file)
 
 
 def test_no_dimension_has_a_default(refusal, file):

@@ -141,3 +141,21 @@ def packed_model(request, tmp_path_factory):
 def test_block_format(silt, packed_model, options, device):
     path, expected = packed_model
     print(assert_agree(silt.logits(path, TOKENS[:70], device, *options), expected, device))
+
+
+@pytest.mark.on_mlx()
+def test_nvfp4_takes_its_second_scale(silt, tmp_path, device):
+    model = small_models.random_model("qwen3", head_dim=64, num_hidden_layers=1)
+    rng = np.random.default_rng(0)
+    packed, scales = {}, {}
+    for name, tensor in model.named_parameters():
+        if tensor.ndim == 2:
+            packed[name] = gguf_files.random_blocks(Type.NVFP4, tensor.shape, 300, rng)  # as large as real ones
+            scale = scales[packed[name].data.tobytes()] = np.float32([float(tensor.std()) / rng.uniform(200, 400)])
+            tensor.numpy()[:] = packed[name].values() * scale
+    file = gguf_files.convert(model, packed)
+    for name, tensor in list(file.tensors.items()):
+        if isinstance(tensor, gguf_files.Packed):
+            file.tensors[name.replace(".weight", ".scale")] = scales[tensor.data.tobytes()]
+    found = silt.logits(file.write(tmp_path / "model.gguf"), TOKENS[:20], device)
+    assert_agree(found, small_models.logits_of(model, TOKENS[:20]), device)

@@ -30,7 +30,7 @@ TEST_P(Ops, MultipliesGradientsByEveryType) {
     for (const auto inputs : {Rig::Inputs::exact, Rig::Inputs::normal}) {
       const bool exact = inputs == Rig::Inputs::exact;
       check(text("{}, exact inputs: {}", type.name, exact), exact ? rounded_limit : unrounded_limit, [&](Rig& rig) {
-        const int columns = type.block_elements == 256 ? 512 : 288;
+        const int columns = 256 + std::max(type.block_elements, 32);
         const int rows = exact ? 96 : 83;
         const int more_rows = exact ? 32 : 6;
         rig.inputs = inputs;

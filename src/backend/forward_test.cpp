@@ -30,7 +30,8 @@ TEST_P(Ops, EmbedsEveryType) {
   for (const TypeInfo& type : all_types) {
     check(std::string(type.name), rounded_limit, [&](Rig& rig) {
       for (const Use use : {Use::gather, Use::gather_and_matmul}) {
-        rig.graph.result(rig.graph.embed(rig.matrix(type.type, 37, type.block_elements == 256 ? 512 : 96, use)));
+        const int columns = type.block_elements == 256 ? 512 : 3 * std::max(type.block_elements, 32);
+        rig.graph.result(rig.graph.embed(rig.matrix(type.type, 37, columns, use)));
       }
       rig.compile({40, 1});
       rig.run({Role::prefill, {{.rows = 40}}, rig.tokens(40, 37)});
@@ -44,7 +45,7 @@ TEST_P(Ops, MultipliesEveryType) {
     for (const auto inputs : {Rig::Inputs::exact, Rig::Inputs::normal}) {
       const bool exact = inputs == Rig::Inputs::exact;
       check(text("{}, exact inputs: {}", type.name, exact), exact ? rounded_limit : unrounded_limit, [&](Rig& rig) {
-        const int columns = type.block_elements == 256 ? 768 : 288;
+        const int columns = type.block_elements == 256 ? 768 : 256 + std::max(type.block_elements, 32);
         rig.inputs = inputs;
         rig.graph.result(rig.graph.linear(rig.graph.input(columns), rig.matrix(type.type, 83, columns)));
         run_many_sizes(rig);
@@ -93,8 +94,9 @@ TEST_P(Ops, MultipliesSegmentsOfMixedTypesWithBiases) {
 }
 
 TEST_P(Ops, FusesNormsGatesAndResiduals) {
-  for (const auto& [first, second] : {std::pair{Type::q4_k, Type::q4_k}, std::pair{Type::iq4_xs, Type::q5_k},
-                                      std::pair{Type::bf16, Type::bf16}, std::pair{Type::f16, Type::q8_0}}) {
+  for (const auto& [first, second] :
+       {std::pair{Type::q4_k, Type::q4_k}, std::pair{Type::iq4_xs, Type::q5_k}, std::pair{Type::bf16, Type::bf16},
+        std::pair{Type::f16, Type::q8_0}, std::pair{Type::iq1_m, Type::iq3_s}}) {
     check(text("{} and {}", info(first).name, info(second).name), unrounded_limit, [&](Rig& rig) {
       Graph& graph = rig.graph;
       const Value x = graph.input(256);

@@ -117,7 +117,8 @@ TEST_P(Ops, MixesExperts) {
   for (const auto& [shape, type, rows] : {std::tuple{ExpertsShape{6, 2, 512, 256}, Type::q4_k, 110},
                                           {{5, 3, 256, 96, true, false}, Type::q6_k, 20},
                                           {{300, 10, 32, 32, true}, Type::bf16, 170},
-                                          {{2, 2, 288, 288}, Type::q5_1, 9}}) {
+                                          {{2, 2, 288, 288}, Type::q5_1, 9},
+                                          {{3, 2, 256, 256}, Type::iq2_s, 9}}) {
     check(text("{} experts", shape.count), is_packed(type) ? experts_limit : rounded_limit, [&](Rig& rig) {
       rig.graph.result(experts_on_inputs(rig, shape, type));
       run_counts(rig, {{Role::decode, 1}, {Role::decode, 3}, {Role::decode, 20}, {Role::prefill, rows}});
@@ -128,7 +129,8 @@ TEST_P(Ops, MixesExperts) {
 TEST_P(Ops, DifferentiatesExperts) {
   for (const auto& [shape, type] : {std::pair{ExpertsShape{6, 2, 512, 256}, Type::q4_k},
                                     {{40, 3, 288, 96, true, false}, Type::f16},
-                                    {{3, 2, 64, 288, true}, Type::bf16}}) {
+                                    {{3, 2, 64, 288, true}, Type::bf16},
+                                    {{2, 1, 256, 256}, Type::iq3_xxs}}) {
     check(text("{} experts", shape.count), is_packed(type) ? experts_limit : rounded_limit, [&](Rig& rig) {
       record_with_gradients(rig.graph, experts_on_inputs(rig, shape, type));
       run_counts(rig, {{Role::prefill, shape.count == 3 ? 70 : 12}});

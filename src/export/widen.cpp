@@ -197,6 +197,9 @@ void choose_widths(const ModelFile& file, int64_t neurons, Widened& widened) {
   };
   for (const auto& [name, tensor] : file.tensors) {
     const auto mlp = find_mlp_tensor(name);
+    if (mlp && file.has(name.substr(0, name.rfind('.')) + ".scale")) {
+      fail("{} cannot be exported: {} has a second scale; teach a file of another type", file.path.string(), name);
+    }
     if (mlp && !is_of_mlx_groups(file, name)) meet(name, *mlp, tensor.shape, info(tensor.type).block_elements);
   }
   for (const auto& [name, tensor] : file.unreadable) {

@@ -24,10 +24,9 @@ constexpr int64_t max_alignment = 1 << 24;
 using Kind = GgufKind;
 
 std::string unreadable_type_name(uint32_t number) {
-  static const std::map<uint32_t, std::string_view> names{
-      {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {22, "IQ2_S"},
-      {24, "I8"},    {25, "I16"},   {26, "I32"},     {27, "I64"},    {28, "F64"},     {29, "IQ1_M"}, {34, "TQ1_0"},
-      {35, "TQ2_0"}, {39, "MXFP4"}, {40, "NVFP4"},   {41, "Q1_0"},   {42, "Q2_0"}};
+  static const std::map<uint32_t, std::string_view> names{{9, "Q8_1"},   {15, "Q8_K"}, {24, "I8"},  {25, "I16"},
+                                                          {26, "I32"},   {27, "I64"},  {28, "F64"}, {34, "TQ1_0"},
+                                                          {35, "TQ2_0"}, {41, "Q1_0"}, {42, "Q2_0"}};
   const auto found = names.find(number);
   return found == names.end() ? text("number {}", number) : std::string(found->second);
 }
@@ -162,7 +161,7 @@ class Parser {
     std::ranges::reverse(shape);
     const auto number = read<uint32_t>();
     for (const TypeInfo& known : all_types) {
-      if (static_cast<uint32_t>(known.type) != number || known.type == Type::affine8) continue;
+      if (static_cast<uint32_t>(known.type) != number || !is_of_gguf(known.type)) continue;
       return &(file_.tensors[name] = {.name = name, .type = known.type, .shape = std::move(shape)});
     }
     return &(file_.unreadable[name] = {unreadable_type_name(number), number, {.name = name, .shape = shape}}).stored;

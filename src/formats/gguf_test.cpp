@@ -38,7 +38,7 @@ struct Sample {
     file += counted("layers") + u32(9) + u32(7) + u64(2) + '\1' + '\0';
     file += counted(last_key) + u32(6) + raw(0.5F);
     file += counted("norm") + u32(1) + u64(2) + u32(0) + u64(0);
-    file += counted("exotic") + u32(1) + u64(256) + u32(19) + u64(64);
+    file += counted("exotic") + u32(1) + u64(256) + u32(34) + u64(64);
     file += counted("matrix") + u32(2) + u64(columns) + u64(rows) + u32(8) + u64(offset);
     file.resize((file.size() + 63) / 64 * 64);
     return file + raw(1.5F) + raw(-3.0F) + std::string(56 + 64, '\0') + std::string(68, '\1');
@@ -68,7 +68,7 @@ TEST(Gguf, NamesWhatIsMissingOrUnreadable) {
   EXPECT_THAT([&] { file.metadata.integer("depth"); }, ThrowsMessage<Error>(HasSubstr("lacks the setting depth")));
   EXPECT_THAT([&] { file.metadata.integer("rate"); }, ThrowsMessage<Error>(HasSubstr("must be an integer")));
   EXPECT_THAT([&] { file.tensor("head"); }, ThrowsMessage<Error>(HasSubstr("lacks the tensor head")));
-  EXPECT_THAT([&] { file.tensor("exotic"); }, ThrowsMessage<Error>(HasSubstr("type IQ1_S")));
+  EXPECT_THAT([&] { file.tensor("exotic"); }, ThrowsMessage<Error>(HasSubstr("type TQ1_0")));
 }
 
 TEST(Gguf, NamesTheDamage) {

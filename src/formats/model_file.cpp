@@ -15,7 +15,7 @@ const HostTensor& ModelFile::tensor(std::string_view name) const {
   if (other == unreadable.end()) fail("{} lacks the tensor {}", path.string(), name);
   std::string supported;
   for (const TypeInfo& known : all_types) {
-    if (container == Container::safetensors ? is_packed(known.type) : known.type == Type::affine8) continue;
+    if (container == Container::safetensors ? is_packed(known.type) : !is_of_gguf(known.type)) continue;
     supported += text("{}{}", supported.empty() ? "" : ", ", known.name);
   }
   fail("{}: the tensor {} has the unsupported type {}; use a file with only {}", path.string(), name,

@@ -5,11 +5,24 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "formats/mlx.h"
+#include "tensor/quant/nvfp4.h"
 
 namespace silt {
 namespace {
 
 constexpr int64_t max_dimension = int64_t{1} << 24;
+
+// The tensor NAME.scale that a GGUF may have beside a NAME.weight in NVFP4, or null.
+const HostTensor* second_scales(const ModelFile& file, const std::string& name) {
+  const std::string scale_name = name.substr(0, name.rfind('.')) + ".scale";
+  if (!file.has(scale_name) || file.tensor(name).type != Type::nvfp4) return nullptr;
+  const HostTensor& scales = file.tensor(scale_name);
+  const std::vector<int64_t>& shape = file.tensor(name).shape;
+  if (scales.elements() != 1 && (shape.size() != 3 || scales.elements() != shape[0])) {
+    fail("{}: {} has {} values, not one or one for each expert", file.path.string(), scale_name, scales.elements());
+  }
+  return &scales;
+}
 
 }  // namespace
 
@@ -52,7 +65,10 @@ HostTensor Weights::outline(Names names) const {
   const std::string name = full_name(names);
   if (!file_.packed_u32.contains(name)) {
     fingerprint_->add(file_.tensor(name));
-    return file_.tensor(name);
+    const HostTensor* scales = second_scales(file_, name);
+    if (scales == nullptr) return file_.tensor(name);
+    fingerprint_->add(*scales);
+    return {.name = name, .type = Type::nvfp4_scaled, .shape = file_.tensor(name).shape};
   }
   const MlxMatrix matrix = read_mlx_matrix(file_, name);
   for (const HostTensor* part : {&matrix.codes, &matrix.scales, &matrix.biases}) fingerprint_->add(*part);
@@ -60,6 +76,9 @@ HostTensor Weights::outline(Names names) const {
 }
 
 HostTensor Weights::filled(const HostTensor& outline) const {
+  if (outline.type == Type::nvfp4_scaled && outline.bytes.empty() && file_.tensors.contains(outline.name)) {
+    return with_second_scales(file_.tensor(outline.name), second_scales(file_, outline.name)->to_floats());
+  }
   return file_.packed_u32.contains(outline.name) ? read_mlx_matrix(file_, outline.name).to_blocks()
                                                  : outline.without_gaps();
 }
@@ -190,6 +209,9 @@ void Weights::count(const HostTensor& tensor, double read_per_token) {
   if (!tensor.file || tensor.row_gap > 0) totals_.converted_bytes += bytes;
   totals_.bytes_per_token += static_cast<size_t>(read_per_token * static_cast<double>(bytes));
   const auto words = file_.packed_u32.find(tensor.name);
+  if (tensor.type == Type::nvfp4_scaled && file_.tensors.contains(tensor.name)) {
+    return fingerprint_->add_sample(file_.tensor(tensor.name));
+  }
   fingerprint_->add_sample(words == file_.packed_u32.end() ? tensor : words->second);
 }
 

@@ -6,7 +6,7 @@
 
 namespace silt {
 
-inline float from_f16(uint16_t bits) {
+constexpr float from_f16(uint16_t bits) {
   const uint32_t rest = static_cast<uint32_t>(bits & 0x7fffU) << 13U;
   const float size = rest >= 0x0f800000U ? std::bit_cast<float>(rest | 0x7f800000U)  // infinity or NaN
                                          : std::bit_cast<float>(rest) * 0x1p112F;
@@ -15,7 +15,7 @@ inline float from_f16(uint16_t bits) {
 
 inline uint16_t to_f16(float value) { return std::bit_cast<uint16_t>(static_cast<_Float16>(value)); }
 
-inline float from_bf16(uint16_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16U); }
+constexpr float from_bf16(uint16_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16U); }
 
 inline uint16_t to_bf16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);

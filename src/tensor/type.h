@@ -8,7 +8,7 @@
 
 namespace silt {
 
-// The numbers are GGUF's (ggml_type), except for the last.
+// The numbers are GGUF's (ggml_type), up to 127. No file has the types above that.
 enum class Type : uint8_t {
   f32 = 0,
   f16 = 1,
@@ -22,11 +22,20 @@ enum class Type : uint8_t {
   q4_k = 12,
   q5_k = 13,
   q6_k = 14,
+  iq2_xxs = 16,
+  iq2_xs = 17,
+  iq3_xxs = 18,
+  iq1_s = 19,
   iq4_nl = 20,
   iq3_s = 21,
+  iq2_s = 22,
   iq4_xs = 23,
+  iq1_m = 29,
   bf16 = 30,
-  affine8 = 255,  // in no file: MLX's 8 bits as blocks of an F16 scale, an F16 bias and 32 unsigned codes
+  mxfp4 = 39,
+  nvfp4 = 40,
+  nvfp4_scaled = 254,  // a block of NVFP4 and its second scale in F32, which is the same throughout a row
+  affine8 = 255,       // MLX's 8 bits as blocks of an F16 scale, an F16 bias and 32 unsigned codes
 };
 
 struct TypeInfo {
@@ -36,7 +45,7 @@ struct TypeInfo {
   int block_bytes;
 };
 
-inline constexpr std::array<TypeInfo, 17> all_types{{
+inline constexpr std::array<TypeInfo, 26> all_types{{
     {Type::f32, "F32", 1, 4},
     {Type::f16, "F16", 1, 2},
     {Type::bf16, "BF16", 1, 2},
@@ -51,8 +60,17 @@ inline constexpr std::array<TypeInfo, 17> all_types{{
     {Type::q4_k, "Q4_K", 256, 144},
     {Type::q5_k, "Q5_K", 256, 176},
     {Type::q6_k, "Q6_K", 256, 210},
+    {Type::iq1_s, "IQ1_S", 256, 50},
+    {Type::iq1_m, "IQ1_M", 256, 56},
+    {Type::iq2_xxs, "IQ2_XXS", 256, 66},
+    {Type::iq2_xs, "IQ2_XS", 256, 74},
+    {Type::iq2_s, "IQ2_S", 256, 82},
+    {Type::iq3_xxs, "IQ3_XXS", 256, 98},
     {Type::iq3_s, "IQ3_S", 256, 110},
     {Type::iq4_xs, "IQ4_XS", 256, 136},
+    {Type::mxfp4, "MXFP4", 32, 17},
+    {Type::nvfp4, "NVFP4", 64, 36},
+    {Type::nvfp4_scaled, "NVFP4_SCALED", 64, 40},
     {Type::affine8, "AFFINE8", 32, 36},
 }};
 
@@ -62,6 +80,7 @@ constexpr const TypeInfo& info(Type type) {
   return all_types[index];
 }
 
+constexpr bool is_of_gguf(Type type) { return static_cast<int>(type) < 128; }
 constexpr bool is_packed(Type type) { return info(type).block_elements > 1; }
 
 // `elements` is a whole number of blocks.

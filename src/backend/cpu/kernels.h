@@ -99,6 +99,9 @@ struct QuantizedGemm {
   int64_t out_stride;
 };
 
+// The rows of tensor/quant/grids.h, with the digit of element i in byte i % 4, in the high nibble from 4 on.
+extern const uint32_t* const spread_grid_rows;
+
 struct PackedFormat {
   bool wide;  // takes WideInputBlock
   void (*multiply)(const QuantizedGemm& gemm);

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "tensor/quant/blocks.h"
+#include "tensor/quant/grids.h"
 
 namespace silt::cpu {
 namespace {
@@ -15,19 +16,16 @@ struct Fields {
   int bytes;
   int words;
   int words_at = 0;
-  int half_at = -1;
+  int lone_bytes;  // of the scale that is left over, if any
+  int lone_at = 0;
   int first_mask = 0;  // words with a bit for each of 32 elements
   int masks = 0;
 
-  explicit Fields(Type type) : bytes(info(type).block_bytes), words(bytes / 4) {
-    if (bytes % 4 != 0) half_at = type == Type::q3_k || type == Type::q6_k ? bytes - 2 : 0;
-    if (half_at == 0) words_at = 2;
+  explicit Fields(Type type) : bytes(info(type).block_bytes), words(bytes / 4), lone_bytes(bytes % 4) {
+    if (type == Type::q3_k || type == Type::q6_k) lone_at = bytes - lone_bytes;
+    if (lone_at == 0) words_at = lone_bytes;
     if (type == Type::q5_0 || type == Type::q5_1) masks = 1;
     if (type == Type::q5_1) first_mask = 1;
-    if (type == Type::iq3_s) {
-      first_mask = 18;
-      masks = 8;
-    }
   }
 };
 
@@ -56,8 +54,10 @@ void make_packed_panel(const Fields& fields, const FloatKernels& kernels, const 
   for (const std::byte* block = rows; block < rows + row_bytes; block += fields.bytes, panel += fields.bytes * lanes) {
     kernels.transpose(block + fields.words_at, row_bytes, fields.words, panel, 4 * lanes);
     permute_masks(panel + 4 * lanes * fields.first_mask, lanes * fields.masks, Direction::into_panel);
-    for (int lane = 0; fields.half_at >= 0 && lane < lanes; ++lane) {
-      std::memcpy(panel + 4 * lanes * fields.words + 2 * lane, block + lane * row_bytes + fields.half_at, 2);
+    std::byte* lone = panel + 4 * lanes * fields.words;
+    for (int lane = 0; fields.lone_bytes == 1 && lane < lanes; ++lane) lone[lane] = block[lane * row_bytes];
+    for (int lane = 0; fields.lone_bytes == 2 && lane < lanes; ++lane) {
+      std::memcpy(lone + 2 * lane, block + lane * row_bytes + fields.lone_at, 2);
     }
   }
 }
@@ -71,7 +71,7 @@ void read_packed_row(const Matrix& matrix, int row, int lanes, float* out) {
   for (int column = 0; column < matrix.columns; column += elements) {
     const std::byte* panel = matrix.panel(row - lane, column, lanes);
     for (int word = 0; word < fields.words; ++word) std::memcpy(words + 4 * word, panel + 4 * (word * lanes + lane), 4);
-    if (fields.half_at >= 0) std::memcpy(&block[fields.half_at], panel + 4 * lanes * fields.words + 2 * lane, 2);
+    std::memcpy(&block[fields.lone_at], panel + 4 * lanes * fields.words + fields.lone_bytes * lane, fields.lone_bytes);
     permute_masks(words + 4 * fields.first_mask, fields.masks, Direction::out_of_panel);
     dequantize(matrix.type, block.data(), {out + column, static_cast<size_t>(elements)});
   }
@@ -87,7 +87,19 @@ void read_float_row(const Matrix& matrix, int row, int lanes, float* out) {
   }
 }
 
+constexpr auto spread_rows = [] {
+  std::array<uint32_t, grid_rows.size()> rows{};
+  for (const Grid& grid : all_grids) {
+    for (int row = grid.first; row < grid.first + grid.rows; ++row) {
+      for (int i = 0; i < grid.width; ++i) rows[row] |= grid.digit(grid_rows[row], i) << (i % 4 * 8 + i / 4 * 4);
+    }
+  }
+  return rows;
+}();
+
 }  // namespace
+
+const uint32_t* const spread_grid_rows = spread_rows.data();
 
 void repack_panel(const HostTensor& tensor, int first_row, const Kernels& kernels, std::byte* to) {
   const auto row_bytes = static_cast<int64_t>(tensor.row_bytes());

@@ -2,8 +2,8 @@
 // that a vector spans several rows.
 //
 // F32, F16 and BF16 lie in panels of 2 * lanes rows, column after column. A block format lies in panels of `lanes`
-// rows, block after block: first a vector for each 32-bit word of the stored block, then the 16-bit scales if the
-// format has one left over. Rows of zeros fill the last 2 * lanes.
+// rows, block after block: first a vector for each 32-bit word of the stored block, then the scales of 8 or 16 bits if
+// the format has one left over. Rows of zeros fill the last 2 * lanes.
 #pragma once
 
 #include <span>

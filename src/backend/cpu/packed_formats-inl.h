@@ -1,7 +1,8 @@
-// Reads each block format from a panel (see matrix.h). tensor/quant/blocks.cpp is the specification.
+// Reads each block format from a panel (see matrix.h). tensor/quant/stored_block.h is the specification.
 //
 // For a block of `lanes` rows, codes(quad) gives four consecutive codes of each row, and affine(group) the parameters
-// that dequantise them: scale * code - minimum. Both are called with constants, in unrolled loops.
+// that dequantise them: scale * code - minimum. Both are called with constants, in unrolled loops. A block
+// may be read in several parts, and then both count from the start of the part.
 #if defined(SILT_CPU_PACKED_FORMATS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SILT_CPU_PACKED_FORMATS_INL
 #undef SILT_CPU_PACKED_FORMATS_INL
@@ -10,7 +11,7 @@
 #endif
 
 #include "backend/cpu/simd-inl.h"
-#include "tensor/quant/blocks.h"
+#include "tensor/quant/stored_block.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace silt::cpu::HWY_NAMESPACE {
@@ -28,6 +29,7 @@ struct Codes {
   constexpr bool is_signed() const { return bits == 8 && !has_vnni; }
   constexpr bool centred() const { return !has_minimum && !is_signed(); }
   constexpr bool wide() const { return bits == 8 && sums_in_16_bits; }
+  constexpr int zero() const { return centred() ? 1 << (bits - 1) : 0; }
 };
 
 inline constexpr Codes two_bits{16, 2, true};
@@ -35,6 +37,7 @@ inline constexpr Codes four_bits{32, 4, true};
 inline constexpr Codes five_bits{32, 5, true};
 inline constexpr Codes six_bits{16, 6, false};
 inline constexpr Codes eight_bits{32, 8, false};
+inline constexpr Codes short_eight_bits{16, 8, false};
 inline constexpr Codes offset_eight_bits{32, 8, true};
 
 struct Affine {
@@ -52,6 +55,10 @@ HWY_INLINE Words byte_bits(Words x, int from, int count, int to = 0) {
   return hn::And(shifted(x, from, to), hn::Set(u32, 0x01010101U * (((1U << count) - 1) << to)));
 }
 
+HWY_INLINE Words field(Words x, int from, int count, int to = 0) {
+  return hn::And(shifted(x, from, to), hn::Set(u32, ((1U << count) - 1) << to));
+}
+
 HWY_INLINE Floats number(Words x, int from, int count) {
   const Words low = shifted(x, from, 0);
   return hn::ConvertTo(f32, hn::BitCast(i32, from + count == 32 ? low : hn::And(low, hn::Set(u32, (1U << count) - 1))));
@@ -66,18 +73,29 @@ HWY_INLINE Affine offset_by(Floats scale, float offset) { return {scale, hn::Mul
 
 HWY_INLINE auto eight_bit_codes(hn::Vec<decltype(i8)> x) { return has_vnni ? hn::Xor(x, hn::Set(i8, -128)) : x; }
 
-HWY_INLINE Words iq4_codes(Words nibbles) {
-  const auto levels = eight_bit_codes(hn::LoadDup128(i8, iq4_levels.data()));
-  return hn::BitCast(u32, hn::TableLookupBytes(levels, hn::BitCast(i8, nibbles)));
+// The levels of a type's non-linear codes, plus a zero point.
+template <Type format, int zero>
+HWY_INLINE Words level_codes(Words nibbles) {
+  static constexpr auto codes = [] {
+    std::array<uint8_t, 16> shifted_levels{};
+    for (int code = 0; code < 16; ++code) shifted_levels[code] = coding_of(format).level(code) + zero;
+    return shifted_levels;
+  }();
+  return hn::BitCast(u32, hn::TableLookupBytes(hn::LoadDup128(u8, codes.data()), hn::BitCast(u8, nibbles)));
 }
 
-template <Type format, Codes kind>
+HWY_INLINE Words iq4_codes(Words nibbles) { return level_codes<Type::iq4_nl, eight_bits.zero()>(nibbles); }
+
+template <Type format, Codes kind, int part_count = 1>
 struct PanelBlock {
   static constexpr Codes codes_are = kind;
   static constexpr int elements = info(format).block_elements;
   static constexpr int bytes = info(format).block_bytes * lanes;
+  static constexpr int parts = part_count;
+  static constexpr int part_elements = elements / parts;
 
   const std::byte* at;
+  int part;
 
   HWY_INLINE Words word(int index) const { return load_words(at + index * vector_bytes); }
   HWY_INLINE Floats lone_half() const { return load_halves(at + bytes - 2 * lanes); }
@@ -193,19 +211,27 @@ struct Q6K : PanelBlock<Type::q6_k, six_bits> {
   }
 };
 
-// Its values are the odd numbers from -15 to 15, so (value + 15) / 2 is a 4-bit code.
-struct Iq3S : PanelBlock<Type::iq3_s, four_bits> {
+struct Mxfp4 : PanelBlock<Type::mxfp4, five_bits> {
+  HWY_INLINE Words codes(int quad) const { return level_codes<Type::mxfp4, 16>(nibbles(0, quad)); }
+  HWY_INLINE Affine affine(int /*group*/) const {
+    const auto* exponents = reinterpret_cast<const uint8_t*>(at + bytes - lanes);
+    const Ints exponent = hn::PromoteTo(i32, hn::LoadU(hn::Rebind<uint8_t, decltype(i32)>(), exponents));
+    const Ints halved = hn::Max(hn::Sub(exponent, hn::Set(i32, 1)), hn::Zero(i32));  // subnormal scales become 0
+    return offset_by(hn::BitCast(f32, hn::ShiftLeft<23>(halved)), 16);
+  }
+};
+
+template <Type format>
+struct Nvfp4 : PanelBlock<format, six_bits> {
   HWY_INLINE Words codes(int quad) const {
-    static const uint32_t* const grid = iq3_grid().data();
-    const Words low = hn::And(shifted(word(quad / 4), quad % 4 * 8, 0), hn::Set(u32, 255));
-    const Words index = hn::Or(low, hn::And(shifted(word(16 + quad / 32), quad % 32, 8), hn::Set(u32, 256)));
-    const Words positive =
-        hn::Or(byte_bits(hn::GatherIndex(u32, grid, hn::BitCast(i32, index)), 1, 3), hn::Set(u32, 0x08080808));
-    const Words signs = byte_bits(word(18 + quad / 8), quad % 8, 1);
-    return hn::Xor(positive, hn::Sub(hn::ShiftLeft<4>(signs), signs));
+    const Words nibbles = byte_bits(this->word(1 + quad / 4 * 2 + quad % 2), quad / 2 % 2 * 4, 4);
+    return level_codes<format, six_bits.zero()>(nibbles);
   }
   HWY_INLINE Affine affine(int group) const {
-    return offset_by(hn::Mul(lone_half(), hn::MulAdd(number(word(26), 4 * group, 4), splat(4), splat(2))), 7.5F);
+    const auto is_nan = hn::Eq(field(this->word(0), 8 * group, 8), hn::Set(u32, 127));
+    const Floats scale =
+        hn::Mul(half(hn::IfThenZeroElse(is_nan, field(this->word(0), 8 * group, 7, 7)), 0), splat(128));
+    return {format == Type::nvfp4 ? scale : hn::Mul(scale, hn::BitCast(f32, this->word(9))), splat(0)};
   }
 };
 

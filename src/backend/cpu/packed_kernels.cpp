@@ -13,6 +13,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backend/cpu/packed_formats-inl.h"
+#include "backend/cpu/packed_grids-inl.h"
 #include "backend/cpu/quantize-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -64,7 +65,9 @@ HWY_INLINE void dot_steps(const Source& source, int first, const Input<kind>* x,
   SILT_UNROLL
   for (int r = 0; r < rows; ++r) {
     Ints start = hn::Zero(i32);
-    if constexpr (kind.centred()) start = hn::Set(i32, kind.bits == 8 ? x[r].start : x[r].starts[first / steps % 2]);
+    if constexpr (kind.centred()) {
+      start = hn::Set(i32, kind.group == 32 ? x[r].start : x[r].starts[first / steps % 2] * (kind.zero() / 32));
+    }
     SILT_UNROLL
     for (int p = 0; p < panels; ++p) dots[r][p] = start;
   }
@@ -127,6 +130,14 @@ HWY_INLINE void add_group(const Source& source, int group, const Input<kind>* x,
 }
 
 template <class Block>
+HWY_INLINE Block open_part(const std::byte* at, int part) {
+  Block block{};
+  block.at = at;
+  block.part = part;
+  return block;
+}
+
+template <class Block>
 struct Streamed {
   Block block;
 
@@ -137,23 +148,25 @@ struct Streamed {
 template <class Block>
 HWY_NOINLINE void gemv_panel(const std::byte* panel, int columns, const Input<Block::codes_are>* x, float* out) {
   constexpr Codes kind = Block::codes_are;
-  constexpr int groups = Block::elements / kind.group;
-  constexpr int lines = (Block::bytes + 63) / 64;
+  constexpr int groups = Block::part_elements / kind.group;
+  constexpr int part_bytes = Block::bytes / Block::parts;
+  constexpr int lines = (part_bytes + 63) / 64;
   Floats sum[1][1] = {{splat(0)}};
-  for (int column = 0; column < columns; column += Block::elements) {
-    const Streamed<Block> source{{{panel}}};
-    SILT_UNROLL
-    for (int group = 0; group < groups; ++group) {
+  for (int column = 0; column < columns; column += Block::elements, panel += Block::bytes) {
+    for (int part = 0; part < Block::parts; ++part, x += Block::part_elements / 32 * input_tile) {
+      const Streamed<Block> source{open_part<Block>(panel, part)};
+      const std::byte* ahead = panel + Block::bytes + prefetch_bytes + part * part_bytes;
       SILT_UNROLL
-      for (int i = 0; i < (lines + groups - 1) / groups; ++i) {
-        const int line = group * lines / groups + i;
-        if (line < (group + 1) * lines / groups) hwy::Prefetch(panel + Block::bytes + prefetch_bytes + 64 * line);
+      for (int group = 0; group < groups; ++group) {
+        SILT_UNROLL
+        for (int i = 0; i < (lines + groups - 1) / groups; ++i) {
+          const int line = group * lines / groups + i;
+          if (line < (group + 1) * lines / groups) hwy::Prefetch(ahead + 64 * line);
+        }
+        asm volatile("");  // keeps the prefetches apart: in one burst they would stall the arithmetic
+        add_group<kind>(source, group, x + group * kind.group / 32 * input_tile, sum);
       }
-      asm volatile("");  // keeps the prefetches apart: in one burst they would stall the arithmetic
-      add_group<kind>(source, group, x + group * kind.group / 32 * input_tile, sum);
     }
-    panel += Block::bytes;
-    x += Block::elements / 32 * input_tile;
   }
   store(sum[0][0], out);
 }
@@ -178,11 +191,12 @@ HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT panels, int64_t stride, i
   constexpr Codes kind = Block::codes_are;
   constexpr int groups = Unpacked<kind>::groups;
   for (int column = 0; column < columns; column += Block::elements, panels += Block::bytes) {
-    for (int p = 0; p < 2; ++p) {
-      const Block block{{panels + p * stride}};
+    for (int index = 0; index < 2 * Block::parts; ++index) {
+      const int p = index % 2;
+      const auto block = open_part<Block>(panels + p * stride, index / 2);
       SILT_UNROLL
-      for (int group = 0; group < Block::elements / kind.group; ++group) {
-        Unpacked<kind>& part = out[column / 32 + group / groups];
+      for (int group = 0; group < Block::part_elements / kind.group; ++group) {
+        Unpacked<kind>& part = out[(column + block.part * Block::part_elements) / 32 + group / groups];
         SILT_UNROLL
         for (int i = 0; i < group_steps<kind>; ++i) {
           const Words codes = step_codes(block, group * group_steps<kind> + i);
@@ -343,7 +357,7 @@ HWY_NOINLINE void expand_unpacked(const Unpacked<kind>& part, float* out) {
         const Ints top = hn::BitCast(i32, shifted(word, kind.wide() ? i / 2 * 16 + 8 : 8 * i, 24));
         Ints code =
             kind.is_signed() ? hn::ShiftRight<24>(top) : hn::BitCast(i32, hn::ShiftRight<24>(hn::BitCast(u32, top)));
-        if constexpr (kind.centred()) code = hn::Sub(code, hn::Set(i32, 1 << (kind.bits - 1)));
+        if constexpr (kind.centred()) code = hn::Sub(code, hn::Set(i32, kind.zero()));
         const Floats weight =
             hn::MulSub(hn::ConvertTo(f32, code), affine.scale, kind.has_minimum ? affine.minimum : splat(0));
         store(weight, out + ((4 * quad + i) * 2 + p) * lanes);
@@ -389,12 +403,30 @@ PackedFormat format(Type type) {
       return format_of<Q5K>;
     case Type::q6_k:
       return format_of<Q6K>;
+    case Type::iq1_s:
+      return format_of<Iq1S>;
+    case Type::iq1_m:
+      return format_of<Iq1M>;
+    case Type::iq2_xxs:
+      return format_of<Iq2Xxs>;
+    case Type::iq2_xs:
+      return format_of<Iq2Xs>;
+    case Type::iq2_s:
+      return format_of<Iq2S>;
+    case Type::iq3_xxs:
+      return format_of<Iq3Xxs>;
     case Type::iq3_s:
       return format_of<Iq3S>;
     case Type::iq4_nl:
       return format_of<Iq4Nl>;
     case Type::iq4_xs:
       return format_of<Iq4Xs>;
+    case Type::mxfp4:
+      return format_of<Mxfp4>;
+    case Type::nvfp4:
+      return format_of<Nvfp4<Type::nvfp4>>;
+    case Type::nvfp4_scaled:
+      return format_of<Nvfp4<Type::nvfp4_scaled>>;
     case Type::affine8:
       return format_of<Affine8>;
     case Type::f32:

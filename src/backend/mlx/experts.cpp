@@ -35,12 +35,18 @@ class Assignments {
     };
     const array elements = stacked(matrix.elements);
     const bool sorted = order_.has_value();
-    const array rows = forward ? matrix.pad_columns(x.rows) : x.rows;
-    const array result =
-        matrix.scales ? mx::gather_qmm(rows, elements, stacked(matrix.scales), stacked(matrix.biases), {}, experts_,
-                                       forward, matrix.group, matrix.bits, "affine", {}, sorted)
-                      : mx::gather_mm(rows, forward ? mx::swapaxes(elements, 1, 2) : elements, {}, experts_, sorted);
-    return x.finish(run_, forward ? result : matrix.unpad_columns(result), addend);
+    if (!matrix.scales) {
+      const array right = forward ? mx::swapaxes(elements, 1, 2) : elements;
+      return x.finish(run_, mx::gather_mm(x.rows, right, {}, experts_, sorted), addend);
+    }
+    const auto biases = matrix.biases ? std::optional(stacked(matrix.biases)) : std::nullopt;
+    std::optional<array> scales;
+    if (matrix.row_scales) scales = mx::take(mx::swapaxes(stacked(matrix.row_scales), 1, 2), experts_, 0);
+    const array result = multiply_quantized(x.rows, matrix, scales, forward, [&](const array& rows) {
+      return mx::gather_qmm(rows, elements, stacked(matrix.scales), biases, {}, experts_, forward, matrix.group,
+                            matrix.bits, matrix.mode(), {}, sorted);
+    });
+    return x.finish(run_, result, addend);
   }
 
   Arrays gate_and_up() const {

@@ -15,9 +15,11 @@ Arrays restore_and_add(const Arrays& in) { return {widen(in[0]) * in[1] + in[2]}
 array multiply(const array& x, const Matrix& matrix, bool forward) {
   const array& elements = *matrix.elements;
   if (!matrix.scales) return mx::matmul(x, forward ? mx::transpose(elements) : elements);
-  const array result = mx::quantized_matmul(forward ? matrix.pad_columns(x) : x, elements, *matrix.scales,
-                                            matrix.biases, forward, matrix.group, matrix.bits);
-  return forward ? result : matrix.unpad_columns(result);
+  const auto scales = matrix.row_scales ? std::optional(mx::flatten(*matrix.row_scales)) : std::nullopt;
+  return multiply_quantized(x, matrix, scales, forward, [&](const array& rows) {
+    return mx::quantized_matmul(rows, elements, *matrix.scales, matrix.biases, forward, matrix.group, matrix.bits,
+                                matrix.mode());
+  });
 }
 
 Operand operand_of(const Run& run, const Linear& op) {
@@ -53,10 +55,14 @@ void run(Run& run, const Embed& op) {
   }
   const array tokens = make_array(run.batch.tokens, {1, rows});
   const auto taken = [&](const std::optional<array>& part) { return mx::take(*part, tokens, 0); };
-  const array held = matrix.scales ? mx::dequantize(taken(matrix.elements), taken(matrix.scales), taken(matrix.biases),
-                                                    matrix.group, matrix.bits)
-                                   : taken(matrix.elements);
-  run.set(op.out, widen(matrix.unpad_columns(held)));
+  array held = taken(matrix.elements);
+  if (matrix.biases) {
+    held = mx::dequantize(held, taken(matrix.scales), taken(matrix.biases), matrix.group, matrix.bits);
+  } else if (matrix.scales) {
+    held = mx::dequantize(held, taken(matrix.scales), {}, matrix.group, matrix.bits, matrix.mode());  // exact in BF16
+  }
+  held = widen(matrix.unpad_columns(held));
+  run.set(op.out, matrix.row_scales ? held * taken(matrix.row_scales) : held);
 }
 
 void run(Run& run, const Linear& op) {

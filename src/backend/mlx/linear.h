@@ -18,4 +18,13 @@ struct Operand {
   array finish(const Run& run, const array& result, const std::optional<array>& addend = {}) const;
 };
 
+// Wraps a quantised matmul in what the matrix needs: padding, or NVFP4's second scales, laid out like its outputs. Sums
+// that lack those scales would overflow F16.
+template <class Multiply>
+array multiply_quantized(const array& x, const Matrix& matrix, const std::optional<array>& scales, bool forward,
+                         Multiply multiply) {
+  if (scales) return mx::astype(forward ? multiply(widen(x)) * *scales : multiply(widen(x) * *scales), x.dtype());
+  return forward ? multiply(matrix.pad_columns(x)) : matrix.unpad_columns(multiply(x));
+}
+
 }  // namespace silt::mlx

@@ -14,8 +14,12 @@ struct MlxOptions {
   int bits = 0;
 };
 
-// MLX's smallest group is 32. These types have a scale for each 16 elements, so they are requantised to 8 bits.
-constexpr bool mlx_rounds(Type type) { return type == Type::q3_k || type == Type::q6_k; }
+// The types that MLX cannot hold exactly in few bits, for their non-linear codes or a scale for each 16 elements.
+constexpr bool mlx_rounds(Type type) {
+  return type == Type::q3_k || type == Type::q6_k || type == Type::iq4_nl || type == Type::iq4_xs ||
+         type == Type::iq3_xxs || type == Type::iq2_xxs || type == Type::iq2_xs || type == Type::iq2_s ||
+         type == Type::iq1_m;
+}
 
 std::unique_ptr<Backend> make_mlx_backend(const MlxOptions& options);
 

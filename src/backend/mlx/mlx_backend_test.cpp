@@ -43,8 +43,11 @@ TEST_P(Mlx, HoldsEveryTypeExactlyButThoseThatItRounds) {
   for (const TypeInfo& type : all_types) {
     const HostTensor matrix = random_tensor(random, type.type, 20, 512, 0.02F);
     const double exact = GetParam() == 32 ? 1e-6 : rounded_limit;
+    const double six_bits = 0.03;  // a step of 1/63 over four deviations to each side would cause 0.037
     EXPECT_LE(relative_error(as_held_by(*backend_, matrix).to_floats(), matrix.to_floats()),
-              mlx_rounds(type.type) ? unrounded_limit : exact)
+              type.type == Type::q6_k ? unrounded_limit
+              : mlx_rounds(type.type) ? six_bits
+                                      : exact)
         << type.name;
   }
 }
@@ -76,16 +79,18 @@ TEST_P(Mlx, MultipliesLargeAndSmallValuesThatPassAGate) {
   }
 }
 
-TEST_P(Mlx, RunsAndDifferentiatesPaddedExperts) {
-  check(GetParam() == 32 ? rounded_limit : unrounded_limit, [](Rig& rig) {
-    Experts op = random_experts(rig, {3, 2, 256, 256}, Type::q2_k);
-    op.x = rig.graph.input(256);
-    op.logits = rig.graph.input(3);
-    const Value out = rig.graph.result(rig.graph.experts(op));
-    rig.graph.result(differentiate(rig.graph, op.x, out, rig.graph.input(256)));
-    rig.compile({33, 1});
-    for (const int rows : {2, 33}) rig.run({Role::prefill, {{.rows = rows}}});
-  });
+TEST_P(Mlx, RunsAndDifferentiatesPaddedAndScaledExperts) {
+  for (const Type type : {Type::q2_k, Type::nvfp4_scaled}) {
+    check(GetParam() == 32 ? rounded_limit : unrounded_limit, [&](Rig& rig) {
+      Experts op = random_experts(rig, {3, 2, 256, 256}, type);
+      op.x = rig.graph.input(256);
+      op.logits = rig.graph.input(3);
+      const Value out = rig.graph.result(rig.graph.experts(op));
+      rig.graph.result(differentiate(rig.graph, op.x, out, rig.graph.input(256)));
+      rig.compile({33, 1});
+      for (const int rows : {2, 33}) rig.run({Role::prefill, {{.rows = rows}}});
+    });
+  }
 }
 
 TEST_P(Mlx, RunsAndDifferentiatesWholeLayers) {

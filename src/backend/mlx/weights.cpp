@@ -9,6 +9,7 @@
 #include "backend/mlx/mlx_backend.h"
 #include "tensor/half.h"
 #include "tensor/quant/blocks.h"
+#include "tensor/quant/stored_block.h"
 
 namespace silt::mlx {
 namespace {
@@ -19,26 +20,74 @@ constexpr size_t bytes_between_evictions = size_t{64} << 20;
 constexpr int requantized_group = 64;
 constexpr int padding_columns = 16;
 
-// A Block's code is `lowest` + `step` * MLX's.
+// How MLX holds a type: a Block's code is `lowest` + `step` * MLX's. For non-linear codes this is the least-squares
+// line.
 struct CodeRange {
   int bits;
-  int lowest = 0;
-  int step = 1;
+  float lowest = 0;
+  float step = 1;
 };
 
 CodeRange code_range(Type type) {
-  if (type == Type::q2_k) return {2};
-  if (type == Type::q4_0) return {4, -8};
-  if (type == Type::q5_0) return {5, -16};
-  if (type == Type::iq3_s) return {4, -15, 2};
-  if (type == Type::q4_1 || type == Type::q4_k) return {4};
-  if (type == Type::q5_1 || type == Type::q5_k) return {5};
-  return {8, -128};
+  switch (type) {
+    case Type::q2_k:
+      return {2};
+    case Type::iq1_s:
+      return {2, -8, 8};  // and an offset of 1 or -1, which a group shares
+    case Type::iq2_xxs:
+      return {3, -42.393F, 16.957F};
+    case Type::iq3_xxs:
+      return {4, -30.2F, 4.027F};
+    case Type::iq3_s:
+      return {4, -15, 2};
+    case Type::q4_0:
+      return {4, -8};
+    case Type::q4_1:
+    case Type::q4_k:
+    case Type::mxfp4:
+    case Type::nvfp4:
+    case Type::nvfp4_scaled:
+      return {4};
+    case Type::q5_0:
+      return {5, -16};
+    case Type::q5_1:
+    case Type::q5_k:
+      return {5};
+    case Type::iq4_nl:
+    case Type::iq4_xs:
+      return {6, -127.719F, 3.93F};
+    case Type::iq1_m:
+    case Type::iq2_xs:
+    case Type::iq2_s:
+    case Type::q3_k:
+      return {6};
+    default:
+      return {8, -128};
+  }
+}
+
+bool is_fp4(Type type) { return coding_of(type).levels == &fp4_levels; }
+
+// MLX's smallest affine group is 32.
+bool is_requantized(Type type) { return coding_of(type).group == 16 && mlx_rounds(type); }
+
+// MLX's code for each of a Block's, as an unsigned byte.
+using CodeTable = std::array<uint8_t, 256>;
+
+CodeTable code_table(Type type) {
+  const auto [bits, lowest, step] = code_range(type);
+  CodeTable table{};
+  for (int code = -128; code < 128; ++code) {
+    table[static_cast<uint8_t>(code)] = is_fp4(type) ? std::ranges::find(fp4_levels, code) - fp4_levels.begin()
+                                                     : std::lround((static_cast<float>(code) - lowest) / step);
+  }
+  return table;
 }
 
 // Blocks that came from an MLX folder repeat their scale and bias throughout the group that they had there.
 int group_of(const HostTensor& tensor) {
-  if (mlx_rounds(tensor.type)) return requantized_group;
+  if (is_requantized(tensor.type)) return requantized_group;
+  if (is_fp4(tensor.type)) return coding_of(tensor.type).group;
   if (tensor.type != Type::q4_1 && tensor.type != Type::q5_1 && tensor.type != Type::affine8) return 32;
   const size_t size = info(tensor.type).block_bytes;
   size_t blocks = tensor.columns() % 128 == 0 ? 4 : tensor.columns() % 64 == 0 ? 2 : 1;
@@ -60,7 +109,13 @@ float store(array& to, int row, int column, float value) {
   return from_f16(to.data<uint16_t>()[at] = to_f16(value));
 }
 
-void keep_codes(const HostTensor& tensor, int row, Matrix& matrix, std::span<uint8_t> codes) {
+// As a byte: E8M0 or E4M3. A Block has half of it.
+void store_fp4_scale(Matrix& matrix, int row, int column, float half) {
+  const int code = matrix.type == Type::mxfp4 ? std::ilogb(half) + 128 : to_f16(half / 128) >> 7;
+  matrix.scales->data<uint8_t>()[static_cast<size_t>(row) * matrix.scales->shape(1) + column] = code;
+}
+
+void keep_codes(const HostTensor& tensor, const CodeTable& table, int row, Matrix& matrix, std::span<uint8_t> codes) {
   const TypeInfo& format = info(tensor.type);
   const auto [bits, lowest, step] = code_range(tensor.type);
   const std::byte* bytes = tensor.row(row);
@@ -70,19 +125,25 @@ void keep_codes(const HostTensor& tensor, int row, Matrix& matrix, std::span<uin
     unpack_block(tensor.type, bytes, block);
     for (int first = 0; first < format.block_elements; first += padding_columns) {
       uint8_t* held = &codes[(column + first) * (matrix.group / group)];
-      for (int i = 0; i < padding_columns; ++i) held[i] = (block.codes[first + i] - lowest) >> (step - 1);
+      for (int i = 0; i < padding_columns; ++i) held[i] = table[static_cast<uint8_t>(block.codes[first + i])];
     }
     for (int i = 0; i < format.block_elements && column % group == 0; i += group) {
-      const float scale = block.scale * static_cast<float>(block.group_scales[i / 16]);
+      if (is_fp4(tensor.type)) {
+        store_fp4_scale(matrix, row, (column + i) / group, block.group_scales[i / 16]);
+        continue;
+      }
+      const float offset = tensor.type != Type::iq1_s ? 0 : (block.codes[i] & 7) == 1 ? 1 : -1;
+      const float scale = block.scale * block.group_scales[i / 16];
       const float minimum = block.minimum * static_cast<float>(block.group_minimums[i / 16]);
-      store(*matrix.scales, row, (column + i) / group, scale * static_cast<float>(step));
-      store(*matrix.biases, row, (column + i) / group, scale * static_cast<float>(lowest) - minimum);
+      store(*matrix.scales, row, (column + i) / group, scale * step);
+      store(*matrix.biases, row, (column + i) / group, scale * (lowest + offset) - minimum);
     }
   }
+  if (matrix.row_scales) store(*matrix.row_scales, row, 0, block.scale);
 }
 
 void requantize(std::span<const float> values, int row, Matrix& matrix, std::span<uint8_t> codes) {
-  constexpr float largest_code = 255;
+  const auto largest_code = static_cast<float>((1 << matrix.bits) - 1);
   for (int column = 0; column < matrix.columns; column += requantized_group) {
     const auto [low, high] = std::ranges::minmax(values.subspan(column, requantized_group));
     const float bias = store(*matrix.biases, row, column / requantized_group, low);
@@ -112,6 +173,7 @@ void pack_codes(std::span<const uint8_t> codes, int bits, uint32_t* words) {
 void convert_rows(const HostTensor& tensor, int begin, int end, Matrix& matrix) {
   std::vector<float> values(matrix.columns);
   std::vector<uint8_t> codes(matrix.padded_columns());
+  const CodeTable table = code_table(tensor.type);
   array& elements = *matrix.elements;
   for (int row = begin; row < end; ++row) {
     if (!is_packed(tensor.type)) {
@@ -119,11 +181,11 @@ void convert_rows(const HostTensor& tensor, int begin, int end, Matrix& matrix) 
       for (int column = 0; column < matrix.columns; ++column) store(elements, row, column, values[column]);
       continue;
     }
-    if (mlx_rounds(tensor.type)) {
+    if (is_requantized(tensor.type)) {
       dequantize(tensor.type, tensor.row(row), values);
       requantize(values, row, matrix, codes);
     } else {
-      keep_codes(tensor, row, matrix, codes);
+      keep_codes(tensor, table, row, matrix, codes);
     }
     pack_codes(codes, matrix.bits, elements.data<uint32_t>() + static_cast<size_t>(row) * elements.shape(1));
   }
@@ -134,8 +196,10 @@ void convert(const HostTensor& tensor, mx::Dtype operand, ThreadPool& pool, Matr
     matrix.bits = code_range(tensor.type).bits;
     matrix.group = group_of(tensor);
     matrix.elements = allocate(matrix.rows, matrix.padded_columns() / 32 * matrix.bits, mx::uint32);
-    matrix.scales = allocate(matrix.rows, matrix.padded_columns() / matrix.group, operand);
-    matrix.biases = allocate(matrix.rows, matrix.padded_columns() / matrix.group, operand);
+    const int groups = matrix.padded_columns() / matrix.group;
+    matrix.scales = allocate(matrix.rows, groups, is_fp4(tensor.type) ? mx::uint8 : operand);
+    if (!is_fp4(tensor.type)) matrix.biases = allocate(matrix.rows, groups, operand);
+    if (tensor.type == Type::nvfp4_scaled) matrix.row_scales = allocate(matrix.rows, 1, mx::float32);
   } else {
     matrix.elements = allocate(matrix.rows, matrix.columns, operand);
   }

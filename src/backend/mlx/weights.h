@@ -1,4 +1,5 @@
-// Weights in MLX's layout: quantised types in its affine form, weight = scale * code + bias, and the rest as floats.
+// Weights in MLX's layout: FP4 in its own modes, other quantised types in its affine form, weight = scale * code +
+// bias, and the rest as floats.
 #pragma once
 
 #include <mlx/array.h>
@@ -15,13 +16,16 @@ using mx::array;
 using Arrays = std::vector<array>;
 
 struct Matrix : Weight {
-  std::vector<float> values;      // of Use::parameters
-  HostTensor table;               // of Use::gather, which stays in its file
-  std::optional<array> elements;  // of the others but the table: parameters in one dimension, floats or codes
-  std::optional<array> scales;    // with codes only
-  std::optional<array> biases;
+  std::vector<float> values;        // of Use::parameters
+  HostTensor table;                 // of Use::gather, which stays in its file
+  std::optional<array> elements;    // of the others but the table: parameters in one dimension, floats or codes
+  std::optional<array> scales;      // with codes only
+  std::optional<array> biases;      // in the affine form only
+  std::optional<array> row_scales;  // [rows, 1]: NVFP4's second scales
   int bits = 0;
   int group = 0;
+
+  const char* mode() const { return biases ? "affine" : type == Type::mxfp4 ? "mxfp4" : "nvfp4"; }
 
   // Q2_K has a scale for each 16 elements, and MLX for at least 32. Each 16 columns are therefore padded with 16 unused
   // ones, which is exact and takes less memory than requantising to 8 bits.

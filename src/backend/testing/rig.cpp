@@ -1,5 +1,6 @@
 #include "backend/testing/rig.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -41,20 +42,35 @@ std::pair<int, float> scale_field(Type type) {
   }
 }
 
-void fill_blocks(std::mt19937& random, Type type, std::span<std::byte> bytes, float rms) {
-  const auto [offset, minimum] = scale_field(type);
+// Writes the scale, or the nearest to it that the type has.
+void set_scale(Type type, std::byte* block, float scale) {
+  if (type == Type::mxfp4) {
+    block[0] = static_cast<std::byte>(127 + std::lround(std::log2(std::abs(scale))));
+  } else if (type == Type::nvfp4 || type == Type::nvfp4_scaled) {
+    const int code = to_f16(std::abs(scale) / 256) >> 7;
+    for (int group = 0; group < 4; ++group) block[group] = static_cast<std::byte>(std::max(code - 2 + group, 0));
+  } else if (type == Type::iq1_m) {
+    for (int i = 0; i < 4; ++i) {
+      block[49 + 2 * i] = (block[49 + 2 * i] & std::byte{15}) | static_cast<std::byte>(to_f16(scale) >> 4 * i << 4);
+    }
+  } else {
+    const auto [offset, minimum] = scale_field(type);
+    const std::array<uint16_t, 2> halves{to_f16(scale), to_f16(scale * minimum)};
+    std::memcpy(block + offset, halves.data(), minimum == 0 ? 2 : 4);
+  }
+}
+
+void fill_row(std::mt19937& random, Type type, std::span<std::byte> bytes, float rms) {
   Floats values(static_cast<size_t>(info(type).block_elements));
   for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
+  const float second_scale = type == Type::nvfp4_scaled ? rms * (1 + bell(random) / 4) / 100 : 0;
   for (std::byte* block = bytes.data(); block < bytes.data() + bytes.size(); block += info(type).block_bytes) {
-    const auto set_scale = [&](float scale) {
-      const std::array<uint16_t, 2> halves{to_f16(scale), to_f16(scale * minimum)};
-      std::memcpy(block + offset, halves.data(), minimum == 0 ? 2 : 4);
-    };
-    set_scale(1);
+    if (second_scale != 0) std::memcpy(block + info(Type::nvfp4).block_bytes, &second_scale, sizeof second_scale);
+    set_scale(type, block, 1);
     dequantize(type, block, values);
     const float square = std::inner_product(values.begin(), values.end(), values.begin(), 0.0F);
-    const float sign = minimum == 0 && random() % 2 == 0 ? -1 : 1;
-    set_scale(sign * rms * (1 + bell(random) / 4) / std::sqrt(square / static_cast<float>(values.size())));
+    const float sign = scale_field(type).second == 0 && random() % 2 == 0 ? -1 : 1;
+    set_scale(type, block, sign * rms * (1 + bell(random) / 4) / std::sqrt(square / static_cast<float>(values.size())));
   }
 }
 
@@ -63,7 +79,9 @@ void fill_blocks(std::mt19937& random, Type type, std::span<std::byte> bytes, fl
 HostTensor random_tensor(std::mt19937& random, Type type, int rows, int columns, float rms) {
   std::vector<std::byte> bytes(byte_count(type, int64_t{rows} * columns));
   const auto size = static_cast<size_t>(info(type).block_bytes);
-  if (is_packed(type)) fill_blocks(random, type, bytes, rms);
+  const size_t row_bytes = byte_count(type, columns);
+  for (int row = 0; is_packed(type) && row < rows; ++row)
+    fill_row(random, type, {&bytes[row * row_bytes], row_bytes}, rms);
   for (size_t at = 0; !is_packed(type) && at < bytes.size(); at += size) {
     const float value = bell(random) * rms;
     const uint16_t half = type == Type::f16 ? to_f16(value) : to_bf16(value);

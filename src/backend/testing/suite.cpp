@@ -59,7 +59,7 @@ void Ops::check(const std::string& label, double limit, const std::function<void
   Rig rig(backend());
   bool rounds_weights = false;
   rig.replace_matrix = [&](const HostTensor& matrix) {
-    rounds_weights |= limit < unrounded_limit && backend().name() == "mlx" && mlx_rounds(matrix.type);
+    rounds_weights |= backend().name() == "mlx" && mlx_rounds(matrix.type);
     return matrix;
   };
   scenario(rig);

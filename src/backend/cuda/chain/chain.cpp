@@ -243,6 +243,15 @@ void route(std::span<ChainedMatmul> matmuls, std::set<const float*> live, Scratc
   }
 }
 
+int codebook_bytes(std::span<const ChainedMatmul> matmuls) {
+  int bytes = 0;
+  for (const ChainedMatmul& matmul : matmuls) {
+    for (const TileAssignment& segment : matmul.segments)
+      bytes = std::max(bytes, 1024 * segment.matrix.codebook_kilobytes);
+  }
+  return bytes;
+}
+
 // Lays out shared memory: the ring buffer, then each matmul's factors, operand and sums. Returns the ring's slot count.
 int lay_out(std::span<ChainedMatmul> matmuls, int budget) {
   const int max_work = work_bytes(*std::ranges::max_element(matmuls, {}, work_bytes));
@@ -270,8 +279,11 @@ bool try_chain(Run& run) {
   std::byte* polled_arena = run.polled_arenas + (run.stale_polled.data() == run.polled_arenas ? polled_arena_bytes : 0);
   Scratch polled(polled_arena);
   route(matmuls, live_outputs(ops.first(ops.size() - run.later.size()), run), polled);
+  const int codebooks_at = shared_budget(run.device) - codebook_bytes(matmuls);
   Chain chain{.count = static_cast<int>(matmuls.size()),
-              .slots = FastDivisor(lay_out(matmuls, shared_budget(run.device))),
+              .slots = FastDivisor(lay_out(matmuls, codebooks_at)),
+              .codebooks_at = codebooks_at,
+              .codebook_bytes = codebook_bytes(matmuls),
               .polled = {polled_arena, polled.peak()},
               .stale_polled = run.stale_polled};
   run.stale_polled = chain.polled;

@@ -23,6 +23,7 @@ inline constexpr int max_blocks_per_load = 4;
 
 // The packed blocks that fit a slot, whatever their scale layout.
 __host__ __device__ constexpr int blocks_per_load(Codes codes) {
+  if (code_bits(codes) < 4) return max_blocks_per_load;
   return ring_slot_bytes / (code_bits(codes) * plane_bytes +
                             scale_bytes(codes == Codes::bits6 ? Scales::signed_bytes : Scales::half_pairs));
 }
@@ -95,6 +96,8 @@ struct ChainedMatmul : MatmulPlan {
 struct Chain {
   int count;
   FastDivisor slots;
+  int codebooks_at;  // in the dynamic shared memory: a copy of the first codebook_bytes of the codebooks
+  int codebook_bytes;
   std::span<std::byte> polled;
   std::span<std::byte> stale_polled;
   ChainedMatmul matmuls[max_chain_length + 1];  // the one after the last is only prefetched

@@ -32,20 +32,34 @@ struct GemvPass {
   // before this set.
   template <Codes codes>
   __device__ __forceinline__ void multiply_packed_blocks(const Matrix& matrix, const Ring& ring, int first_load,
-                                                         uint32_t packed_block, int earlier) const {
+                                                         uint32_t packed_block, int earlier,
+                                                         const uint32_t* codebooks) const {
     constexpr uint32_t each = blocks_per_load(codes);
     do {
       const uint32_t load = first_load + packed_block / each;
       const uint4* operand = halves + chunks.remainder(packed_block) * chunk_stride;
       float parts[4] = {};
       multiply_packed_block<codes>(parts, matrix, ring.acquire(load) + packed_block % each * matrix.packed_block_bytes,
-                                   operand, 1);
+                                   operand, 1, codebooks);
       places.store(parts, (earlier + packed_block) * sums_per_packed_block);
       ring.release(load);
       packed_block += warps;
     } while (packed_block < packed_blocks);
   }
 };
+
+__device__ __forceinline__ uint32_t* shared_codebooks(const Chain& chain) {
+  return reinterpret_cast<uint32_t*>(dynamic_shared<std::byte>() + chain.codebooks_at);
+}
+
+// Called by the consumers, whose next barrier publishes the copy.
+__device__ __forceinline__ void copy_codebooks(const Chain& chain) {
+#pragma unroll 1
+  for (int index = threadIdx.x; 16 * index < chain.codebook_bytes; index += consumer_threads) {
+    reinterpret_cast<uint4*>(shared_codebooks(chain))[index] =
+        reinterpret_cast<const uint4*>(global_codebooks.rows)[index];
+  }
+}
 
 // Called by the warp for that row, once the input is staged.
 __device__ __forceinline__ void end_staging(const Task& task, int row, bool is_first) {
@@ -81,7 +95,7 @@ __device__ __forceinline__ void run_pass(const Chain& chain, const Task& task, c
   for (int earlier = 0;; earlier += pass.packed_blocks) {
     if (const uint32_t first = static_cast<uint32_t>(warp - earlier) % warps; first < pass.packed_blocks) {
       with_layout(matrix_set.matrix, [&](auto codes, const Matrix& matrix) {
-        pass.multiply_packed_blocks<codes.value>(matrix, ring, load, first, earlier);
+        pass.multiply_packed_blocks<codes.value>(matrix, ring, load, first, earlier, shared_codebooks(chain));
       });
     }
     load += matrix_set.blocks_per_load.quotient(pass.packed_blocks - 1) + 1;
@@ -130,6 +144,7 @@ __global__ void __maxnreg__(96) chained_gemv(const __grid_constant__ Chain chain
   __syncthreads();
   if (warp >= warps) return run_producer(chain, tasks, ring, warp - warps);
 
+  copy_codebooks(chain);
   int load = 0;
   for (const Task* task = tasks; task < tasks + chain.count; ++task) {
     for (int done = 0; done < task->tiles; done += task->pass_tiles)

@@ -19,7 +19,7 @@ inline int widest_slot(const Matmul& matmul) {
 
 class AsyncLoader {
  public:
-  __device__ explicit AsyncLoader(const Matrix& matrix) : copies_scales_(16 * lane_index() < matrix.scale_bytes()) {}
+  __device__ explicit AsyncLoader(const Matrix& matrix) : scale_bytes_left_(matrix.scale_bytes() - 16 * lane_index()) {}
 
   __device__ __forceinline__ void request(Codes codes, std::byte* slot, const std::byte* packed_block,
                                           int piece) const {
@@ -30,9 +30,11 @@ class AsyncLoader {
     for (int at = 0; at < piece_planes(Codes::bits6) * plane_bytes; at += plane_bytes) {
       if (at < bytes) cp_async(slot + at, packed_block + piece * bytes + at);
     }
-    if (codes != Codes::halves && piece == 0 && copies_scales_) {
-      cp_async(slot + bytes, packed_block + code_bits(codes) * plane_bytes);
-    }
+    if (codes == Codes::halves || piece > 0) return;
+    const std::byte* scales = packed_block + code_bits(codes) * plane_bytes;
+    if (scale_bytes_left_ > 0) cp_async(slot + bytes, scales);
+    if (code_bits(codes) <= 2 && scale_bytes_left_ > plane_bytes)
+      cp_async(slot + bytes + plane_bytes, scales + plane_bytes);
   }
 
   // Call after cp_async_wait_all(). The slot is then free.
@@ -46,7 +48,7 @@ class AsyncLoader {
   }
 
  private:
-  bool copies_scales_;
+  int scale_bytes_left_;  // from the lane's first on
 };
 
 }  // namespace silt::cuda

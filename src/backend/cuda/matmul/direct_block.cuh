@@ -11,13 +11,14 @@ namespace silt::cuda {
 // factors. The lane's loads of the operand are `stride` apart.
 template <Codes codes>
 __device__ __forceinline__ void multiply_packed_block(float (&parts)[4], const Matrix& matrix,
-                                                      const std::byte* packed_block, const uint4* halves, int stride) {
+                                                      const std::byte* packed_block, const uint4* halves, int stride,
+                                                      const uint32_t* codebooks = global_codebooks.rows) {
   DirectDequantizer<codes> reader;
   reader.open(matrix, packed_block);
 #pragma unroll
   for (int group = 0; group < packed_block_groups; ++group) {
     Half2 weights[group_pairs];
-    reader.decode(matrix, group, weights);
+    reader.decode(matrix, group, weights, codebooks);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const uint4 x = halves[(2 * group + half) * stride];

@@ -68,7 +68,8 @@ __device__ __forceinline__ void sum_split(const Matmul& matmul, const MatmulSegm
       if (const int piece = group / piece_groups(codes); group % piece_groups(codes) == 0) {
         cp_async_wait_all();
 #pragma unroll
-        for (int tile = 0; tile < warp_tiles; ++tile) AsyncLoader::take(readers[tile], matrix, slot(tile), piece);
+        for (int tile = 0; tile < warp_tiles; ++tile)
+          AsyncLoader::take<codes>(readers[tile], matrix, slot(tile), piece);
         if (piece + 1 < packed_block_pieces(codes)) {
           request(chunk, piece + 1);
         } else if (chunk + 1 < end) {

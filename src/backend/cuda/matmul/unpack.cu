@@ -12,14 +12,14 @@ constexpr int warps = threads / 32;
 template <class Store>
 __device__ __forceinline__ void dequantize_block(const Matrix& matrix, int tile, int chunk, Store store) {
   with_codes(matrix.codes, [&](auto codes) {
+    constexpr int bits = code_bits(codes.value);
     Dequantizer<codes.value> reader;
     const std::byte* packed_block = matrix.packed_block(tile, chunk);
-    reader.load_scales(matrix, packed_block + reader.bits * plane_bytes);
+    reader.load_scales(matrix, packed_block + bits * plane_bytes);
 #pragma unroll
     for (int group = 0; group < packed_block_groups; ++group) {
       Half2 weights[group_pairs];
-      if (group % piece_groups(codes.value) == 0)
-        reader.load_piece(packed_block + group * reader.bits / 4 * plane_bytes);
+      if (group % piece_groups(codes.value) == 0) reader.load_piece(packed_block + group * bits / 4 * plane_bytes);
       if (group == 0) await_inputs();
       reader.decode(matrix, group, weights);
 #pragma unroll

@@ -3,26 +3,16 @@
 
 #include <type_traits>
 
-#include "backend/cuda/runtime/math.cuh"
-#include "backend/cuda/runtime/weights.h"
+#include "backend/cuda/quant/grid_block.cuh"
 
 namespace silt::cuda {
-
-inline constexpr int packed_block_groups = 4;
-
-// Pair p of a group lies in the lane's row p % 2, at column 2 * (p / 2). Four pairs are one A fragment.
-inline constexpr int group_pairs = 16;
-
-// Stored scales are multiplied by 2^24, to undo the codes' exponent; stored offsets by 2^10, to stay normal numbers.
-inline constexpr float scale_gain = 0x1p24F;
-inline constexpr float offset_gain = 0x1p10F;
-
-__device__ constexpr Half2 power_of_two(int exponent) { return (15 + exponent) * 0x04000400U; }
 
 // Calls the function with the codes as a compile-time constant.
 template <class Function>
 __device__ __forceinline__ void with_codes(Codes codes, Function function) {
   switch (codes) {
+    case Codes::bits2:
+      return function(std::integral_constant<Codes, Codes::bits2>{});
     case Codes::bits4:
       return function(std::integral_constant<Codes, Codes::bits4>{});
     case Codes::levels4:
@@ -35,22 +25,46 @@ __device__ __forceinline__ void with_codes(Codes codes, Function function) {
       return function(std::integral_constant<Codes, Codes::bits8>{});
     case Codes::halves:
       return function(std::integral_constant<Codes, Codes::halves>{});
+    case Codes::quads:
+      return function(std::integral_constant<Codes, Codes::quads>{});
+    case Codes::octets:
+      return function(std::integral_constant<Codes, Codes::octets>{});
   }
 }
 
+// Calls the function with a copy of the matrix whose scale layout is a compile-time constant, if it is one of these.
+template <Codes codes, Scales... constants, class Function>
+__device__ __forceinline__ bool with_scales(Matrix matrix, Function function) {
+  const auto call = [&](Scales scales) {
+    matrix.scales = scales;
+    matrix.packed_block_bytes = code_bits(codes) * plane_bytes + scale_bytes(scales);
+    function(std::integral_constant<Codes, codes>{}, matrix);
+    return true;
+  };
+  return ((matrix.scales == constants && call(constants)) || ...);
+}
+
 // Like with_codes(), but also passes a copy of the matrix whose scale layout is a compile-time constant if it is that
-// of a K-quant, as in most files. That saves an eighth of the instructions for a packed block.
+// of a K-quant or an IQ type, as in most files. That saves an eighth of the instructions for a packed block.
 template <class Function>
 __device__ __forceinline__ void with_layout(Matrix matrix, Function function) {
   with_codes(matrix.codes, [&](auto codes) {
-    constexpr bool signs = codes.value == Codes::levels4 || codes.value == Codes::bits6;
-    constexpr Scales usual = signs ? Scales::signed_bytes : Scales::byte_pairs;
-    if (codes.value == Codes::bits6 || (code_bits(codes.value) < 8 && matrix.scales == usual)) {
-      matrix.scales = usual;
-      matrix.packed_block_bytes = code_bits(codes.value) * plane_bytes + scale_bytes(usual);
-      return function(codes, matrix);
+    using enum Scales;
+    constexpr Codes kind = codes.value;
+    if constexpr (kind == Codes::bits2) {
+      with_scales<kind, nibble_pairs, q3_k>(matrix, function);
+    } else if constexpr (kind == Codes::bits6) {
+      with_scales<kind, signed_bytes>(matrix, function);
+    } else if constexpr (kind == Codes::quads) {
+      with_scales<kind, iq3_xxs, iq3_s>(matrix, function);
+    } else if constexpr (kind == Codes::octets) {
+      with_scales<kind, iq2_xxs, iq2_xs, iq2_s, iq1_s, iq1_m>(matrix, function);
+    } else if constexpr (code_bits(kind) < 8) {
+      constexpr Scales usual = kind == Codes::levels4 ? wide_signed_bytes : byte_pairs;
+      if (!with_scales<kind, usual>(matrix, function)) function(codes, matrix);
+    } else {
+      function(codes, matrix);
     }
-    function(codes, matrix);
   });
 }
 
@@ -59,10 +73,19 @@ static __constant__ uint32_t minus_one = ~0U;  // opaque to the compiler
 // ~bits as an integer multiply-add, because the ALU pipe is busier than the FMA pipe.
 __device__ __forceinline__ uint32_t inverted(uint32_t bits) { return bits * minus_one + minus_one; }
 
-// Four IQ4 levels plus 128, a byte each, for the four low nibbles. A nibble meant for the other table picks a sign: 0.
-__device__ __forceinline__ uint32_t look_up_levels(uint32_t nibbles) {
-  return 0x80808080U + byte_permute(0x35455971U, 0x010d1926U, inverted(nibbles)) -
-         byte_permute(0x4153687fU, 0x0a162331U, nibbles);
+// FP4's codes are repacked with their sign flipped, so that the negative levels come first, as IQ4's do.
+inline constexpr uint32_t fp4_flip = 8;
+
+// The magnitudes of 16 levels, a byte each: the first eight in order, and the others in reverse.
+constexpr uint4 level_table(const Levels& levels, uint32_t flip) {
+  uint32_t words[4] = {};
+  for (uint32_t i = 0; i < 16; ++i) words[i / 4] |= (i < 8 ? -levels[i ^ flip] : levels[(23 - i) ^ flip]) << i % 4 * 8;
+  return {words[0], words[1], words[2], words[3]};
+}
+
+// Four levels plus 128, a byte each, for the four low nibbles. A nibble meant for the other half picks a sign: 0.
+__device__ __forceinline__ uint32_t look_up_levels(const uint4& table, uint32_t nibbles) {
+  return 0x80808080U + byte_permute(table.z, table.w, inverted(nibbles)) - byte_permute(table.x, table.y, nibbles);
 }
 
 // Wide codes are read in several pieces, to fit the registers.
@@ -73,33 +96,34 @@ __host__ __device__ constexpr int piece_groups(Codes codes) { return packed_bloc
 __host__ __device__ constexpr int piece_planes(Codes codes) { return code_bits(codes) < 8 ? code_bits(codes) : 4; }
 
 template <Codes codes>
-class Dequantizer {
+class ScalarDequantizer {
  public:
   static constexpr int bits = code_bits(codes);
 
   __device__ __forceinline__ void load_scales(const Matrix& matrix, const std::byte* scales) {
-    if constexpr (codes != Codes::halves) {
-      const int second = matrix.scales == Scales::halves       ? lane_index()
-                         : matrix.scales == Scales::half_pairs ? 32 + lane_index()
-                                                               : 32 + lane_index() / 4;
-      first_ = reinterpret_cast<const uint2*>(scales)[lane_index()];
-      second_ = reinterpret_cast<const uint2*>(scales)[second];
+    const auto* pairs = reinterpret_cast<const uint2*>(scales);
+    if (codes == Codes::levels4 && is_wide(matrix.scales)) {
+      const uint32_t both = reinterpret_cast<const uint32_t*>(scales)[lane_index()];
+      first_ = {byte_permute(both, 0, 0x1100), byte_permute(both, 0, 0x3322)};
+      second_ = pairs[16 + lane_index() / 4];
+    } else if (codes == Codes::bits2 && matrix.scales == Scales::q3_k) {
+      first_ = pairs[lane_index()];
+      second_ = {reinterpret_cast<const Half2*>(scales + 256)[lane_index() / 4], 0};
+      load_planes(third_bits_, scales + 256 + factor_pair_bytes);
+    } else if constexpr (codes != Codes::halves) {
+      const int second = bits > 2 && matrix.scales == Scales::halves       ? lane_index()
+                         : bits > 2 && matrix.scales == Scales::half_pairs ? 32 + lane_index()
+                                                                           : 32 + lane_index() / 4;
+      first_ = pairs[lane_index()];
+      second_ = pairs[second];
     }
   }
 
-  __device__ __forceinline__ void load_piece(const std::byte* planes) {
-#pragma unroll
-    for (int plane = 0; plane < piece_planes(codes); ++plane) {
-      const uint4 v = reinterpret_cast<const uint4*>(planes + plane * plane_bytes)[lane_index()];
-      words_[4 * plane] = v.x;
-      words_[4 * plane + 1] = v.y;
-      words_[4 * plane + 2] = v.z;
-      words_[4 * plane + 3] = v.w;
-    }
-  }
+  __device__ __forceinline__ void load_piece(const std::byte* planes) { load_planes(words_, planes); }
 
   // Groups are taken in order, with constant indices, each after its piece was loaded.
-  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Half2 (&weights)[group_pairs]) {
+  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Half2 (&weights)[group_pairs],
+                                         const uint32_t* /*codebooks*/ = nullptr) {
     if (group == 0) expand_scales(matrix);
     const uint32_t* words = words_ + group % piece_groups(codes) * bits;
 #pragma unroll
@@ -110,7 +134,7 @@ class Dequantizer {
         const Half2 affine = affines_[p % 2][group];
         const Half2 scale =
             shift(p) == 0 ? broadcast_low(affine) : half2_mul(broadcast_low(affine), power_of_two(-shift(p)));
-        weights[p] = half2_fma(code_pair(words, p), scale, broadcast_high(affine));
+        weights[p] = half2_fma(code_pair(matrix, words, third_bits_[group], p), scale, broadcast_high(affine));
       }
     }
   }
@@ -118,15 +142,24 @@ class Dequantizer {
  private:
   // By how many bits code_pair() leaves a pair shifted up.
   static __device__ constexpr int shift(int p) {
-    return codes == Codes::bits4 ? 4 * (p % 2) : codes == Codes::bits5 && p % 3 == 1 ? 5 : 0;
+    return codes == Codes::bits2 || codes == Codes::bits4 ? 4 * (p % 2) : codes == Codes::bits5 && p % 3 == 1 ? 5 : 0;
   }
 
-  static __device__ __forceinline__ Half2 code_pair(const uint32_t* words, int p) {
-    if constexpr (codes == Codes::bits4) {
+  static __device__ __forceinline__ Half2 code_pair(const Matrix& matrix, const uint32_t* words, uint32_t third_bits,
+                                                    int p) {
+    if constexpr (codes == Codes::bits2) {
+      const uint32_t thirds = p / 4 < 3 ? third_bits << (2 - p / 4) : third_bits >> 1;
+      const uint32_t nibbles = select_bits(0x33333333U, words[p / 8] >> p / 4 % 2 * 2, thirds);
+      return nibbles >> 8 * (p / 2 % 2) & 0x00070007U << shift(p);
+    } else if constexpr (codes == Codes::bits4) {
       return words[p / 4] >> 8 * (p / 2 % 2) & 0x000f000fU << shift(p);
     } else if constexpr (codes == Codes::levels4) {
       const int half = 16 * (p / 2 % 2);
-      return byte_pair(look_up_levels(words[p / 4] >> half), p % 2);
+      constexpr uint4 iq4 = level_table(iq4_levels, 0);
+      constexpr uint4 fp4 = level_table(fp4_levels, fp4_flip);
+      const uint4 table =
+          has_float_bytes(matrix.scales) ? uint4{fp4.x, fp4.y, fp4.z, fp4.w} : uint4{iq4.x, iq4.y, iq4.z, iq4.w};
+      return byte_pair(look_up_levels(table, words[p / 4] >> half), p % 2);
     } else if constexpr (codes == Codes::bits5) {
       if (p < 15) return words[p / 3] >> (p % 3 == 2 ? 10 : 0) & 0x001f001fU << shift(p);
       Half2 spare = 0;
@@ -148,29 +181,46 @@ class Dequantizer {
   }
 
   __device__ __forceinline__ void expand_scales(const Matrix& matrix) {
-    if constexpr (codes != Codes::halves) {
+    // Turns a scale into itself and the offset, which is the scale times -zero / 2^24.
+    const Half2 zero_gains = 0x80003c00U | matrix.zero << 16;
+    if constexpr (codes == Codes::bits2) {
+      if (matrix.scales == Scales::q3_k) {
+        constexpr Half2 gains = 0x8c003c00U;  // 1, and -4 times offset_gain / scale_gain
+        second_ = {half2_mul(broadcast_low(second_.x), gains), half2_mul(broadcast_high(second_.x), gains)};
+        return fill_signed_affines(3);
+      }
+      fill_affines([](uint32_t word, Half2 factors, int group) {
+        const uint32_t both = byte_permute(word, word >> 4, 0x0400 + 0x0101 * group);
+        return integer_affine((both & 0x000f000fU) | 0x64006400U, plain_bias, factors);
+      });
+    } else if constexpr (codes != Codes::halves) {
       if (codes != Codes::levels4 && bits <= 5 && matrix.scales == Scales::byte_pairs) {
         fill_affines([](uint32_t word, Half2 factors, int group) {
           return integer_affine(byte_permute(word, bias_bytes, group < 2 ? 0x4140 : 0x4342), plain_bias, factors);
         });
-      } else if (bits != 8 && matrix.scales == Scales::signed_bytes) {
-        fill_affines([](uint32_t word, Half2 factors, int group) {
-          const int own = codes == Codes::levels4 ? group & 2 : group;  // theirs change every 32 columns
-          return integer_affine(byte_permute(word, bias_bytes, 0x4040 + 0x0101 * own), signed_bias, factors);
-        });
-      } else if (codes == Codes::bits4 && matrix.scales == Scales::nibble_pairs) {
-        fill_affines([](uint32_t word, Half2 factors, int group) {
-          const uint32_t both = byte_permute(word, word >> 4, 0x0400 + 0x0101 * group);
-          return integer_affine((both & 0x000f000fU) | 0x64006400U, plain_bias, factors);
+      } else if (codes == Codes::bits6) {
+        fill_signed_affines(3);
+      } else if (codes == Codes::levels4 && matrix.scales == Scales::wide_signed_bytes) {
+        fill_signed_affines(2);
+      } else if (codes == Codes::levels4 && has_float_bytes(matrix.scales)) {
+        fill_affines([=](uint32_t word, Half2 factors, int group) {
+          return half2_mul(half2_mul(byte_permute(word, 0, 0x4040 + 0x0101 * group) << 7, factors), zero_gains);
         });
       } else {
-        // For Scales::halves both words are the scales, and the offset is the scale times -zero / 2^24.
-        const Half2 gains = 0x3c00U | (matrix.scales == Scales::halves ? 0x8000U | matrix.zero : 0x1400U) << 16;
+        // For Scales::halves both words are the scales.
+        const Half2 gains = matrix.scales == Scales::halves ? zero_gains : 0x14003c00U;
         fill_affines([=](uint32_t word, uint32_t offsets, int group) {
           return half2_mul(byte_permute(word, offsets, group < 2 ? 0x5410 : 0x7632), gains);
         });
       }
     }
+  }
+
+  // A group takes the scale of `group & mask`.
+  __device__ __forceinline__ void fill_signed_affines(int mask) {
+    fill_affines([=](uint32_t word, Half2 factors, int group) {
+      return integer_affine(byte_permute(word, bias_bytes, 0x4040 + 0x0101 * (group & mask)), signed_bias, factors);
+    });
   }
 
   template <class MakeAffine>
@@ -192,10 +242,16 @@ class Dequantizer {
   }
 
   uint32_t words_[4 * piece_planes(codes)];
+  uint32_t third_bits_[packed_block_groups] = {};  // of Q3_K
   uint2 first_;
   uint2 second_;
   Half2 affines_[2][packed_block_groups];  // the scale and the offset, by row
 };
+
+template <Codes codes>
+using Dequantizer =
+    std::conditional_t<codes == Codes::quads, QuadDequantizer,
+                       std::conditional_t<codes == Codes::octets, OctetDequantizer, ScalarDequantizer<codes>>>;
 
 // Dequantises a packed block that is fully in memory, shared or global.
 template <Codes codes>
@@ -209,8 +265,9 @@ class DirectDequantizer {
   }
 
   // Groups are taken in order, with constant indices.
-  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Half2 (&weights)[group_pairs]) {
-    reader_.decode(matrix, group, weights);
+  __device__ __forceinline__ void decode(const Matrix& matrix, int group, Half2 (&weights)[group_pairs],
+                                         const uint32_t* codebooks = global_codebooks.rows) {
+    reader_.decode(matrix, group, weights, codebooks);
     if (const int next = group + 1; next < packed_block_groups && next % piece_groups(codes) == 0) {
       reader_.load_piece(packed_block_ + next / piece_groups(codes) * piece_planes(codes) * plane_bytes);
     }

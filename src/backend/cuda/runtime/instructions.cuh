@@ -274,6 +274,13 @@ __device__ __forceinline__ uint32_t byte_permute(uint32_t low, uint32_t high, ui
   return picked;
 }
 
+// The bits of `set` where the mask has ones, and those of `clear` elsewhere. The compiler would spend two instructions.
+__device__ __forceinline__ uint32_t select_bits(uint32_t mask, uint32_t set, uint32_t clear) {
+  uint32_t selected;
+  asm("lop3.b32 %0, %1, %2, %3, 0xe4;" : "=r"(selected) : "r"(set), "r"(clear), "r"(mask));
+  return selected;
+}
+
 // Saturates to the largest finite F16.
 __device__ __forceinline__ Half2 pack_half2(float first, float second) {
   Half2 pair;

@@ -18,28 +18,82 @@ inline constexpr int tile_rows = 16;
 inline constexpr int chunk_columns = 256;
 inline constexpr int plane_bytes = 512;
 
-enum class Codes : uint8_t { bits4, levels4, bits5, bits6, bits8, halves };
+// `levels4` index a table of 16 levels. `quads` and `octets` index grids with rows of four and of eight.
+enum class Codes : uint8_t { bits2, bits4, levels4, bits5, bits6, bits8, halves, quads, octets };
 
+// Which is also the number of planes. Types of the same codes that need more bits keep those among their scales.
 __host__ __device__ constexpr int code_bits(Codes codes) {
-  return codes == Codes::halves  ? 16
-         : codes == Codes::bits8 ? 8
-         : codes == Codes::bits6 ? 6
-         : codes == Codes::bits5 ? 5
-                                 : 4;
+  return codes == Codes::halves   ? 16
+         : codes == Codes::bits8  ? 8
+         : codes == Codes::bits6  ? 6
+         : codes == Codes::bits5  ? 5
+         : codes == Codes::quads  ? 3
+         : codes == Codes::bits2  ? 2
+         : codes == Codes::octets ? 1
+                                  : 4;
 }
 
-// Each lane has a word of scales for each of its rows. A second word, if any, follows those of all the lanes.
+// Each lane has a word of scales for each of its rows, or half a word in the wide layouts. A second word, if any,
+// follows those of all the lanes.
 enum class Scales : uint8_t {
   none,
-  byte_pairs,    // a scale and a minimum per 32 columns; four lanes share the F16 factors of both
-  nibble_pairs,  // the same per 16 columns
-  signed_bytes,  // a scale plus 128 per 16 columns; factors as above, the second for the zero point
-  halves,        // an F16 scale per 32 columns
-  half_pairs,    // the same, and a second word of F16 offsets
+  byte_pairs,         // a scale and a minimum per 32 columns; four lanes share the F16 factors of both
+  nibble_pairs,       // the same per 16 columns
+  signed_bytes,       // a scale plus 128 per 16 columns; factors as above, the second for the zero point
+  wide_signed_bytes,  // the same per 32 columns
+  float_bytes,        // bits 7 to 14 of an F16 scale per 16 columns; the factor is there twice
+  wide_float_bytes,   // the same per 32 columns
+  halves,             // an F16 scale per 32 columns
+  half_pairs,         // the same, and a second word of F16 offsets
+  q3_k,               // signed bytes, a pair of factors for each four lanes, and a plane of third bits
+  iq3_xxs,            // for these, see quant/grid_block.cuh
+  iq3_s,
+  iq2_xxs,
+  iq2_xs,
+  iq2_s,
+  iq1_s,
+  iq1_m,
 };
 
+__host__ __device__ constexpr bool is_wide(Scales scales) {
+  return scales == Scales::wide_signed_bytes || scales == Scales::wide_float_bytes;
+}
+
+__host__ __device__ constexpr bool has_float_bytes(Scales scales) {
+  return scales == Scales::float_bytes || scales == Scales::wide_float_bytes;
+}
+
+inline constexpr int factor_pair_bytes = 32;
+
 __host__ __device__ constexpr int scale_bytes(Scales scales) {
-  return scales == Scales::none ? 0 : scales == Scales::halves ? 256 : scales == Scales::half_pairs ? 512 : 320;
+  switch (scales) {
+    case Scales::none:
+      return 0;
+    case Scales::wide_signed_bytes:
+    case Scales::wide_float_bytes:
+      return 192;
+    case Scales::halves:
+      return 256;
+    case Scales::half_pairs:
+      return 512;
+    case Scales::iq3_xxs:
+      return factor_pair_bytes + 64;
+    case Scales::iq3_s:
+      return factor_pair_bytes + 192;
+    case Scales::iq2_xxs:
+      return factor_pair_bytes + plane_bytes;
+    case Scales::iq2_xs:
+      return factor_pair_bytes + 128 + plane_bytes;
+    case Scales::q3_k:
+    case Scales::iq2_s:
+      return factor_pair_bytes + 256 + plane_bytes;
+    case Scales::iq1_s:
+      return factor_pair_bytes + 256;
+    case Scales::iq1_m:
+      return factor_pair_bytes + 384;
+    default:
+      return 320;
+  }
 }
 
 struct Matrix {
@@ -50,7 +104,8 @@ struct Matrix {
   int packed_block_bytes = 0;
   Codes codes = Codes::halves;
   Scales scales = Scales::none;
-  uint8_t zero = 0;  // the zero point, in the types that have no minimums
+  uint8_t zero = 0;                // the zero point, in the types that have no minimums
+  uint8_t codebook_kilobytes = 0;  // from the start of the codebooks to the end of its grid
 
   __host__ __device__ int tiles() const { return ceil_div(rows, tile_rows); }
   size_t bytes() const { return static_cast<size_t>(tiles()) * chunks * packed_block_bytes; }
