@@ -14,6 +14,13 @@ DEPTH = 0.38  # where a lesson puts its values
 PARTS = ("gate", "up", "down")
 
 
+def named_pocket(home: Path, name: str, info: dict[str, Any]) -> Path:
+    """The path of that pocket under this SILT_HOME. Its folder is made."""
+    folder = home / "pockets/named" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{info['fingerprint']}.safetensors"
+
+
 def save_pocket(path: Path, info: dict[str, Any], layer: int, facts: list[Any], tensors: dict[str, Any]) -> None:
     """`info` is what `silt info --json` says of the model. Each fact is a frozen group with its share of the rows."""
     neurons = [len(tensors.get(f"gate.{slot}", ())) // len(facts) for slot in (0, 1)]

@@ -17,10 +17,23 @@ class Served:
     """Listens on a free port of loopback. Leaving the `with` block kills it."""
 
     def __init__(
-        self, silt: Path, model: Path | str, *options: object, key: str = "", env: Mapping[str, str] | None = None
+        self,
+        silt: Path,
+        model: Path | str | None,
+        *options: object,
+        key: str = "",
+        env: Mapping[str, str] | None = None,
     ) -> None:
         self.key = key
-        command = [silt, "serve", model, "--port", 0, *(["--api-key", key] if key else []), *options]
+        command = [
+            silt,
+            "serve",
+            *([model] if model else []),
+            "--port",
+            0,
+            *(["--api-key", key] if key else []),
+            *options,
+        ]
         self.process = subprocess.Popen([str(word) for word in command], stderr=subprocess.PIPE, text=True, env=env)
         self.log: list[str] = []
         lines = iter(self.process.stderr or ())

@@ -48,7 +48,8 @@ MAY_INCLUDE = {
     "server": ["server/routes"],
     "server/http": ["text"],
     "server/worker": ["server/http", "learn/common"],
-    "server/routes": ["server/worker", "learn"],
+    "server/models": ["server/worker", "hub"],
+    "server/routes": ["server/models", "learn"],
     "cli": ["server", "qa", "export"],
 }
 FILE_MAY_INCLUDE = {"backend/devices.cpp": ["backend/reference", "backend/cpu", "backend/mlx", "backend/cuda"]}

@@ -21,6 +21,7 @@ dependencies:
       - trl==1.20.0 # no-deps: only its chat templates are read
       - openai==3.76.1
       - anthropic==2.25.0
+      - ollama==0.6.5
       - jsonschema==4.26.0
       - prometheus_client==0.27.0
       - selenium==4.51.0

@@ -6,6 +6,7 @@
 #include "cli/json_output.h"
 #include "hub/hub.h"
 #include "learn/copies.h"
+#include "pocket/names.h"
 
 namespace silt {
 namespace {
@@ -34,12 +35,12 @@ void pull_command(const ModelOptions& options) {
 }
 
 Path pocket_path(const Model& model, const ModelOptions& options) {
-  return options.pocket ? Path(*options.pocket) : default_pocket_path(model);
+  return options.pocket ? given_pocket_path(model, *options.pocket) : default_pocket_path(model);
 }
 
 PocketContents load_pocket(const Model& model, const ModelOptions& options) {
   if (options.no_pocket) return {};
-  if (options.pocket && !std::filesystem::exists(*options.pocket)) {
+  if (options.pocket && !std::filesystem::exists(pocket_path(model, options))) {
     note(text("{} does not exist yet", *options.pocket));
   }
   const bool has_none = !options.pocket && !model.file().appendix && !std::filesystem::exists(pocket_folder());

@@ -104,12 +104,8 @@ void add_reply_options(CLI::App& command, ReplyOptions& reply) {
   command.add_option("--system", reply.system, "The system prompt");
   command.add_option("-n,--max-tokens", reply.max_tokens, "The most tokens in a reply, reasoning included")
       ->check(between(1, max_tokens));
-  command.add_flag_callback(
-      "--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
-  command
-      .add_flag_callback(
-          "--no-think", [&] { reply.thinking = false; }, "Answer at once")
-      ->excludes("--think");
+  command.add_flag_callback("--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
+  command.add_flag_callback("--no-think", [&] { reply.thinking = false; }, "Answer at once")->excludes("--think");
 
   const std::string group = "SAMPLING (the model's recommended values unless given)";
   SamplingChoices& sampling = reply.sampling;
@@ -187,7 +183,8 @@ void define_teaching(CLI::App& app, Arguments& given) {
 }
 
 void define_serving(CLI::App& app, Arguments& given) {
-  CLI::App& serve = add_command(app, "serve", "Serve OpenAI's and Anthropic's APIs, and a web page", given.model);
+  CLI::App& serve =
+      add_command(app, "serve", "Serve OpenAI's, Anthropic's and Ollama's APIs, and a web page", given.model);
   ServeOptions& options = given.serve;
   const auto count = [&](const char* flag, int& value, const char* help, int low, int high) {
     serve.add_option(flag, value, help)->check(between(low, high))->capture_default_str();
@@ -197,9 +194,17 @@ void define_serving(CLI::App& app, Arguments& given) {
   };
   serve.add_option("--host", options.host, "The address to listen on")->capture_default_str();
   count("--port", options.port, "0 takes any free one", 0, 65535);
-  serve.add_option("--alias", options.alias, "The model's name for clients");
-  list("--api-key", options.keys, "A key that clients must send; may be repeated");
-  serve.add_option("--api-key-file", options.key_file, "Keys, one on each line")->type_name("FILE");
+  CLI::Option* model = serve.get_option("MODEL")->required(false);
+  model->description("The one model to serve; without it, requests choose among those that are installed");
+  serve.add_option("--alias", options.alias, "The model's name for clients")->needs(model);
+  count("--max-models", options.max_models, "Models that may be in memory together", 1, 64);
+  serve.add_option("--keep-alive", options.keep_alive, "How long an idle model stays in memory; -1 is for ever")
+      ->capture_default_str();
+  serve.add_option("--pocket-mb", options.pocket_megabytes, "Memory for named pockets (an eighth of what is free)")
+      ->check(between(0, 1e9));
+  list("--api-key", options.keys, "A key that clients must send; may be repeated, and the first is the owner's");
+  serve.add_option("--api-key-file", options.key_file, "Keys, one on each line; KEY @NAME binds one")
+      ->type_name("FILE");
   list("--allow-host", options.allowed_hosts, "A further name by which a server without keys may be addressed");
   list("--allow-origin", options.allowed_origins, "Another site whose pages may call the server");
   count("--parallel", options.parallel, "Replies that are generated side by side", 1, 512);

@@ -63,6 +63,9 @@ struct ServeOptions {
   int parallel = 16;
   int queue = 256;
   std::optional<double> cache_megabytes;
+  std::optional<double> pocket_megabytes;
+  int max_models = 3;
+  std::string keep_alive = "5m";
   int thinking_budget = INT_MAX;
   bool break_loops = false;
   bool slide = false;

@@ -38,7 +38,8 @@ void Engine::reserve_outputs(int rows) {
   program_.reset();
 }
 
-void Engine::reserve_pocket(PocketLayers layers, const PocketView& pocket) {
+void Engine::reserve_pocket(const PocketView& pocket) {
+  const PocketLayers& layers = pocket.layers;
   constexpr int step = 256;  // so that teaching seldom compiles
   for (int slot = 0; slot < pocket_layers; ++slot) {
     const int neurons = pocket.bounds[slot + 1] - pocket.bounds[slot];
@@ -49,8 +50,8 @@ void Engine::reserve_pocket(PocketLayers layers, const PocketView& pocket) {
   }
 }
 
-void Engine::publish(PocketLayers layers, PocketView pocket) {
-  reserve_pocket(layers, pocket);
+void Engine::publish(PocketView pocket) {
+  reserve_pocket(pocket);
   pocket_ = std::move(pocket);
 }
 

@@ -9,10 +9,13 @@
 
 namespace silt {
 
+using PocketLayers = std::array<int, pocket_layers>;  // ascending
+
 // Taught neurons that a reply sees, kept alive for as long as it does. The default is none.
 struct PocketView {
   std::shared_ptr<const Neurons> neurons;
   std::array<int, pocket_layers + 1> bounds{};  // where each layer's neurons begin, and where the last end
+  PocketLayers layers{};                        // one batch can mix the pockets that agree in these
 
   NeuronRanges ranges() const {
     NeuronRanges ranges;
@@ -21,8 +24,6 @@ struct PocketView {
   }
   bool operator==(const PocketView&) const = default;
 };
-
-using PocketLayers = std::array<int, pocket_layers>;  // ascending
 
 class Engine {
  public:
@@ -49,12 +50,12 @@ class Engine {
 
   // Each of these compiles the serving program again if it changes anything. Sequences stay valid.
   void limit_vocabulary(int tokens);
-  void reserve_outputs(int rows);                                      // as far as a batch has rows
-  void reserve_pocket(PocketLayers layers, const PocketView& pocket);  // until it is called, the graph has no pocket
+  void reserve_outputs(int rows);                 // as far as a batch has rows
+  void reserve_pocket(const PocketView& pocket);  // until it is called, the graph has no pocket
 
   // The version of the pocket that new replies should use. State that was computed with another one is stale.
   const PocketView& pocket() const { return pocket_; }
-  void publish(PocketLayers layers, PocketView pocket);
+  void publish(PocketView pocket);
 
   // Submits a batch to the serving program. Returns a token for each output if the batch asks for them.
   std::span<const Sampled> run(const Batch& batch);

@@ -15,8 +15,9 @@ constexpr int unsettled_end = 4;      // text that is continued may be tokenized
 
 }  // namespace
 
-PromptCache::PromptCache(Engine& engine, size_t budget)
+PromptCache::PromptCache(Engine& engine, size_t budget, IsCurrent is_current)
     : engine_(engine),
+      is_current_(std::move(is_current)),
       budget_(budget),
       recurrent_(engine.state().recurrent > 0),
       page_bytes_(engine.backend().state_bytes(StateKind::page, engine.state())),

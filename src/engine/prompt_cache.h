@@ -11,9 +11,11 @@ namespace silt {
 
 class PromptCache final : private Evictable {
  public:
+  using IsCurrent = std::function<bool(const PocketView&)>;
+
   // The budget covers all that is saved. Memory that snapshots share counts once. Snapshots are also evicted when
   // the engine needs their memory. An engine has one prompt cache at a time.
-  PromptCache(Engine& engine, size_t budget);
+  PromptCache(Engine& engine, size_t budget, IsCurrent is_current);
   PromptCache(const PromptCache&) = delete;
   PromptCache& operator=(const PromptCache&) = delete;
   ~PromptCache() override { engine_.backend().set_cache(nullptr); }
@@ -23,7 +25,7 @@ class PromptCache final : private Evictable {
   // Owners share the budget but no state, or that count would let one read another's prompt token by token.
   int attach(Request& request, std::span<const int> landmarks, int owner);
 
-  // Drops what was computed with a version of the pocket that is no longer the engine's.
+  // Drops what was computed with a version of a pocket that is no longer current.
   void drop_stale();
   void clear();
 
@@ -51,9 +53,10 @@ class PromptCache final : private Evictable {
   void save(const std::shared_ptr<const History>& history, Sequence state);
   void count(const Entry& entry, int change);
   void drop_if(const std::function<bool(const Entry&)>& condition);
-  bool is_stale(const PocketView& pocket) const { return pocket != PocketView() && pocket != engine_.pocket(); }
+  bool is_stale(const PocketView& pocket) const { return !is_current_(pocket); }
 
   Engine& engine_;
+  IsCurrent is_current_;
   size_t budget_;
   bool recurrent_;
   size_t page_bytes_;

@@ -33,6 +33,11 @@ void Scheduler::admit() {
   BudgetedBackend& backend = engine_.backend();
   const size_t page = backend.state_bytes(StateKind::page, engine_.state());
   while (!waiting_.empty() && std::ssize(jobs_) < engine_.capacity().outputs) {
+    const PocketView& pocket = waiting_.front().request.pocket;
+    const auto is_in_other_layers = [&](const Job& job) {
+      return job.request.pocket.neurons && job.request.pocket.layers != pocket.layers;
+    };
+    if (pocket.neurons && std::ranges::any_of(jobs_, is_in_other_layers)) return;
     const size_t bytes = bytes_wanted() + bytes_wanted(waiting_.front()) + (jobs_.size() + 1) * page;
     if (!jobs_.empty() && !(backend.could_make_room(bytes) && backend.make_room(bytes))) return;
     jobs_.splice(jobs_.end(), waiting_, waiting_.begin());
@@ -161,6 +166,7 @@ void Scheduler::schedule_decode() {
 // The job's next `count` tokens, and its drafts.
 void Scheduler::append(Job& job, int count, bool sample) {
   if (sample) plan_sampling(job);
+  engine_.reserve_pocket(job.request.pocket);  // another scheduler may have moved the layers
   const std::vector<int32_t>& drafts = job.drafts.tokens;
   const auto first = job.tokens.begin() + job.sequence.length();
   batch_.tokens.insert(batch_.tokens.end(), first, first + count);

@@ -1,4 +1,4 @@
-silt_sources(silt_core cache.cpp hub.cpp selection.cpp)
+silt_sources(silt_core cache.cpp hub.cpp installed.cpp ollama_store.cpp selection.cpp)
 silt_sources(silt_tests selection_test.cpp)
 if(SILT_DOWNLOADS)
   silt_sources(silt_core http.cpp remote.cpp)

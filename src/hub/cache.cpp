@@ -1,6 +1,7 @@
 #include "hub/cache.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "base/system.h"
@@ -81,6 +82,45 @@ void RepositoryCache::set_main(const std::string& commit) const {
   const Path reference = folder_ / "refs/main";
   replace_file(reference, commit);
   fs::permissions(reference, fs::perms::group_read | fs::perms::others_read, fs::perm_options::add);
+}
+
+uint64_t RepositoryCache::remove(const std::function<bool(const std::string& file)>& is_chosen) const {
+  std::set<Path> blobs;
+  std::set<Path> kept;
+  uint64_t freed = 0;
+  for (const Path& snapshot : snapshots()) {
+    for (const std::string& file : files_in(snapshot)) {
+      const Path link = snapshot / file;
+      const bool is_link = fs::is_symlink(link);
+      (is_chosen(file) ? blobs : kept).insert(is_link ? folder_ / "blobs" / fs::read_symlink(link).filename() : link);
+      if (is_link && is_chosen(file)) fs::remove(link);
+    }
+  }
+  for (const Path& blob : blobs) {
+    if (kept.contains(blob) || !fs::exists(blob)) continue;
+    freed += fs::is_symlink(blob) ? 0 : fs::file_size(blob);
+    fs::remove(blob);
+  }
+  const bool has_blobs = fs::exists(folder_ / "blobs") && !fs::is_empty(folder_ / "blobs");  // of a running download
+  if (kept.empty() && !has_blobs) fs::remove_all(folder_);
+  return freed;
+}
+
+std::vector<std::string> cached_repositories() {
+  constexpr std::string_view prefix = "models--";
+  std::vector<std::string> repositories;
+  try {
+    for (const Path& folder : fs::directory_iterator(cache_root())) {
+      std::string name = folder.filename();
+      const size_t slash = name.find("--", prefix.size());
+      if (name.starts_with(prefix) && slash != std::string::npos) {
+        repositories.push_back(name.replace(slash, 2, "/").substr(prefix.size()));
+      }
+    }
+  } catch (const std::runtime_error&) {
+    return repositories;
+  }
+  return repositories;
 }
 
 std::vector<std::string> files_in(const Path& snapshot) {

@@ -29,10 +29,16 @@ class RepositoryCache {
 
   void set_main(const std::string& commit) const;
 
+  // Takes the chosen files out of every snapshot, with the blobs that nothing else links to. Returns the bytes freed.
+  uint64_t remove(const std::function<bool(const std::string& file)>& is_chosen) const;
+
  private:
   Path folder_;
   Path locks_;
 };
+
+// As org/name. None if there is no cache.
+std::vector<std::string> cached_repositories();
 
 // The names of a snapshot's files whose blobs are there.
 std::vector<std::string> files_in(const Path& snapshot);

@@ -11,6 +11,7 @@
 #include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
+#include "hub/installed.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
 
@@ -38,20 +39,6 @@ std::string list_of(const Names& names) {
     list += (index == 0 ? "" : ", ") + printable(names[index]);
   }
   return names.empty() ? "none" : names.size() > max_shown ? list + ", ..." : list;
-}
-
-std::optional<Path> find_cached(const HubName& name) {
-  for (const Path& snapshot : RepositoryCache(name.repository).snapshots()) {
-    const auto has_all = [&](const Names& files) {
-      return std::ranges::all_of(files, [&](const std::string& file) { return fs::exists(snapshot / file); });
-    };
-    if (name.quantization.empty()) {
-      if (has_all(required_files) && has_all(safetensors_shard_names(snapshot))) return snapshot;
-    } else if (const Names models = gguf_models(files_in(snapshot), name.quantization); models.size() == 1) {
-      if (has_all(gguf_part_names(models.front()))) return snapshot / models.front();
-    }
-  }
-  return std::nullopt;
 }
 
 class Pull {
@@ -132,9 +119,24 @@ Path obtain(const HubName& name, bool cached_will_do, const DownloadProgress& pr
 
 }  // namespace
 
+std::optional<Path> find_cached(const HubName& name) {
+  for (const Path& snapshot : RepositoryCache(name.repository).snapshots()) {
+    const auto has_all = [&](const Names& files) {
+      return std::ranges::all_of(files, [&](const std::string& file) { return fs::exists(snapshot / file); });
+    };
+    if (name.quantization.empty()) {
+      if (has_all(required_files) && has_all(safetensors_shard_names(snapshot))) return snapshot;
+    } else if (const Names models = gguf_models(files_in(snapshot), name.quantization); models.size() == 1) {
+      if (has_all(gguf_part_names(models.front()))) return snapshot / models.front();
+    }
+  }
+  return std::nullopt;
+}
+
 Path locate_model(std::string_view name, const DownloadProgress& progress) {
   std::error_code unreadable;
   if (fs::exists(name, unreadable)) return name;
+  if (const auto installed = find_installed(name)) return installed->path;
   const auto hub_name = parse_hub_name(name);
   if (!hub_name || hub_name->repository.ends_with(".gguf")) {
     fail("there is no file or folder {}, and it is not a hub name such as org/name or org/name:Q4_K_M", name);

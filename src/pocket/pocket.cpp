@@ -97,12 +97,13 @@ PocketView load_pocket_view(Backend& backend, const PocketContents& pocket) {
     }
     const auto [gate, up, down] = neuron_tensors(all, pocket.width);
     view.neurons = backend.load_neurons(gate, up, down);
+    view.layers = pocket.layers;
   }
   return view;
 }
 
 void publish_pocket(Engine& engine, const PocketContents& pocket) {
-  engine.publish(pocket.layers, load_pocket_view(engine.backend(), pocket));
+  engine.publish(load_pocket_view(engine.backend(), pocket));
 }
 
 }  // namespace silt

@@ -1,6 +1,7 @@
 #include "pocket/pocket_watch.h"
 
 #include <sys/stat.h>
+#include <xxhash.h>
 
 #include <utility>
 
@@ -17,12 +18,19 @@ std::string stamp_of(const Path& path) {
   return stat(path.c_str(), &status) == 0 ? text("{} {} {}", status.st_ino, status.st_size, written) : "missing";
 }
 
-uint64_t hash_of_neurons(const PocketContents& pocket) {
-  uint64_t result = 0;
+struct NeuronSummary {
+  uint64_t hash = 0;
+  size_t bytes = 0;
+};
+
+NeuronSummary summarize(const PocketContents& pocket) {
+  NeuronSummary result;
+  for (const int layer : pocket.layers) result.hash = mix(result.hash, layer);
   for (const auto& [name, group] : pocket.groups) {
     for (const NeuronRows& neurons : group.neurons) {
       for (const std::vector<float>* rows : {&neurons.gate, &neurons.up, &neurons.down}) {
-        result = hash({reinterpret_cast<const char*>(rows->data()), rows->size() * sizeof(float)}, result);
+        const size_t bytes = rows->size() * sizeof(float);
+        result = {XXH3_64bits_withSeed(rows->data(), bytes, mix(result.hash, bytes)), result.bytes + bytes};
       }
     }
   }
@@ -34,7 +42,6 @@ uint64_t hash_of_neurons(const PocketContents& pocket) {
 PocketWatch::PocketWatch(Engine& engine, std::optional<Path> path, Note note)
     : engine_(engine), path_(std::move(path)), note_(std::move(note)) {
   read();
-  adopt();
 }
 
 void PocketWatch::read() {
@@ -43,10 +50,11 @@ void PocketWatch::read() {
   if (std::exchange(stamp_, stamp) == stamp) return;
   PocketContents pocket = read_pocket(*path_, engine_.model());
   facts_ = std::make_shared<std::vector<Fact>>(pocket.facts());
-  const uint64_t neurons = hash_of_neurons(pocket);
+  const NeuronSummary neurons = summarize(pocket);
+  bytes_ = neurons.bytes;
+  if (std::exchange(hash_, neurons.hash) == neurons.hash) return;  // saved states stay valid, as after a new pin
   const std::lock_guard lock(handing_over_);
-  unpublished_ = std::make_unique<PocketContents>(std::move(pocket));
-  unpublished_hash_ = neurons;
+  unloaded_ = std::make_unique<PocketContents>(std::move(pocket));
 }
 
 std::shared_ptr<const std::vector<Fact>> PocketWatch::look() {
@@ -59,15 +67,28 @@ std::shared_ptr<const std::vector<Fact>> PocketWatch::look() {
   return facts_;
 }
 
-void PocketWatch::adopt() {
-  std::unique_lock lock(handing_over_);
-  const std::unique_ptr<PocketContents> pocket = std::move(unpublished_);
-  const uint64_t neurons = unpublished_hash_;
-  lock.unlock();
-  if (!pocket || (neurons == published_hash_ && published_.lock() == engine_.pocket().neurons)) return;
-  publish_pocket(engine_, *pocket);
-  published_hash_ = neurons;
-  published_ = engine_.pocket().neurons;
+PocketView PocketWatch::update() {
+  const std::lock_guard lock(handing_over_);
+  if (!unloaded_) return {};
+  PocketView old = std::exchange(view_, load_pocket_view(engine_.backend(), *unloaded_));
+  unloaded_.reset();
+  return old;
+}
+
+PocketView PocketWatch::view() {
+  const std::lock_guard lock(handing_over_);
+  return view_;
+}
+
+PocketView PocketWatch::take_view() {
+  const std::lock_guard lock(handing_over_);
+  return std::exchange(view_, {});
+}
+
+void PocketWatch::follow() {
+  look();
+  update();
+  engine_.publish(view());
 }
 
 }  // namespace silt

@@ -1,6 +1,7 @@
 // Follows the pocket file, which this process or another may replace.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "engine/placement.h"
@@ -17,14 +18,18 @@ class PocketWatch {
   // For any thread. Reads the file if it has been replaced.
   std::shared_ptr<const std::vector<Fact>> look();
 
-  // For the engine's thread. Publishes what was read last, unless those neurons are in use already.
-  void adopt();
+  // Of the neurons that were read last.
+  size_t bytes() const { return bytes_; }
 
-  // Both, for a program with one thread.
-  void follow() {
-    look();
-    adopt();
-  }
+  // For the engine's thread. Loads what was read last, if its neurons are new, and returns the view that they replace.
+  PocketView update();
+  PocketView view();
+
+  // Gives up the neurons for good.
+  PocketView take_view();
+
+  // For a program with one thread and one pocket: publishes the file as it is now.
+  void follow();
 
   const std::optional<Path>& path() const { return path_; }
 
@@ -38,13 +43,12 @@ class PocketWatch {
   std::mutex reading_;
   std::string stamp_;
   std::shared_ptr<const std::vector<Fact>> facts_ = std::make_shared<std::vector<Fact>>();
+  std::atomic<size_t> bytes_ = 0;
+  uint64_t hash_ = 0;
 
   std::mutex handing_over_;
-  std::unique_ptr<PocketContents> unpublished_;
-  uint64_t unpublished_hash_ = 0;
-
-  uint64_t published_hash_ = 0;
-  std::weak_ptr<const Neurons> published_;
+  std::unique_ptr<PocketContents> unloaded_;
+  PocketView view_;
 };
 
 }  // namespace silt

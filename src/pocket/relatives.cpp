@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/system.h"
 #include "formats/json.h"
+#include "pocket/names.h"
 #include "pocket/pocket_file.h"
 
 namespace silt {
@@ -92,8 +93,8 @@ std::vector<Path> entries_of(const Path& folder) {
   return paths;
 }
 
-std::vector<Path> default_pockets() {
-  std::vector<Path> paths = entries_of(pocket_folder());
+std::vector<Path> pockets_in(const Path& folder) {
+  std::vector<Path> paths = entries_of(folder);
   std::erase_if(paths, [](const Path& path) { return path.extension() != ".safetensors"; });
   return paths;
 }
@@ -115,7 +116,7 @@ std::vector<Path> neighbours_of(const Path& model) {
 
 // A pocket of version 1 has no label until its model is opened. Each set of neighbours is tried once.
 void label_old_pockets(const Model& model) {
-  std::vector<Path> unlabelled = default_pockets();
+  std::vector<Path> unlabelled = pockets_in(pocket_folder());
   std::erase_if(unlabelled, [](const Path& pocket) { return fs::exists(label_path(pocket)); });
   if (unlabelled.empty()) return;
   const std::vector<Path> neighbours = neighbours_of(model.file().path);
@@ -138,16 +139,16 @@ void label_old_pockets(const Model& model) {
   try_to_write(mark, "");
 }
 
-// A pocket that the user names needs none.
-bool has_data_folder() { return environment("SILT_HOME") || environment("XDG_DATA_HOME") || environment("HOME"); }
+std::string mark_of(const Label& label) { return label.shape + label.family + label.types; }
 
-bool is_default(const Path& path, const Model& model) {
+bool is_in_data_folder(const Path& path, const Model& model) {
   return path.filename() == text("{:016x}.safetensors", model.fingerprint()) &&
-         fs::weakly_canonical(path) == fs::weakly_canonical(pocket_named(model.fingerprint()));
+         (name_of_pocket(path) ||
+          fs::weakly_canonical(path) == fs::weakly_canonical(pocket_named(model.fingerprint())));
 }
 
-std::vector<Path> related_to(const Label& label) {
-  std::vector<Path> paths = default_pockets();
+std::vector<Path> related_to(const Path& path, const Label& label) {
+  std::vector<Path> paths = pockets_in(name_of_pocket(path) ? path.parent_path() : pocket_folder());
   std::erase_if(paths, [&](const Path& pocket) {
     const std::optional<Label> other = read_label(pocket);
     return !other || !are_related(label, *other);
@@ -173,17 +174,26 @@ std::vector<std::array<Path, 2>> read_links() {
 
 }  // namespace
 
+bool has_data_folder() { return environment("SILT_HOME") || environment("XDG_DATA_HOME") || environment("HOME"); }
+
+std::string weights_mark(const Model& model) { return mark_of(label_of(model)); }
+
+bool may_be_for(const Path& pocket, const std::string& mark) {
+  const std::optional<Label> label = read_label(pocket);
+  return !label || mark_of(*label) == mark;
+}
+
 void label_pocket(const Path& path, const Model& model) {
-  if (!is_default(path, model)) return;
+  if (!is_in_data_folder(path, model)) return;
   const Label label = label_of(model);
   if (read_label(path) != label) try_to_write(label_path(path), Json(label).dump());
 }
 
 std::vector<Path> relatives_of(const Path& path, const Model& model) {
-  if (!is_default(path, model)) return {};
-  label_old_pockets(model);
-  std::vector<Path> paths = related_to(label_of(model));
-  std::erase(paths, pocket_named(model.fingerprint()));
+  if (!is_in_data_folder(path, model)) return {};
+  if (!name_of_pocket(path)) label_old_pockets(model);
+  std::vector<Path> paths = related_to(path, label_of(model));
+  std::erase_if(paths, [&](const Path& other) { return other.filename() == path.filename(); });
   return paths;
 }
 
@@ -208,13 +218,16 @@ std::vector<Path> pockets_with_copies(const Path& path, const Model& model) {
   std::vector<Path> reached;
   std::set<Path> seen;
   const auto reach = [&](const Path& pocket) {
+    if (name_of_pocket(pocket) != name_of_pocket(path)) return;
     if (seen.insert(fs::weakly_canonical(fs::absolute(pocket))).second) reached.push_back(pocket);
   };
   reach(path);
   std::ranges::for_each(relatives_of(path, model), reach);
   for (size_t at = 0; at < reached.size(); ++at) {  // NOLINT(modernize-loop-convert): it grows
     const Path pocket = fs::weakly_canonical(fs::absolute(reached[at]));
-    if (const std::optional<Label> label = read_label(reached[at])) std::ranges::for_each(related_to(*label), reach);
+    if (const std::optional<Label> label = read_label(reached[at])) {
+      std::ranges::for_each(related_to(reached[at], *label), reach);
+    }
     for (const auto& [first, second] : links) {
       if (fs::weakly_canonical(fs::absolute(first)) == pocket) reach(second);
       if (fs::weakly_canonical(fs::absolute(second)) == pocket) reach(first);

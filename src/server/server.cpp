@@ -1,6 +1,8 @@
 #include "server/server.h"
 
 #include "server/routes/model_routes.h"
+#include "server/routes/ollama.h"
+#include "server/routes/ollama_models.h"
 #include "server/routes/page.h"
 
 namespace silt {
@@ -18,8 +20,11 @@ std::optional<std::string> match(std::string_view pattern, std::string_view path
   return std::string(path.substr(at, path.size() - at - after.size()));
 }
 
-HttpResponse error_response(int status, std::string_view message, std::string_view code = {}) {
-  HttpResponse response{.status = status, .body = error_body(status, message, code).dump()};
+HttpResponse error_response(const HttpRequest& request, int status, std::string_view message,
+                            std::string_view code = {}) {
+  const Json body =
+      request.path.starts_with("/api/") ? Json::object({{"error", message}}) : error_body(status, message, code);
+  HttpResponse response{.status = status, .body = body.dump()};
   if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
   if (status == 503) response.headers["Retry-After"] = "1";
   return response;
@@ -32,35 +37,24 @@ HttpResponse preflight(const HttpRequest& request) {
 
 }  // namespace
 
-Server::Server(Assistant& assistant, ServerSettings settings, const Note& note)
-    : assistant_(assistant),
-      settings_(std::move(settings)),
+Server::Server(ServerSettings settings, const Note& note)
+    : settings_(std::move(settings)),
       note_(note),
-      pocket_(assistant.engine(), settings_.pocket, note),
-      worker_(assistant.engine(), settings_.capacities, pocket_, metrics_, note),
-      replies_(assistant, worker_, metrics_, settings_.model, settings_.defaults, note),
-      teaching_(assistant, worker_, pocket_, settings_.model, settings_.threads) {}
+      models_(settings_.models, settings_.model, metrics_, note),
+      replies_(models_, metrics_, settings_.defaults, note),
+      teaching_(models_) {}
 
 std::vector<Server::Route> Server::make_routes() {
   using Request = const HttpRequest&;
   using Id = const std::string&;
   const auto generate = [this](Api* api) {
-    return [this, api](Request request, Id) {
-      pocket_.look();
-      return replies_.generate(*api, request);
-    };
+    return [this, api](Request request, Id) { return replies_.generate(*api, request); };
   };
-  const auto list_models = [this](Request, Id) {
-    return HttpResponse{
-        .body =
-            Json::object({{"object", "list"}, {"data", Json::array({describe_model()})}, {"has_more", false}}).dump()};
+  const auto as_ollama = [this](Api* api) {
+    return [this, api](Request request, Id) { return replies_.generate_as_ollama(*api, request); };
   };
-  const auto report_metrics = [this](Request, Id) {
-    metrics_.facts = std::ssize(*pocket_.look());
-    return HttpResponse{.content_type = "text/plain; version=0.0.4", .body = metrics_.report()};
-  };
-  const auto report_properties = [this](Request, Id) {
-    return HttpResponse{.body = describe_properties(assistant_, settings_.model, settings_.capacities.slots).dump()};
+  const auto on_models = [this](HttpResponse (*route)(Models&, Request)) {
+    return [this, route](Request request, Id) { return route(models_, request); };
   };
   return {
       {"POST", "/v1/chat/completions", generate(read_chat_completion)},
@@ -74,40 +68,50 @@ std::vector<Server::Route> Server::make_routes() {
        [this](Request request, Id) { return replies_.count_tokens(read_message, request); }},
       {"POST", "/v1/tokenize", [this](Request request, Id) { return replies_.tokenize(request); }},
       {"POST", "/v1/detokenize", [this](Request request, Id) { return replies_.detokenize(request); }},
-      {"GET", "/v1/props", report_properties},
-      {"GET", "/v1/models", list_models},
-      {"GET", "/v1/models/{id}", [this](Request, Id) { return HttpResponse{.body = describe_model().dump()}; }},
+      {"GET", "/v1/props", on_models(report_properties)},
+      {"GET", "/v1/models", on_models(list_models)},
+      {"GET", "/v1/models/{id}", [this](Request request, Id id) { return find_model(models_, request, id); }},
+      {"POST", "/api/chat", as_ollama(read_ollama_chat)},
+      {"POST", "/api/generate", as_ollama(read_ollama_generate)},
+      {"GET", "/api/tags", on_models(ollama_tags)},
+      {"GET", "/api/ps", on_models(ollama_ps)},
+      {"POST", "/api/show", on_models(ollama_show)},
+      {"POST", "/api/pull", on_models(ollama_pull)},
+      {"DELETE", "/api/delete", on_models(ollama_delete)},
+      {"GET", "/api/version", [](Request, Id) { return ollama_version(); }},
       {"GET", "/health", [this](Request, Id) { return health(); }, false},
-      {"GET", "/metrics", report_metrics, false},
-      {"POST", "/v1/slide/learn", [this](Request request, Id) { return teaching().learn(request); }},
-      {"GET", "/v1/slide/graph", [this](Request, Id) { return teaching().graph(); }},
-      {"DELETE", "/v1/slide/fact/{id}", [this](Request request, Id id) { return teaching().forget(request, {id}); }},
-      {"DELETE", "/v1/slide/facts", [this](Request request, Id) { return teaching().forget_listed(request); }},
-      {"POST", "/v1/slide/facts/{id}/pin", [this](Request request, Id id) { return teaching().pin(request, id); }},
+      {"GET", "/metrics", [this](Request, Id) { return report_metrics(); }, false},
+      {"POST", "/v1/slide/learn", [this](Request request, Id) { return teaching(request).learn(request); }},
+      {"GET", "/v1/slide/graph", [this](Request request, Id) { return teaching(request).graph(request); }},
+      {"DELETE", "/v1/slide/fact/{id}",
+       [this](Request request, Id id) { return teaching(request).forget(request, {id}); }},
+      {"DELETE", "/v1/slide/facts", [this](Request request, Id) { return teaching(request).forget_listed(request); }},
+      {"POST", "/v1/slide/facts/{id}/pin",
+       [this](Request request, Id id) { return teaching(request).pin(request, id); }},
   };
 }
 
-HttpResponse Server::health() const {
-  if (worker_.is_closing()) throw HttpError(503, "the server is shutting down");
+HttpResponse Server::health() {
+  if (pool().is_closing()) throw HttpError(503, "the server is shutting down");
   return {.body = R"({"status":"ok"})"};
 }
 
-// With the fields of both APIs, and the context's length as vLLM names it.
-Json Server::describe_model() const {
-  return Json::object({{"id", settings_.model},
-                       {"object", "model"},
-                       {"created", started_},
-                       {"owned_by", "silt"},
-                       {"type", "model"},
-                       {"display_name", settings_.model},
-                       {"max_model_len", assistant_.engine().context()},
-                       {"device", assistant_.engine().backend().name()},
-                       {"teaching", settings_.teaching}});
+HttpResponse Server::report_metrics() {
+  int64_t facts = 0;
+  for (const ModelPool::Status& loaded : pool().loaded()) {
+    if (auto* model = dynamic_cast<ChatModel*>(loaded.model.get())) {
+      facts += std::ssize(*model->pockets().open("")->look());
+    }
+  }
+  metrics_.facts = facts;
+  return {.content_type = "text/plain; version=0.0.4", .body = metrics_.report()};
 }
 
-TeachingRoutes& Server::teaching() {
-  if (!settings_.teaching) throw HttpError(501, "teaching is off; start the server with --slide and a key");
-  return teaching_;
+TeachingRoutes& Server::teaching(const HttpRequest& request) {
+  if (request.rights.may_teach) return teaching_;
+  throw HttpError(501, settings_.access.admits_guests && settings_.models.default_pocket
+                           ? "teaching is off without the owner's key, which is in the address that the server printed"
+                           : "teaching is off; start the server with --slide and a key");
 }
 
 HttpResponse Server::dispatch(HttpRequest& request, std::string_view& route_name) {
@@ -124,7 +128,7 @@ HttpResponse Server::dispatch(HttpRequest& request, std::string_view& route_name
     if (!id) id = match(route.path, "/v1" + request.path);  // for clients whose base address lacks it
     if (!id) continue;
     route_name = route.path;
-    if (route.needs_key) request.key = settings_.access.check_key(request);
+    if (route.needs_key) settings_.access.check_key(request);
     if (method == route.method) return route.respond(request, *id);
     methods.append(methods.empty() ? "" : " or ").append(route.method);
   }
@@ -139,13 +143,13 @@ HttpResponse Server::respond(HttpRequest request) {
   try {
     response = dispatch(request, route);
   } catch (const HttpError& error) {
-    response = error_response(error.status, error.what(), error.code);
+    response = error_response(request, error.status, error.what(), error.code);
   } catch (const PromptTooLong& error) {
-    response = error_response(400, error.what(), "context_length_exceeded");
+    response = error_response(request, 400, error.what(), "context_length_exceeded");
   } catch (const Error& error) {
-    response = error_response(400, error.what());
+    response = error_response(request, 400, error.what());
   } catch (const std::exception& error) {
-    response = error_response(500, error.what());
+    response = error_response(request, 500, error.what());
   }
   response.headers["Cache-Control"] = "no-store";
   response.headers["X-Content-Type-Options"] = "nosniff";

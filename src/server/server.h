@@ -8,24 +8,21 @@
 namespace silt {
 
 struct ServerSettings {
-  std::string model;  // its name for clients
+  std::optional<InstalledModel> model;  // without one, requests choose among those that are installed
+  ModelSettings models;
   Access access;
-  Capacities capacities;
   GenerationOptions defaults;
-  std::optional<Path> pocket;
-  bool teaching = false;  // needs the pocket
-  int threads = 0;        // for lessons
 };
 
 class Server {
  public:
   // `note` gets a line for each request, from any thread.
-  Server(Assistant& assistant, ServerSettings settings, const Note& note);
+  Server(ServerSettings settings, const Note& note);
 
   // For the connections' threads.
   HttpResponse respond(HttpRequest request);
 
-  Worker& worker() { return worker_; }
+  ModelPool& pool() { return models_.pool(); }
 
  private:
   struct Route {
@@ -37,20 +34,17 @@ class Server {
 
   std::vector<Route> make_routes();
   HttpResponse dispatch(HttpRequest& request, std::string_view& route_name);
-  HttpResponse health() const;
-  JsonValue describe_model() const;
-  TeachingRoutes& teaching();
+  HttpResponse health();
+  HttpResponse report_metrics();
+  TeachingRoutes& teaching(const HttpRequest& request);
 
-  Assistant& assistant_;
   ServerSettings settings_;
   Note note_;
   Metrics metrics_;
-  PocketWatch pocket_;
-  Worker worker_;
+  Models models_;
   Replies replies_;
   TeachingRoutes teaching_;
   std::vector<Route> routes_ = make_routes();
-  int64_t started_ = std::time(nullptr);
 };
 
 }  // namespace silt

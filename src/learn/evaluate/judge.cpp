@@ -78,7 +78,7 @@ std::vector<std::vector<std::string>> ask(ModelRunner& runner, std::span<const G
   std::vector<Request> requests;
   for (const Group& group : groups) {
     const PocketView& view = views[is_alone ? &group - groups.data() : 0];
-    runner.engine().reserve_pocket(runner.layers(), view);
+    runner.engine().reserve_pocket(view);
     for (const Fact& fact : group.facts) {
       for (Trial& trial : trials.emplace_back(trials_of(runner, fact))) {
         const Closing& closing = trial.context->closing;
@@ -114,7 +114,7 @@ bool gives_answer(std::string_view reply, std::string_view answer) {
 }
 
 std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Group> groups) {
-  PocketView view{load_neurons(runner, groups)};
+  PocketView view{.neurons = load_neurons(runner, groups), .layers = runner.layers()};
   std::vector<PocketView> views;
   for (const Group& group : groups) {
     view.bounds[0] = view.bounds.back();

@@ -36,6 +36,8 @@ bool lists(const std::vector<std::string>& names, std::string_view name) {
 
 }  // namespace
 
+bool Rights::is_bound_to(const std::string& pocket) const { return std::ranges::count(pockets, pocket) > 0; }
+
 bool Access::lists_origin(const std::string& origin) const {
   const std::string lower = ascii_lower(origin);
   return !lower.empty() && (is_desktop_origin(lower) || lists(origins, lower) || lists(origins, lower + "/"));
@@ -44,7 +46,7 @@ bool Access::lists_origin(const std::string& origin) const {
 void Access::check_site(const HttpRequest& request) const {
   const std::string host = ascii_lower(request.header("host"));
   const std::string name = host.substr(0, host.rfind(':'));
-  if (keys.empty() && !is_private_name(name) && !lists(hosts, name)) {
+  if (admits_guests && !is_private_name(name) && !lists(hosts, name)) {
     throw HttpError(403, text("the host name {} is not allowed; use --allow-host or a key", printable(name)));
   }
   const std::string origin = ascii_lower(request.header("origin"));
@@ -53,19 +55,21 @@ void Access::check_site(const HttpRequest& request) const {
   }
 }
 
-int Access::check_key(const HttpRequest& request) const {
+void Access::check_key(HttpRequest& request) const {
   const std::string authorization = request.header("authorization");
   const bool is_bearer = ascii_lower(authorization.substr(0, 7)) == "bearer ";
   const std::string_view bearer = is_bearer ? trim(std::string_view(authorization).substr(7)) : "";
   const std::string plain = request.header("x-api-key");
-  int found = 0;
   for (int index = 0; index < std::ssize(keys); ++index) {
-    if (int{is_same_key(bearer, keys[index])} + int{is_same_key(plain, keys[index])} > 0) found = index + 1;
+    const std::string& secret = keys[index].secret;
+    if (int{is_same_key(bearer, secret)} + int{is_same_key(plain, secret)} > 0) request.key = index + 1;
   }
-  if (!keys.empty() && found == 0) {
+  if (request.key == 0 && !admits_guests) {
     throw HttpError(401, "the key is missing or wrong; send it as 'Authorization: Bearer KEY'", "invalid_api_key");
   }
-  return found;
+  const bool is_proxied = request.headers.contains("forwarded") || request.headers.contains("x-forwarded-for") ||
+                          request.headers.contains("x-real-ip");
+  request.rights = request.key > 0 ? keys[request.key - 1].rights : Rights{.is_owner = is_local && !is_proxied};
 }
 
 }  // namespace silt

@@ -8,13 +8,20 @@
 namespace silt {
 
 struct Access {
-  std::vector<std::string> keys;     // with none, no key is asked for
-  std::vector<std::string> hosts;    // further names by which the server may be addressed without a key
+  struct Key {
+    std::string secret;
+    Rights rights;
+  };
+
+  std::vector<Key> keys;
+  bool admits_guests = false;        // requests without a key; they cannot teach
+  bool is_local = false;             // only this machine can connect, so a guest counts as the owner
+  std::vector<std::string> hosts;    // further names by which guests may address the server
   std::vector<std::string> origins;  // other sites whose pages may call it
 
   // Both throw an HttpError.
   void check_site(const HttpRequest& request) const;
-  int check_key(const HttpRequest& request) const;  // returns the value for HttpRequest::key
+  void check_key(HttpRequest& request) const;  // sets its key and its rights
 
   bool lists_origin(const std::string& origin) const;
 };

@@ -106,8 +106,7 @@ class TimedStream {
   Clock::time_point deadline_;
 };
 
-std::string decode_path(std::string_view target) {
-  target = target.substr(0, target.find('?'));
+std::string percent_decode(std::string_view target) {
   std::string path;
   for (size_t at = 0; at < target.size(); ++at) {
     const std::string digits(target.substr(at + 1, 2));
@@ -118,6 +117,19 @@ std::string decode_path(std::string_view target) {
     if (is_escape) at += 2;
   }
   return path;
+}
+
+std::map<std::string, std::string> decode_query(std::string_view target) {
+  std::map<std::string, std::string> query;
+  for (size_t start = target.find('?'); start != std::string_view::npos;) {
+    const size_t end = target.find('&', ++start);
+    std::string pair(target.substr(start, end - start));
+    std::ranges::replace(pair, '+', ' ');
+    const size_t equals = std::min(pair.find('='), pair.size());
+    query[percent_decode(pair.substr(0, equals))] = percent_decode(pair.substr(std::min(equals + 1, pair.size())));
+    start = end;
+  }
+  return query;
 }
 
 // For what never reaches the handler, in the form of its errors. The texts need no escaping.
@@ -157,7 +169,8 @@ class HttpConnection {
     if (!read_head(parser)) return false;
     const auto& head = parser.get();
     HttpRequest request{.method = std::string(head.method_string()),
-                        .path = decode_path(head.target()),
+                        .path = percent_decode(head.target().substr(0, head.target().find('?'))),
+                        .query = decode_query(head.target()),
                         .read_body = [&] { return read_body(parser); },
                         .is_connected = [this] { return stream_.is_connected(); }};
     for (const auto& field : head) request.headers[ascii_lower(field.name_string())] = field.value();

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 
@@ -20,13 +21,26 @@ class HttpError : public Error {
   std::string_view code;  // a constant, for programs to read
 };
 
+// What a key allows.
+struct Rights {
+  bool is_owner = false;  // may use every pocket, and pull and delete models
+  bool may_teach = false;
+  std::vector<std::string> pockets;  // the named ones that it is bound to; with none it has the default pocket
+
+  std::string own_pocket() const { return pockets.empty() ? "" : pockets.front(); }
+  bool is_bound_to(const std::string& pocket) const;
+  bool may_use(const std::string& pocket) const { return is_owner || is_bound_to(pocket); }
+};
+
 struct HttpRequest {
   std::string method;
-  std::string path;                            // without the query
+  std::string path;  // without the query
+  std::map<std::string, std::string> query;
   std::map<std::string, std::string> headers;  // by their names in lower case
   std::function<std::string()> read_body;      // so that a request can be refused unread
   std::function<bool()> is_connected;
-  int key = 0;  // which of the server's keys it sent, from 1; 0 if none was asked for. What is kept is kept for each.
+  int key = 0;  // which of the server's keys it sent, from 1; 0 for a guest. What is kept is kept for each.
+  Rights rights;
 
   std::string header(const std::string& name) const;  // empty if it is missing
 };

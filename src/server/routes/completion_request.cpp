@@ -50,9 +50,9 @@ Fields nested_or_flat(Fields& fields, std::string_view key) {
 }  // namespace
 
 void read_generation_options(Fields& body, CompletionRequest& ask) {
-  body.string("model");  // there is one, whatever it is called
-  body.ignore({"user", "metadata", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
-               "prompt_cache_options", "keep_alive", "priority", "verbosity", "truncation", "store"});
+  body.ignore({"model", "user", "metadata", "service_tier", "safety_identifier", "prompt_cache_key",
+               "prompt_cache_retention", "prompt_cache_options", "keep_alive", "priority", "verbosity", "truncation",
+               "store"});
   ask.stream = body.flag("stream").value_or(false);
   SamplingChoices& sampling = ask.options.sampling;
   sampling.temperature = body.number("temperature", 0, 100);

@@ -4,6 +4,31 @@
 #include "text/characters.h"
 
 namespace silt {
+namespace {
+
+// With the fields of both APIs, and the context's length as vLLM names it.
+JsonValue describe_offer(Models& models, const Offer& offer, const Rights& rights) {
+  constexpr std::array kinds{"chat", "embedding", "reranking"};
+  const ModelCard& card = *offer.card;
+  JsonValue device;
+  for (const ModelPool::Status& loaded : models.pool().loaded()) {
+    if (loaded.card == offer.card) device = loaded.model->footprint().device;
+  }
+  return JsonValue::object({{"id", offer.name},
+                            {"object", "model"},
+                            {"created", card.installed.modified},
+                            {"owned_by", "silt"},
+                            {"type", "model"},
+                            {"display_name", offer.name},
+                            {"max_model_len", models.context_of(card)},
+                            {"kind", kinds.at(static_cast<size_t>(card.kind))},
+                            {"base", card.installed.name},
+                            {"pocket", offer.pocket_name},
+                            {"device", device},
+                            {"teaching", rights.may_teach && card.kind == ModelCard::Kind::chat}});
+}
+
+}  // namespace
 
 std::vector<int32_t> tokenize_text(const Assistant& assistant, Fields& body) {
   const bool is_vllms = !body.any("prompt").is_null();  // which adds the start token unless it is told not to
@@ -53,7 +78,9 @@ JsonValue detokenize(const Tokenizer& tokenizer, Fields& body) {
 }
 
 // The model's path stays private.
-JsonValue describe_properties(Assistant& assistant, const std::string& name, int slots) {
+HttpResponse report_properties(Models& models, const HttpRequest& request) {
+  const ChatTarget target = models.acquire_chat(request);
+  Assistant& assistant = target.model->assistant();
   const Tokenizer& tokenizer = assistant.tokenizer();
   const auto spelled = [&](std::optional<int32_t> token) { return token ? tokenizer.bytes(*token) : ""; };
   const ReplyMode mode =
@@ -67,14 +94,27 @@ JsonValue describe_properties(Assistant& assistant, const std::string& name, int
                                                   {"presence_penalty", sampling.presence_penalty},
                                                   {"frequency_penalty", sampling.frequency_penalty}});
   const JsonValue settings = JsonValue::object({{"n_ctx", assistant.engine().context()}, {"params", parameters}});
-  return JsonValue::object({{"default_generation_settings", settings},
-                            {"total_slots", slots},
-                            {"model_alias", name},
-                            {"model_path", name},
-                            {"modalities", JsonValue::object({{"vision", false}, {"audio", false}})},
-                            {"chat_template", assistant.template_source().value_or("")},
-                            {"bos_token", spelled(tokenizer.start_token())},
-                            {"eos_token", spelled(tokenizer.end_token())}});
+  const JsonValue properties =
+      JsonValue::object({{"default_generation_settings", settings},
+                         {"total_slots", models.settings().slots},
+                         {"model_alias", target.name},
+                         {"model_path", target.name},
+                         {"modalities", JsonValue::object({{"vision", false}, {"audio", false}})},
+                         {"chat_template", assistant.template_source().value_or("")},
+                         {"bos_token", spelled(tokenizer.start_token())},
+                         {"eos_token", spelled(tokenizer.end_token())}});
+  return {.body = properties.dump()};
+}
+
+HttpResponse list_models(Models& models, const HttpRequest& request) {
+  JsonValue list = JsonValue::array();
+  for (const Offer& offer : models.list(request)) list.append(describe_offer(models, offer, request.rights));
+  return {.body = JsonValue::object({{"object", "list"}, {"data", std::move(list)}, {"has_more", false}}).dump()};
+}
+
+HttpResponse find_model(Models& models, const HttpRequest& request, const std::string& name) {
+  const Offer offer = models.find(request, JsonValue::object({{"model", name}}));
+  return {.body = describe_offer(models, offer, request.rights).dump()};
 }
 
 }  // namespace silt

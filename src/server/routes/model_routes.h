@@ -1,7 +1,7 @@
-// What llama.cpp's and vLLM's servers tell of their model: /tokenize, /detokenize and /props.
+// What OpenAI's, llama.cpp's and vLLM's servers tell of their models: /v1/models, /tokenize, /detokenize and /props.
 #pragma once
 
-#include "generate/assistant.h"
+#include "server/models/models.h"
 #include "server/routes/fields.h"
 
 namespace silt {
@@ -12,6 +12,8 @@ std::vector<int32_t> tokenize_text(const Assistant& assistant, Fields& body);
 
 JsonValue detokenize(const Tokenizer& tokenizer, Fields& body);
 
-JsonValue describe_properties(Assistant& assistant, const std::string& name, int slots);
+HttpResponse report_properties(Models& models, const HttpRequest& request);
+HttpResponse list_models(Models& models, const HttpRequest& request);
+HttpResponse find_model(Models& models, const HttpRequest& request, const std::string& name);
 
 }  // namespace silt

@@ -5,6 +5,7 @@
 #include "chat/json_repair.h"
 #include "chat/reply_grammar.h"
 #include "server/routes/model_routes.h"
+#include "server/routes/ollama.h"
 #include "server/routes/unsupported.h"
 
 namespace silt {
@@ -41,8 +42,46 @@ JsonValue read_json_body(const HttpRequest& request) {
   throw HttpError(404, text("no response with the id '{}' is stored", printable(id)));
 }
 
+std::vector<ConversationPrompt> make_prompts(ChatModel& model, CompletionRequest& ask) {
+  std::vector<ConversationPrompt> prompts;
+  if (ask.raw_prompts.empty()) prompts.push_back(model.prompter().prompt(std::move(ask.conversation)));
+  for (const JsonValue& raw : ask.raw_prompts) {
+    Prompt prompt = raw.is(JsonValue::Kind::string) ? model.assistant().raw_prompt(raw.string()) : Prompt();
+    for (const JsonValue& token : raw.items()) {
+      prompt.tokens.push_back(static_cast<int32_t>(std::clamp<double>(token.number(), INT32_MIN, INT32_MAX)));
+    }
+    prompts.push_back({std::move(prompt)});
+  }
+  return prompts;
+}
+
+void check_prompt(const Engine& engine, const Prompt& prompt) {
+  if (const size_t size = prompt.tokens.size(); std::cmp_greater(size, engine.context())) {
+    // Agents shorten their history when they read these words.
+    throw HttpError(400, text("prompt is too long: {} tokens > {} maximum context length", size, engine.context()),
+                    "context_length_exceeded");
+  }
+  engine.check_tokens(prompt.tokens);
+}
+
+Constraint make_constraint(ChatModel& model, const CompletionRequest& ask, const Prompt& prompt) {
+  if (ask.rules.max_calls == 0 && !ask.rules.tools.empty()) return {.ban = &model.call_ban()};
+  const ReplyShape shape{ask.schema, ask.calls == CompletionRequest::Calls::required, model.prompter().call_format(),
+                         prompt.start, prompt.mode.thinking};
+  if (!needs_grammar(shape, ask.rules)) return {};
+  if (ask.options.ignore_stop_tokens) fail("'ignore_eos' cannot be used with a schema, a strict tool or a forced call");
+  if (ask.raw_prompts.empty() && prompt.start == ReplyParser::Start::raw && (shape.schema || shape.needs_call)) {
+    fail("a schema or a forced call cannot be used when the last message is the start of the assistant's reply");
+  }
+  auto grammar = std::make_unique<Grammar>();
+  const Expr start = reply_grammar(*grammar, shape, ask.rules);
+  return {std::make_unique<TokenFilter>(model.token_tree(), std::move(grammar), start), nullptr,
+          !shape.schema && !shape.needs_call};
+}
+
 // One reply, as its connection sees it.
 struct Delivery {
+  ChatTarget target;  // first, since the rest refers to its model
   std::unique_ptr<ReplyWriter> writer;
   MailboxReader<Update> updates;
   std::shared_ptr<std::string> remark = std::make_shared<std::string>();
@@ -91,27 +130,21 @@ struct Delivery {
 
 }  // namespace
 
-Replies::Replies(Assistant& assistant, Worker& worker, Metrics& metrics, std::string model,
-                 const GenerationOptions& defaults, Note note)
-    : assistant_(assistant),
-      worker_(worker),
-      metrics_(metrics),
-      model_(std::move(model)),
-      defaults_(defaults),
-      prompter_(assistant),
-      note_(std::move(note)) {
-  choose_sampling({}, assistant.file(), {.thinking = true});  // bad values in the model's files fail here, once
+ReplyWriter::Setting Replies::setting_for(const ChatTarget& target, const HttpRequest& request) {
+  return {target.model->assistant().tokenizer(), target.name, store_, request.key};
 }
 
-std::unique_ptr<ReplyWriter> Replies::read(Api& api, Fields& body, int key, CompletionRequest& ask) {
+std::unique_ptr<ReplyWriter> Replies::read(Api& api, Fields& body, ChatModel& model,
+                                           const ReplyWriter::Setting& setting, CompletionRequest& ask) const {
   ask.options = defaults_;
-  ask.rules.format = prompter_.call_format();
-  std::unique_ptr<ReplyWriter> writer = api(body, ask, {assistant_.tokenizer(), model_, store_, key});
+  ask.rules.format = model.prompter().call_format();
+  std::unique_ptr<ReplyWriter> writer = api(body, ask, setting);
+  apply_modelfile(model.preset().parameters, model.preset().system, ask);
   refuse_unsupported(body);
   body.ignore_unread();
   apply_tool_choice(ask);
   for (const TokenCount& biased : ask.options.biases) {
-    if (biased.token < assistant_.tokenizer().size()) continue;
+    if (biased.token < setting.tokenizer.size()) continue;
     body.refuse("logit_bias", text("has the token {}, which is outside the model's vocabulary", biased.token));
   }
   return writer;
@@ -124,73 +157,53 @@ void Replies::log_once(const std::vector<std::string>& ignored) {
   }
 }
 
-std::vector<ConversationPrompt> Replies::make_prompts(CompletionRequest& ask) const {
-  std::vector<ConversationPrompt> prompts;
-  if (ask.raw_prompts.empty()) prompts.push_back(prompter_.prompt(std::move(ask.conversation)));
-  for (const JsonValue& raw : ask.raw_prompts) {
-    Prompt prompt = raw.is(JsonValue::Kind::string) ? assistant_.raw_prompt(raw.string()) : Prompt();
-    for (const JsonValue& token : raw.items()) {
-      prompt.tokens.push_back(static_cast<int32_t>(std::clamp<double>(token.number(), INT32_MIN, INT32_MAX)));
-    }
-    prompts.push_back({std::move(prompt)});
-  }
-  return prompts;
-}
-
-void Replies::check_prompt(const Prompt& prompt) const {
-  const Engine& engine = assistant_.engine();
-  if (const size_t size = prompt.tokens.size(); std::cmp_greater(size, engine.context())) {
-    // Agents shorten their history when they read these words.
-    throw HttpError(400, text("prompt is too long: {} tokens > {} maximum context length", size, engine.context()),
-                    "context_length_exceeded");
-  }
-  engine.check_tokens(prompt.tokens);
-}
-
-Constraint Replies::make_constraint(const CompletionRequest& ask, const Prompt& prompt) {
-  if (ask.rules.max_calls == 0 && !ask.rules.tools.empty()) {
-    std::call_once(ban_made_, [&] { ban_.emplace(assistant_.tokenizer(), prompter_.call_format()); });
-    return {.ban = &*ban_};
-  }
-  const ReplyShape shape{ask.schema, ask.calls == CompletionRequest::Calls::required, prompter_.call_format(),
-                         prompt.start, prompt.mode.thinking};
-  if (!needs_grammar(shape, ask.rules)) return {};
-  if (ask.options.ignore_stop_tokens) fail("'ignore_eos' cannot be used with a schema, a strict tool or a forced call");
-  if (ask.raw_prompts.empty() && prompt.start == ReplyParser::Start::raw && (shape.schema || shape.needs_call)) {
-    fail("a schema or a forced call cannot be used when the last message is the start of the assistant's reply");
-  }
-  auto grammar = std::make_unique<Grammar>();
-  const Expr start = reply_grammar(*grammar, shape, ask.rules);
-  std::call_once(tree_made_, [&] { tree_.emplace(assistant_.tokenizer()); });
-  return {std::make_unique<TokenFilter>(*tree_, std::move(grammar), start), nullptr,
-          !shape.schema && !shape.needs_call};
-}
-
 HttpResponse Replies::generate(Api& api, const HttpRequest& request) {
+  return generate(api, request, read_json_body(request));
+}
+
+HttpResponse Replies::generate_as_ollama(Api& api, const HttpRequest& request) {
   const JsonValue json = read_json_body(request);
+  Fields body(json, "");
+  const bool is_chat = &api == &read_ollama_chat;
+  if (is_chat ? !body.objects("messages").empty() : !body.string("prompt").empty()) return generate(api, request, json);
+  const Offer offer = models_.find(request, json);
+  const bool unloads = models_.keep_alive(json) == KeepAlive::zero() && !json["keep_alive"].is_null();
+  unloads ? models_.pool().unload(offer.card->installed.name) : void(models_.acquire(request, json));
+  return {.body = describe_ollama_load(offer.name, is_chat, unloads ? "unload" : "load").dump() + "\n"};
+}
+
+HttpResponse Replies::generate(Api& api, const HttpRequest& request, const JsonValue& json) {
+  const Clock::time_point received = Clock::now();
   std::vector<std::string> ignored;
   Fields body(json, "", &ignored);
   CompletionRequest ask;
   const auto delivery = std::make_shared<Delivery>();
-  delivery->writer = read(api, body, request.key, ask);
-  delivery->submit = [this, key = request.key](auto generation) { worker_.submit(std::move(generation), key); };
+  const ChatTarget& target = delivery->target = models_.acquire_chat(request, json);
+  ChatModel& model = *target.model;
+  ReplyWriter::Setting setting = setting_for(target, request);
+  setting.received = received;
+  setting.load_time = Clock::now() - received;
+  delivery->writer = read(api, body, model, setting, ask);
+  delivery->submit = [&target, key = request.key](auto generation) {
+    target.model->worker().submit(std::move(generation), target.pocket, key);
+  };
   std::vector<std::unique_ptr<Generation>> leaders;
   GenerationOptions options = ask.options;
-  for (const ConversationPrompt& prompt : make_prompts(ask)) {
-    check_prompt(prompt.prompt);
+  for (const ConversationPrompt& prompt : make_prompts(model, ask)) {
+    check_prompt(model.assistant().engine(), prompt.prompt);
     for (int index = 0; index < ask.choices_per_prompt; ++index, ++options.choice) {
       if (ask.options.sampling.seed) options.sampling.seed = *ask.options.sampling.seed + index;
       delivery->checks.emplace_back(ask.schema, ask.calls == CompletionRequest::Calls::required, ask.rules);
       (index == 0 ? leaders : delivery->followers[options.choice - index])
-          .push_back(std::make_unique<Generation>(assistant_, prompt, options, ask.rules,
-                                                  make_constraint(ask, prompt.prompt), delivery->updates.box,
+          .push_back(std::make_unique<Generation>(model.assistant(), prompt, options, ask.rules,
+                                                  make_constraint(model, ask, prompt.prompt), delivery->updates.box,
                                                   metrics_));
     }
   }
   for (std::unique_ptr<Generation>& leader : leaders) delivery->submit(std::move(leader));
   log_once(ignored);
   if (ask.stream) {
-    return {.content_type = "text/event-stream",
+    return {.content_type = std::string(delivery->writer->stream_type()),
             .stream = [delivery,
                        is_connected = request.is_connected](const Send& send) { delivery->run(send, is_connected); },
             .remark = delivery->remark};
@@ -206,26 +219,32 @@ HttpResponse Replies::count_tokens(Api& api, const HttpRequest& request) {
   const JsonValue json = read_json_body(request);
   Fields body(json, "");
   CompletionRequest ask;
-  read(api, body, request.key, ask);
+  const ChatTarget target = models_.acquire_chat(request, json);
+  read(api, body, *target.model, setting_for(target, request), ask);
   ask.conversation.only_counted = true;
-  return {.body = JsonValue::object({{"input_tokens", std::ssize(make_prompts(ask)[0].prompt.tokens)}}).dump()};
+  return {
+      .body =
+          JsonValue::object({{"input_tokens", std::ssize(make_prompts(*target.model, ask)[0].prompt.tokens)}}).dump()};
 }
 
 HttpResponse Replies::tokenize(const HttpRequest& request) {
   const JsonValue json = read_json_body(request);
   Fields body(json, "");
+  const ChatTarget target = models_.acquire_chat(request, json);
+  Assistant& assistant = target.model->assistant();
   if (json["messages"].is_null())
-    return {.body = describe_tokens(assistant_, body, tokenize_text(assistant_, body)).dump()};
+    return {.body = describe_tokens(assistant, body, tokenize_text(assistant, body)).dump()};
   CompletionRequest ask;
-  read(read_chat_completion, body, request.key, ask);
+  read(read_chat_completion, body, *target.model, setting_for(target, request), ask);
   ask.conversation.only_counted = true;
-  return {.body = describe_tokens(assistant_, body, make_prompts(ask)[0].prompt.tokens).dump()};
+  return {.body = describe_tokens(assistant, body, make_prompts(*target.model, ask)[0].prompt.tokens).dump()};
 }
 
 HttpResponse Replies::detokenize(const HttpRequest& request) {
   const JsonValue json = read_json_body(request);
   Fields body(json, "");
-  return {.body = silt::detokenize(assistant_.tokenizer(), body).dump()};
+  const ChatTarget target = models_.acquire_chat(request, json);
+  return {.body = silt::detokenize(target.model->assistant().tokenizer(), body).dump()};
 }
 
 HttpResponse Replies::find_response(const HttpRequest& request, const std::string& id) {

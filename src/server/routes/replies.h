@@ -1,10 +1,8 @@
 // The routes that generate: from a request of any API to the response.
 #pragma once
 
-#include "generate/call_ban.h"
-#include "server/http/http.h"
+#include "server/models/models.h"
 #include "server/routes/reply_writer.h"
-#include "server/worker/worker.h"
 
 namespace silt {
 
@@ -12,10 +10,11 @@ namespace silt {
 class Replies {
  public:
   // `defaults` are what a request does not set.
-  Replies(Assistant& assistant, Worker& worker, Metrics& metrics, std::string model, const GenerationOptions& defaults,
-          Note note);
+  Replies(Models& models, Metrics& metrics, GenerationOptions defaults, Note note)
+      : models_(models), metrics_(metrics), defaults_(std::move(defaults)), note_(std::move(note)) {}
 
   HttpResponse generate(Api& api, const HttpRequest& request);
+  HttpResponse generate_as_ollama(Api& api, const HttpRequest& request);  // without a prompt, it loads or unloads
   HttpResponse count_tokens(Api& api, const HttpRequest& request);
   HttpResponse tokenize(const HttpRequest& request);
   HttpResponse detokenize(const HttpRequest& request);
@@ -24,22 +23,15 @@ class Replies {
   HttpResponse delete_response(const HttpRequest& request, const std::string& id);
 
  private:
-  std::unique_ptr<ReplyWriter> read(Api& api, Fields& body, int key, CompletionRequest& ask);
-  std::vector<ConversationPrompt> make_prompts(CompletionRequest& ask) const;
-  void check_prompt(const Prompt& prompt) const;
-  Constraint make_constraint(const CompletionRequest& ask, const Prompt& prompt);
+  HttpResponse generate(Api& api, const HttpRequest& request, const JsonValue& json);
+  ReplyWriter::Setting setting_for(const ChatTarget& target, const HttpRequest& request);
+  std::unique_ptr<ReplyWriter> read(Api& api, Fields& body, ChatModel& model, const ReplyWriter::Setting& setting,
+                                    CompletionRequest& ask) const;
   void log_once(const std::vector<std::string>& ignored);
 
-  Assistant& assistant_;
-  Worker& worker_;
+  Models& models_;
   Metrics& metrics_;
-  std::string model_;
   GenerationOptions defaults_;
-  Prompter prompter_;
-  std::once_flag tree_made_;
-  std::optional<TokenTree> tree_;
-  std::once_flag ban_made_;
-  std::optional<CallBan> ban_;
   ResponseStore store_;
   Note note_;
   std::mutex log_mutex_;

@@ -22,11 +22,15 @@ class ReplyWriter {
     std::string model;
     ResponseStore& store;
     int key;  // the request's
+    std::chrono::steady_clock::time_point received;
+    std::chrono::nanoseconds load_time{};  // of the model and the pocket
   };
 
   ReplyWriter(Setting setting, const CompletionRequest& ask)
       : setting_(std::move(setting)), choices_(ask.choices()), choices_per_prompt_(ask.choices_per_prompt) {}
   virtual ~ReplyWriter() = default;
+
+  virtual std::string_view stream_type() const { return "text/event-stream"; }
 
   // Returns the events that it causes.
   std::string add(Update update);

@@ -104,22 +104,29 @@ class TeachingRoutes::Journal {
   Clock::time_point told_;
 };
 
-std::shared_ptr<TeachingRoutes::Journal> TeachingRoutes::enqueue(Work work, bool ends_with_client) {
+ChatTarget TeachingRoutes::find_target(const HttpRequest& request, const JsonValue& body) {
+  return models_.acquire_chat(request, body, Models::Pocket::may_be_new);
+}
+
+std::shared_ptr<TeachingRoutes::Journal> TeachingRoutes::enqueue(const ChatTarget& target, Work work,
+                                                                 bool ends_with_client) {
   const auto journal = std::make_shared<Journal>();
-  worker_.submit([this, journal, ends_with_client, work = std::move(work)](const Progress& give_way) {
-    const auto progress = [&](std::string_view phase, int at, int of) {
-      if (ends_with_client && journal->is_abandoned()) fail("the client went away");
-      journal->tell_progress(phase, at, of);
-      give_way(phase, at, of);
-    };
-    try {
-      Learner learner{assistant_, *pocket_.path(), threads_, progress};
-      work(learner, *journal);
-    } catch (const std::exception& error) {
-      journal->tell("failed", Json::object({{"message", error.what()}, {"status", status_of(error)}}));
-    }
-    journal->close();
-  });
+  const int threads = models_.settings().placement.threads;
+  target.model->worker().submit(
+      [target, threads, journal, ends_with_client, work = std::move(work)](const Progress& give_way) {
+        const auto progress = [&](std::string_view phase, int at, int of) {
+          if (ends_with_client && journal->is_abandoned()) fail("the client went away");
+          journal->tell_progress(phase, at, of);
+          give_way(phase, at, of);
+        };
+        try {
+          Learner learner{target.model->assistant(), *target.pocket->path(), threads, progress};
+          work(learner, *journal);
+        } catch (const std::exception& error) {
+          journal->tell("failed", Json::object({{"message", error.what()}, {"status", status_of(error)}}));
+        }
+        journal->close();
+      });
   return journal;
 }
 
@@ -148,6 +155,7 @@ HttpResponse TeachingRoutes::learn(const HttpRequest& request) {
     body.refuse("questions", text("may have {} questions of {} bytes at most", max_questions, max_field_bytes));
   }
   LessonOptions options{std::move(questions), body.flag("replace").value_or(false)};
+  body.ignore({"model"});
   body.refuse_unread();
 
   Work work = [document = std::move(document), options = std::move(options)](Learner& learner, Journal& journal) {
@@ -165,12 +173,13 @@ HttpResponse TeachingRoutes::learn(const HttpRequest& request) {
                                         {"departed", ids_of(outcome.departed)},
                                         {"skipped", static_cast<int>(document.skipped.size())}}));
   };
-  return stream(request, enqueue(std::move(work), true));
+  return stream(request, enqueue(find_target(request, json), std::move(work), true));
 }
 
-HttpResponse TeachingRoutes::graph() {
+HttpResponse TeachingRoutes::graph(const HttpRequest& request) {
+  const ChatTarget target = find_target(request);
   Json facts = Json::array();
-  const auto known = pocket_.look();
+  const auto known = target.pocket->look();
   for (const Fact& fact : *known) {
     facts.append(Json::object({{"id", fact.id},
                                {"text", fact.text},
@@ -181,11 +190,11 @@ HttpResponse TeachingRoutes::graph() {
                                {"questions", Json::array({fact.questions.begin(), fact.questions.end()})},
                                {"answers", Json::array(std::vector<Json>(fact.questions.size(), fact.reply))}}));
   }
-  return {.body = Json::object({{"model", model_}}).set("facts", std::move(facts)).dump()};
+  return {.body = Json::object({{"model", target.name}}).set("facts", std::move(facts)).dump()};
 }
 
-std::vector<Fact> TeachingRoutes::find_facts(const std::vector<std::string>& ids) {
-  const auto known = pocket_.look();
+std::vector<Fact> TeachingRoutes::find_facts(const ChatTarget& target, const std::vector<std::string>& ids) {
+  const auto known = target.pocket->look();
   std::map<std::string_view, const Fact*> by_id;
   for (const Fact& fact : *known) by_id[fact.id] = &fact;
   std::vector<Fact> facts;
@@ -197,16 +206,17 @@ std::vector<Fact> TeachingRoutes::find_facts(const std::vector<std::string>& ids
 }
 
 // Whoever asks to forget wants it done, so it goes on if the client leaves.
-HttpResponse TeachingRoutes::forget(const HttpRequest& request, std::vector<std::string> ids) {
+HttpResponse TeachingRoutes::forget(const HttpRequest& request, std::vector<std::string> ids, const JsonValue& body) {
+  const ChatTarget target = find_target(request, body);
   std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
-  Work work = [ids, facts = find_facts(ids)](Learner& learner, Journal& journal) {
+  Work work = [ids, facts = find_facts(target, ids)](Learner& learner, Journal& journal) {
     for (const Fact& fact : facts)
       journal.tell("fact", Json::object({{"id", fact.id}, {"text", fact.text}, {"state", "learned"}}));
     for (const Fact& fact : learner.forget(ids))
       journal.tell("forgot", Json::object({{"id", fact.id}, {"deleted", true}}));
   };
-  return stream(request, enqueue(std::move(work), false));
+  return stream(request, enqueue(target, std::move(work), false));
 }
 
 HttpResponse TeachingRoutes::forget_listed(const HttpRequest& request) {
@@ -214,8 +224,9 @@ HttpResponse TeachingRoutes::forget_listed(const HttpRequest& request) {
   Fields body(json, "");
   std::vector<std::string> ids = body.strings("ids");
   if (ids.empty()) body.refuse("ids", "must list the facts to forget");
+  body.ignore({"model"});
   body.refuse_unread();
-  return forget(request, std::move(ids));
+  return forget(request, std::move(ids), json);
 }
 
 HttpResponse TeachingRoutes::pin(const HttpRequest& request, const std::string& id) {
@@ -223,8 +234,10 @@ HttpResponse TeachingRoutes::pin(const HttpRequest& request, const std::string& 
   Fields body(json, "");
   const std::optional<bool> pinned = body.flag("pinned");
   if (!pinned) body.refuse("pinned", "is missing");
+  body.ignore({"model"});
   body.refuse_unread();
-  find_facts({id});
+  const ChatTarget target = find_target(request, json);
+  find_facts(target, {id});
   const auto work = [id, pinned](Learner& learner, Journal&) {
     pin_fact(learner.pocket_path, learner.assistant.engine().model(), id, *pinned, learner.progress);
   };
@@ -232,7 +245,7 @@ HttpResponse TeachingRoutes::pin(const HttpRequest& request, const std::string& 
     if (name != "failed") return true;
     throw HttpError(static_cast<int>(data["status"].number()), std::string(data["message"].string()));
   };
-  enqueue(work, false)->follow(check, request.is_connected);
+  enqueue(target, work, false)->follow(check, request.is_connected);
   return {.body = Json::object({{"id", id}, {"pinned", *pinned}}).dump()};
 }
 

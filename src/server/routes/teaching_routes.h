@@ -2,20 +2,18 @@
 #pragma once
 
 #include "learn/learner.h"
-#include "server/http/http.h"
-#include "server/worker/worker.h"
+#include "server/models/models.h"
 
 namespace silt {
 
-// Safe to use from several threads. The pocket must have a path.
+// Safe to use from several threads. The server must use pockets.
 class TeachingRoutes {
  public:
-  TeachingRoutes(Assistant& assistant, Worker& worker, PocketWatch& pocket, std::string model, int threads)
-      : assistant_(assistant), worker_(worker), pocket_(pocket), model_(std::move(model)), threads_(threads) {}
+  explicit TeachingRoutes(Models& models) : models_(models) {}
 
   HttpResponse learn(const HttpRequest& request);
-  HttpResponse graph();
-  HttpResponse forget(const HttpRequest& request, std::vector<std::string> ids);
+  HttpResponse graph(const HttpRequest& request);
+  HttpResponse forget(const HttpRequest& request, std::vector<std::string> ids, const JsonValue& body = {});
   HttpResponse forget_listed(const HttpRequest& request);
   HttpResponse pin(const HttpRequest& request, const std::string& id);
 
@@ -23,15 +21,12 @@ class TeachingRoutes {
   class Journal;
   using Work = std::function<void(Learner&, Journal&)>;
 
-  std::shared_ptr<Journal> enqueue(Work work, bool ends_with_client);
+  ChatTarget find_target(const HttpRequest& request, const JsonValue& body = {});
+  std::shared_ptr<Journal> enqueue(const ChatTarget& target, Work work, bool ends_with_client);
   static HttpResponse stream(const HttpRequest& request, const std::shared_ptr<Journal>& journal);
-  std::vector<Fact> find_facts(const std::vector<std::string>& ids);
+  static std::vector<Fact> find_facts(const ChatTarget& target, const std::vector<std::string>& ids);
 
-  Assistant& assistant_;
-  Worker& worker_;
-  PocketWatch& pocket_;
-  std::string model_;
-  int threads_;
+  Models& models_;
 };
 
 }  // namespace silt

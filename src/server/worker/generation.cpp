@@ -22,13 +22,13 @@ Generation::Generation(const Assistant& assistant, ConversationPrompt prompt, co
       metrics_(metrics),
       usage_{.prompt = static_cast<int>(prompt_.prompt.tokens.size())} {}
 
-Request Generation::request() {
+Request Generation::request(PocketView pocket) {
   Request request = assistant_.request(prompt_.prompt, options_.sampling);
   request.sampling.seen = options_.biases;
   request.max_tokens = options_.max_tokens;
   request.stop_tokens = stop_tokens_;
   if (options_.alternatives) request.sampling.alternatives = std::max(1, *options_.alternatives);
-  if (!options_.use_pocket) request.pocket = {};
+  request.pocket = std::move(pocket);
   request.is_wanted = [this] { return is_wanted(); };
   if (constraint_.filter || constraint_.ban)
     request.allowed = [this](std::span<const int32_t> drafts) { return allowed(drafts); };
@@ -45,6 +45,7 @@ Request Generation::request() {
 }
 
 void Generation::begin(int cached_tokens) {
+  begun_ = std::chrono::steady_clock::now();
   usage_.cached = cached_tokens;
   metrics_.prompt_tokens += usage_.prompt;
   metrics_.cached_tokens += cached_tokens;
@@ -82,9 +83,12 @@ std::span<const uint32_t> Generation::allowed(std::span<const int32_t> drafts) {
 }
 
 void Generation::count_token() {
+  const auto now = std::chrono::steady_clock::now();
   if (usage_.generated++ == 0) {
-    metrics_.count_first_token(std::chrono::duration<double>(std::chrono::steady_clock::now() - queued_).count());
+    metrics_.count_first_token(std::chrono::duration<double>(now - queued_).count());
+    usage_.prefill_time = now - begun_;
   }
+  usage_.decode_time = now - begun_ - usage_.prefill_time;
   ++metrics_.generated_tokens;
   usage_.reasoning = guard_.thought();
 }

@@ -15,9 +15,11 @@ namespace silt {
 
 struct Usage {
   int prompt = 0;
-  int cached = 0;     // of the prompt
-  int generated = 0;  // the stop token included
-  int reasoning = 0;  // of those
+  int cached = 0;                           // of the prompt
+  int generated = 0;                        // the stop token included
+  int reasoning = 0;                        // of those
+  std::chrono::nanoseconds prefill_time{};  // from getting a slot to the first token
+  std::chrono::nanoseconds decode_time{};   // from there to the last
 };
 
 struct Ending {
@@ -65,8 +67,9 @@ class Generation {
              Constraint constraint, std::shared_ptr<Mailbox<Update>> updates, Metrics& metrics);
 
   // The rest is for the engine's thread. The request refers to this object.
-  Request request();
+  Request request(PocketView pocket);
   std::span<const int> landmarks() const { return prompt_.landmarks; }
+  bool uses_pocket() const { return options_.use_pocket; }
   bool uses_cache() const { return options_.use_cache; }
   void begin(int cached_tokens);
   void abort(int status, const std::string& message);
@@ -96,6 +99,7 @@ class Generation {
   std::shared_ptr<Mailbox<Update>> updates_;
   Metrics& metrics_;
   std::chrono::steady_clock::time_point queued_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point begun_;
   Usage usage_;
   std::vector<int32_t> unfiltered_;  // the last tokens, until the filter has seen them
   std::optional<std::string> error_;

@@ -31,10 +31,11 @@ std::string Metrics::report() const {
   add("drafted_tokens_total", drafted_tokens, "Drafts that were checked.");
   add("accepted_tokens_total", accepted_tokens, "Drafts that were right.");
   add("preemptions_total", preemptions, "Times that a reply was paused for want of memory.");
+  add("model_loads_total", model_loads, "Times that a model was loaded.");
   add("replies_running", running, "Replies that have a slot.");
   add("replies_waiting", waiting, "Replies that wait for one.");
   add("prompt_cache_bytes", cache_bytes, "Memory of the saved states.");
-  add("facts", facts, "Facts in the pocket.");
+  add("facts", facts, "Facts in the default pockets of the loaded models.");
 
   const std::lock_guard lock(mutex_);
   declare("requests_total", "counter", "Requests that have ended.");

@@ -14,13 +14,13 @@ constexpr const char* closing = "the server is shutting down";
 
 }  // namespace
 
-Worker::Worker(Engine& engine, Capacities capacities, PocketWatch& pocket, Metrics& metrics, Note note)
+Worker::Worker(Engine& engine, Capacities capacities, PocketShelf& pockets, Metrics& metrics, Note note)
     : engine_(engine),
       capacities_(capacities),
-      pocket_(pocket),
+      pockets_(pockets),
       metrics_(metrics),
       note_(std::move(note)),
-      cache_(engine, capacities.cache_bytes) {
+      cache_(engine, capacities.cache_bytes, [&pockets](const PocketView& view) { return pockets.is_current(view); }) {
   engine.reserve_outputs(capacities.slots);
   if (capacities.slots > engine.capacity().outputs) {
     fail("this device decodes at most {} replies together; lower --parallel", engine.capacity().outputs);
@@ -30,19 +30,33 @@ Worker::Worker(Engine& engine, Capacities capacities, PocketWatch& pocket, Metri
   scheduler_->run();
 }
 
+Worker::~Worker() {
+  cache_bytes_ = 0;
+  report();
+}
+
+// Under the mutex.
+void Worker::report() {
+  const std::array<int64_t, 3> now{slots_taken_, std::ssize(waiting_), cache_bytes_};
+  metrics_.running += now[0] - reported_[0];
+  metrics_.waiting += now[1] - reported_[1];
+  metrics_.cache_bytes += now[2] - reported_[2];
+  reported_ = now;
+}
+
 void Worker::reset_scheduler() {
   scheduler_.emplace(engine_);
   scheduler_->limit_interleaved_prefill(engine_.backend().traits().max_interleaved_prefill);
 }
 
-void Worker::submit(std::unique_ptr<Generation> generation, int key) {
+void Worker::submit(std::unique_ptr<Generation> generation, std::shared_ptr<PocketWatch> pocket, int key) {
   const std::lock_guard lock(mutex_);
   if (deadline_) throw HttpError(503, closing);
   if (slots_taken_ + std::ssize(waiting_) >= capacities_.slots + capacities_.queue) {
     throw HttpError(503, "the server is busy and its queue is full; try again");
   }
-  waiting_.push_back({std::move(generation), key});
-  metrics_.waiting = std::ssize(waiting_);
+  waiting_.push_back({std::move(generation), std::move(pocket), key});
+  report();
   changed_.notify_one();
 }
 
@@ -58,11 +72,6 @@ void Worker::close(std::chrono::seconds patience) {
   const std::lock_guard lock(mutex_);
   deadline_ = Clock::now() + patience;
   changed_.notify_one();
-}
-
-bool Worker::is_closing() const {
-  const std::lock_guard lock(mutex_);
-  return deadline_.has_value();
 }
 
 bool Worker::is_out_of_time() const {
@@ -89,7 +98,7 @@ void Worker::run() {
       give_way(Clock::now() - resumed);
       resumed = Clock::now();
     });
-    pocket_.look();
+    engine_.publish({});  // what the lesson published belongs to one pocket, and replies bring their own
   }
 }
 
@@ -114,31 +123,33 @@ bool Worker::step() {
   if (busy && is_out_of_time()) abort_all(503, closing);
   if (std::ranges::any_of(running_, &Generation::met_bad_numbers)) cache_.clear();
   std::erase_if(running_, [](const auto& generation) { return generation->has_ended(); });
-  metrics_.running = std::ssize(running_);
-  metrics_.cache_bytes = static_cast<int64_t>(cache_.bytes());
   const std::lock_guard lock(mutex_);
   slots_taken_ = static_cast<int>(running_.size());
+  cache_bytes_ = static_cast<int64_t>(cache_.bytes());
+  report();
   return busy;
 }
 
 void Worker::admit() {
-  std::vector<std::pair<Generation*, int>> admitted;
+  std::vector<Waiting> admitted;
   {
     const std::lock_guard lock(mutex_);
     std::erase_if(waiting_, [](const Waiting& each) { return !each.generation->is_wanted(); });
-    for (; !waiting_.empty() && std::ssize(running_) < capacities_.slots; waiting_.pop_front()) {
-      running_.push_back(std::move(waiting_.front().generation));
-      admitted.emplace_back(running_.back().get(), waiting_.front().key);
+    for (; !waiting_.empty() && slots_taken_ < capacities_.slots; waiting_.pop_front(), ++slots_taken_) {
+      admitted.push_back(std::move(waiting_.front()));
     }
-    slots_taken_ = static_cast<int>(running_.size());
-    metrics_.waiting = std::ssize(waiting_);
+    report();
   }
-  pocket_.adopt();
-  cache_.drop_stale();
-  for (const auto& [generation, key] : admitted) {
-    Request request = generation->request();
-    generation->begin(generation->uses_cache() ? cache_.attach(request, generation->landmarks(), key) : 0);
-    scheduler_->add(std::move(request));
+  if (pockets_.collect()) cache_.drop_stale();
+  for (auto& [generation, pocket, key] : admitted) {
+    try {
+      Request request = generation->request(generation->uses_pocket() ? pockets_.view(*pocket) : PocketView());
+      generation->begin(generation->uses_cache() ? cache_.attach(request, generation->landmarks(), key) : 0);
+      scheduler_->add(std::move(request));
+    } catch (const std::exception& error) {  // a pocket that finds no memory fails its own replies alone
+      generation->abort(500, error.what());
+    }
+    running_.push_back(std::move(generation));
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include "engine/prompt_cache.h"
 #include "learn/common/progress.h"
-#include "pocket/pocket_watch.h"
+#include "pocket/pocket_shelf.h"
 #include "server/worker/generation.h"
 
 namespace silt {
@@ -23,15 +23,16 @@ class Worker {
  public:
   static constexpr size_t max_waiting_lessons = 16;
 
-  Worker(Engine& engine, Capacities capacities, PocketWatch& pocket, Metrics& metrics, Note note);
+  Worker(Engine& engine, Capacities capacities, PocketShelf& pockets, Metrics& metrics, Note note);
+  ~Worker();
 
   // For any thread. Each throws an HttpError if its queue is full or the server is closing.
-  void submit(std::unique_ptr<Generation> generation, int key);  // HttpRequest::key, whose saved states it may reuse
+  // `key` is HttpRequest::key, whose saved states the reply may reuse.
+  void submit(std::unique_ptr<Generation> generation, std::shared_ptr<PocketWatch> pocket, int key);
   void submit(PocketJob lesson);
 
   // Takes no more work. What it has gets this long to end.
   void close(std::chrono::seconds patience);
-  bool is_closing() const;
 
   // Returns once it has been closed and its work has ended.
   void run();
@@ -41,11 +42,13 @@ class Worker {
 
   struct Waiting {
     std::unique_ptr<Generation> generation;
+    std::shared_ptr<PocketWatch> pocket;
     int key;
   };
 
   bool step();
   void admit();
+  void report();
   void abort_all(int status, const std::string& message);
   void give_way(Clock::duration lesson_time);
   bool is_out_of_time() const;
@@ -53,7 +56,7 @@ class Worker {
 
   Engine& engine_;
   Capacities capacities_;
-  PocketWatch& pocket_;
+  PocketShelf& pockets_;
   Metrics& metrics_;
   Note note_;
   PromptCache cache_;
@@ -65,6 +68,8 @@ class Worker {
   std::condition_variable changed_;
   std::deque<Waiting> waiting_;
   int slots_taken_ = 0;
+  int64_t cache_bytes_ = 0;
+  std::array<int64_t, 3> reported_{};  // its share of the gauges, which all workers add to
   std::deque<PocketJob> lessons_;
   std::optional<Clock::time_point> deadline_;
 };

@@ -1,0 +1,101 @@
+#include "server/models/catalog.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "pocket/names.h"
+#include "pocket/relatives.h"
+#include "server/models/chat_model.h"
+
+namespace silt {
+namespace {
+
+constexpr int enough_context = 32'768;  // for a model that shares its device
+constexpr size_t encoder_working_bytes = 1'000'000'000;
+
+// --context is one limit for all the models.
+Placement placement_for(const ModelCard& card, Placement placement) {
+  if (card.installed.store != InstalledModel::Store::given)
+    placement.context = std::min(placement.context, card.context);
+  return placement;
+}
+
+ModelCard read_card(const InstalledModel& installed) {
+  const ModelFile file = open_model_file(installed.path);
+  ModelCard card{.installed = installed, .format = file.container == Container::gguf ? "gguf" : "safetensors"};
+  const Model outline(file, nullptr);
+  const auto& by_type = outline.totals().bytes_by_type;
+  const auto commonest = std::ranges::max_element(by_type, {}, [](const auto& entry) { return entry.second; });
+  card.architecture = outline.architecture();
+  card.weight_type = info(commonest->first).name;
+  card.parameters = outline.totals().parameters;
+  card.weight_bytes = outline.totals().bytes;
+  card.context = outline.context();
+  card.width = outline.width();
+  card.chat_template = find_chat_template(file);
+  card.weights_mark = weights_mark(outline);
+  return card;
+}
+
+}  // namespace
+
+std::shared_ptr<const ModelCard> Catalog::card(const InstalledModel& installed) {
+  const std::string version = text("{} {} {}", installed.path.string(), installed.bytes, installed.modified);
+  std::unique_lock lock(mutex_);
+  if (entries_[installed.name].version != version) {
+    lock.unlock();
+    Entry entry{version};
+    try {
+      entry.card = std::make_shared<ModelCard>(read_card(installed));
+    } catch (const Error& error) {
+      entry.fault = error.what();
+    }
+    lock.lock();
+    if (entries_[installed.name].version != version) entries_[installed.name] = std::move(entry);
+  }
+  const Entry& entry = entries_[installed.name];
+  if (!entry.card) throw Error(entry.fault);
+  return entry.card;
+}
+
+// The first fingerprint of a model reads all of its file, so the pockets' labels rule out most models first.
+std::vector<std::string> Catalog::pocket_names(const ModelCard& card) {
+  if (card.kind != ModelCard::Kind::chat) return {};
+  std::unique_lock lock(mutex_);
+  std::optional<uint64_t> fingerprint = entries_[card.installed.name].fingerprint;
+  lock.unlock();
+  if (!fingerprint) {
+    const auto may_fit = [&](const Path& pocket) { return may_be_for(pocket, card.weights_mark); };
+    if (std::ranges::none_of(named_pocket_samples(), may_fit)) return {};
+    const ModelFile file = open_model_file(card.installed.path);
+    fingerprint = Model(file, nullptr).fingerprint();
+    lock.lock();
+    if (Entry& entry = entries_[card.installed.name]; entry.card.get() == &card) entry.fingerprint = fingerprint;
+    lock.unlock();
+  }
+  return silt::pocket_names(*fingerprint);
+}
+
+bool fits_in_memory(const ModelCard& card, const ModelSettings& settings) {
+  const Placement placement = placement_for(card, settings.placement);
+  try {
+    if (card.kind != ModelCard::Kind::chat) {
+      return card.weight_bytes + encoder_working_bytes <= open_likely_backend(placement)->free_bytes();
+    }
+    const MemoryBudget plan = plan_placement(open_model_file(card.installed.path), placement);
+    const bool is_slowed = plan.offloads_matmuls() || plan.expert_cache > 0;
+    return plan.needed <= plan.total || (!is_slowed && plan.context >= std::min(card.context, enough_context));
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+std::unique_ptr<LoadedModel> load_model(const ModelCard& card, const ModelSettings& settings, Metrics& metrics,
+                                        const Note& note) {
+  if (card.installed.store != InstalledModel::Store::given) note(text("loading {}", card.installed.name));
+  ModelSettings own = settings;
+  own.placement = placement_for(card, settings.placement);
+  return std::make_unique<ChatModel>(open_model_file(card.installed.path), card.installed, own, metrics, note);
+}
+
+}  // namespace silt
