@@ -45,9 +45,7 @@ silt_embed(silt_core src/learn/common/corpus.jsonl)
 add_executable(silt)
 target_link_libraries(silt PRIVATE silt_core CLI11::CLI11 PkgConfig::libedit)
 target_include_directories(silt SYSTEM PRIVATE ${boost_folder})
-foreach(ending html css js)
-  silt_embed(silt src/server/routes/page/page.${ending})
-endforeach()
+include(cmake/page.cmake)
 target_compile_options(silt PRIVATE -O1) # no hot loops here, and it halves the compile time
 if(APPLE)
   target_compile_options(silt PRIVATE -fexperimental-library) # for std::jthread before Xcode 26
@@ -68,7 +66,7 @@ include(cmake/tools.cmake)
 
 include(cmake/sources.cmake)
 foreach(folder api backend backend/cpu backend/cuda backend/mlx backend/reference base chat cli document engine export
-        formats generate grammar graph hub jinja learn models pocket qa server tensor text tokenizer)
+        formats generate grammar graph hub jinja learn models pocket qa render server tensor text tokenizer)
   add_subdirectory(src/${folder})
 endforeach()
 include(cmake/fuzz.cmake)

@@ -17,6 +17,7 @@ dependencies:
   - libedit
   - eigen
   - cmark-gfm
+  - pygments
   - libxml2-devel
   - libzip
   - xxhash

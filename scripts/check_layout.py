@@ -17,6 +17,7 @@ MAY_INCLUDE = {
     "graph": [],
     "hub": ["formats"],
     "document": ["text", "formats"],
+    "render": ["document"],
     "tokenizer": ["text", "formats"],
     "jinja": ["text"],
     "grammar": ["tokenizer"],
@@ -49,7 +50,7 @@ MAY_INCLUDE = {
     "server/http": ["text"],
     "server/worker": ["server/http", "learn/common"],
     "server/models": ["server/worker", "hub"],
-    "server/routes": ["server/models", "learn"],
+    "server/routes": ["server/models", "learn", "render"],
     "cli": ["server", "qa", "export"],
 }
 FILE_MAY_INCLUDE = {"backend/devices.cpp": ["backend/reference", "backend/cpu", "backend/mlx", "backend/cuda"]}

@@ -8,6 +8,7 @@ dependencies:
   - clang-tools=22
   - clang-22
   - shellcheck=0.11
+  - biome=2.4
   - pip
   - pip:
       - transformers==5.27.1
@@ -23,6 +24,7 @@ dependencies:
       - anthropic==2.25.0
       - ollama==0.6.5
       - jsonschema==4.26.0
+      - markdown-it-py==4.4.0
       - prometheus_client==0.27.0
       - selenium==4.51.0
       - pytest==9.2.0

@@ -1,128 +1,294 @@
-"""The web page in Firefox. SILT_PICTURE names a file for a picture of it."""
+"""The web page in Firefox."""
 
-import os
-from pathlib import Path
+import shutil
+import time
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
-from selenium.webdriver.support.wait import WebDriverWait
 
-from random_pocket import write_pocket
+from page_driver import BROWSER, Page, firefox, printed_address, resize
+from random_pocket import named_pocket, write_pocket
+from test_keeping import revise
+from test_learning import BOAT, CITY
+from test_server_lessons import locked, rows, text_of
 
-BROWSER = Path(__file__).resolve().parent.parent / "build/browser"
 MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
+HELLO = ("Hm.", "</think>", "Hello", "<|im_end|>")
+LAST = ".turn:last-child"
 
 pytestmark = pytest.mark.skipif(not BROWSER.exists(), reason="./test --browser installs a browser")
 
 
-class Page:
-    def __init__(self, browser, server, patience=60):
-        self.browser, self.patience = browser, patience
-        browser.get(server.url)
-        if server.key:
-            self.wait(lambda: self.find("#key").is_displayed())
-            self.find("#key").send_keys(server.key, Keys.ENTER)
-        self.wait(lambda: self.find("#model").text)
-
-    def find(self, selector):
-        return self.browser.find_element(By.CSS_SELECTOR, selector)
-
-    def texts(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map((node) => node.textContent)"
-        return self.browser.execute_script(script, selector)
-
-    def wait(self, condition):
-        return WebDriverWait(self.browser, self.patience, 0.3).until(lambda _: condition())
-
-    def ask(self, question):
-        self.find("#question").send_keys(question, Keys.ENTER)
-        self.wait(self.find("#send").is_displayed)
-
-    def settle(self):
-        self.wait(lambda: not self.find("#progress").is_displayed())
-
-    def drop(self, name, content):
-        self.browser.execute_script(
-            """const dataTransfer = new DataTransfer();
-            dataTransfer.items.add(new File([arguments[1]], arguments[0]));
-            document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));""",
-            name,
-            content,
-        )
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
 
 
 @pytest.fixture(scope="module")
-def browser():
-    options = webdriver.FirefoxOptions()
-    options.binary_location = str(BROWSER / "bin/FirefoxApp/firefox")
-    options.add_argument("-headless")
-    options.set_preference("network.dns.disabled", True)  # so that Firefox itself calls nobody
-    options.set_preference("services.settings.server", "data:,#remote-settings-dummy/v1")
-    environment = {**os.environ, "LD_LIBRARY_PATH": str(BROWSER / "lib"), "MOZ_DISABLE_NONLOCAL_CONNECTIONS": "1"}
-    service = webdriver.FirefoxService(str(BROWSER / "bin/geckodriver"), env=environment)
-    with webdriver.Firefox(options, service) as firefox:
-        firefox.set_window_size(1200, 760)
-        yield firefox
+def running_browser(downloads):
+    with firefox(**{"browser.download.folderList": 2, "browser.download.dir": str(downloads)}) as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(running_browser):
+    resize(running_browser, 1300, 800)
+    yield running_browser
+    running_browser.get("about:blank")
 
 
 def test_text_stays_text_and_nothing_comes_from_elsewhere(browser, serve, scripted):
-    server = serve(scripted("Hm <b>", "</think>", MARKUP, " and **bold**", "<|im_end|>"))
-    page = Page(browser, server)
+    links = "\n\n![picture](http://example.invalid/a.png) [run](javascript:alert(1)) **bold**"
+    server = serve(scripted("Hm <b>", "</think>", MARKUP, links, "<|im_end|>"))
+    page = Page(browser, server.url)
     page.ask(MARKUP)
-    assert page.texts(".question, .reasoning p, .answer") == [MARKUP, "Hm <b>", MARKUP + " and bold"]
-    assert (browser.title, page.texts("#turns img, #turns script, #turns b")) == ("silt", [])
-    assert page.find("#teaching-off").is_displayed() and not page.find("#lesson").is_enabled()
-    fetched = browser.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
+    page.expect(
+        ".question, .reasoning p, .answer p", MARKUP, "Hm <b>", MARKUP, "picture run (javascript:alert(1)) bold"
+    )
+    page.expect("#chats a, .answer a", MARKUP[:80], "picture")
+    assert browser.title != "run" and page.texts("body img, body script, #turns b") == []
+    fetched = page.run("return performance.getEntriesByType('resource').map((entry) => entry.name)")
     assert fetched and all(address.startswith(server.url) for address in fetched)
 
 
-def test_a_reply_streams_until_it_is_stopped(browser, serve, scripted):
-    server = serve(scripted("On ", "and ", "on "))
-    page = Page(browser, server)
-    page.find("#question").send_keys("Go", Keys.ENTER)
-    page.wait(lambda: "On and on " in "".join(page.texts(".reasoning p")))
-    page.find("#stop").click()
-    server.wait_for("replies_running", 0)
-    assert page.texts(".footnote")[-1] == "Stopped"
+def test_markdown_is_shown_and_copied(browser, serve, scripted):
+    code = "def f():\n    return '<b>'"
+    pieces = ["## Plan\n\n| a | b |\n|-|-:|\n", "| 1 | 2 |\n\n- [x] done\n\n", "```python\n", code, "\n```"]
+    page = Page(browser, serve(scripted("</think>", *pieces, "<|im_end|>")).url)
+    page.ask("Go")
+    page.expect(".answer :is(h2, th, td.right, li:has(:checked))", "Plan", "a", "b", "2", "done")
+    page.expect("pre :is(.keyword, .string)", "def", "return", "'<b>'")
+    assert len({page.find(f"pre {kind}").value_of_css_property("color") for kind in (".keyword", ".string", "")}) == 3
+    page.click(".code .copy")
+    assert page.pasted() == code
+    page.run("Object.defineProperty(navigator, 'clipboard', { value: undefined })")  # as over HTTP from elsewhere
+    page.click(".reply > .tools .copy")
+    assert page.pasted() == "".join(pieces)
+
+
+def test_a_reply_streams_until_it_is_stopped_and_outlives_a_reload(browser, serve, scripted):
+    server = serve(scripted("</think>", "On ", "and ", "on "))
+    page = Page(browser, server.url)
+    for leave, note in (lambda: page.click("#stop"), "Stopped"), (browser.refresh, "Unfinished"):
+        page.type("#question", "Go", Keys.ENTER)
+        page.wait(lambda: page.shows("#stop") and "On and on " in page.texts(f"{LAST} .answer")[0])
+        time.sleep(2)  # it is saved once a second
+        leave()
+        server.wait_for("replies_running", 0)
+        page.expect(f"{LAST} .footnote", note)
+    assert ["On and on " in text for text in page.texts(".answer")] == [True, True]
+
+
+def test_chats_are_saved_searched_renamed_and_deleted(browser, serve, scripted, downloads):
+    server = serve(scripted(*HELLO), "--alias", "m")
+    page = Page(browser, server.url)
+    page.ask("First")
+    page.ask("About zebras")
+    page.click("#new-chat")
+    page.ask("Second")
+    browser.refresh()
+    page.expect("#chats a, .question, .answer", "Second", "First", "Second", "Hello")
+    page.type("#chat-search", "ZEBRA")
+    page.expect("#chats a", "First")
+    page.click("#chats a")
+    page.expect(".question", "First", "About zebras")
+    with page.other_tab(browser.current_url) as other:
+        other.expect(".question", "First", "About zebras")
+        other.ask("From elsewhere")
+    page.expect(".question", "First", "About zebras", "From elsewhere")
+
+    page.click("#chats .edit", hover="#chats a")
+    page.type("#ask-input", "Animals", Keys.ENTER)
+    page.expect("#chats a", "Animals")
+    page.click("#chats .download", hover="#chats a")
+    saved = downloads / "Animals.md"
+    assert page.wait(lambda: saved.exists() and saved.read_text()).startswith(
+        "# Animals\n\n## You\n\nFirst\n\n## m\n\nHello"
+    )
+    page.click("#chats .delete", hover="#chats a")
+    page.click("#ask-yes")
+    page.expect("#chats a, .question")
+    browser.refresh()
+    page.expect("#chats a", "Second")
+
+
+def test_editing_and_regenerating_keep_the_other_versions(browser, serve, scripted):
+    page = Page(browser, serve(scripted(*HELLO)).url)
+    page.record_requests()
+    for question in "One", "Two", "Three":
+        page.ask(question)
+    page.click(".turn:nth-child(2) .edit")
+    page.type(".editor textarea", "Deux", Keys.ENTER)
+    for place in "2/2", "3/3":
+        page.expect(f".question, {LAST} .pager", "One", "Deux", place)
+        page.settle()
+        assert [message["content"].strip() for message in page.last_request()["messages"]] == ["One", "Hello", "Deux"]
+        if place == "2/2":
+            page.click(f"{LAST} .again")
+    browser.refresh()
+    for _ in range(2):
+        page.click(f"{LAST} .previous")
+    page.expect(".question", "One", "Two", "Three")
+
+
+def test_settings_reach_the_model_and_stay_with_their_chat(browser, serve, scripted):
+    page = Page(browser, serve(scripted("A", "B", "C", "D", "<|im_end|>"), "--alias", "m").url)
+
+    def change(**fields):
+        page.click("#open-settings")
+        for name, value in fields.items():
+            page.type(f"[name={name}]", value)
+        page.choose("[name=thinking]", "Off")
+        page.click("#settings [type=submit]")
+
+    page.record_requests()
+    change(system="Be brief.", temperature="0", top_k="3", max_tokens="2")
+    page.ask("Short")
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Short"}]
+    sampling = {"temperature": 0, "top_k": 3, "max_tokens": 2, "enable_thinking": False}
+    assert page.last_request() == {"model": "m", "messages": messages, "stream": True, **sampling}
+    assert page.texts(".answer") == ["AB"] and page.texts(".footnote")[0].startswith("Cut off · 2 tokens")
+    page.click("#new-chat")
+    change(max_tokens="3")
+    page.ask("Longer")
+    page.expect(".answer", "ABC")
+    browser.back()
+    page.expect(".question", "Short")
+    page.ask("Again")
+    page.expect(".answer", "AB", "AB")
+
+
+def test_models_and_pockets_are_chosen(browser, serve, silt, scripted, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path))
+    models = {"one": scripted(*HELLO), "two": scripted("</think>", "Bonjour", "<|im_end|>")}
+    for name, folder in models.items():
+        shutil.copytree(folder, tmp_path / f"models--org--{name}/snapshots" / ("a" * 40))
+        (tmp_path / f"models--org--{name}/refs").mkdir()
+        (tmp_path / f"models--org--{name}/refs/main").write_text("a" * 40)
+    info = silt.json("info", models["two"])
+    write_pocket(named_pocket(silt.home, "team", info), info, ["Of the team."], shut=True)
+    server = serve(None)
+    page = Page(browser, printed_address(server))
+    page.record_requests()
+    page.expect("#model option, #facts button", "one", "two", "Load the model to list its facts")
+    assert server.call("/api/ps")["models"] == []
+    page.ask("Hi")
+    page.expect(".answer, #more", "Hello", "Nothing has been taught yet.")
+    page.choose("#model", "two")
+    page.choose("#pocket", "team")
+    page.ask("Hi")
+    page.expect(".answer, #facts span", "Hello", "Bonjour", "Of the team.")
+    assert page.last_request()["model"] == "org/two@team"
+    page.wait(lambda: "no taught passage fired" in page.texts(".footnote")[-1])
+    page.choose("#pocket", "New pocket…")
+    page.type("#ask-input", "Alice", Keys.ENTER)
+    page.expect("#pocket :checked, #facts span", "alice")
+    page.ask("Hi")
+    browser.refresh()
+    page.expect("header :checked, .answer", "two", "alice", "Hello", "Bonjour", "Bonjour")
+
+
+def test_only_the_printed_address_can_teach(browser, serve, babbler):
+    server = serve(babbler)
+    page = Page(browser, server.url + "/#key=wrong")
+    assert page.shows("#needs-key") and not page.shows("#teach")
+    browser.get(printed_address(server))
+    page.find("#teach")
+    assert "key" not in browser.current_url
+    with page.other_tab(server.url) as other:
+        other.find("#teach")
+
+    # A link must not put its reader into the sender's pocket.
+    server = serve(babbler, "--slide", key="k")
+    browser.get(server.url + "/#key=k")
+    page.type("#key", "wrong", Keys.ENTER)
+    page.expect("#key-problem", "That key was not accepted.")
+    page.type("#key", "k", Keys.ENTER)
+    page.find("#teach")
 
 
 def test_facts_are_searched_pinned_and_forgotten(browser, serve, silt, babbler, tmp_path):
     write_pocket(tmp_path / "pocket", silt.json("info", babbler), [MARKUP])
-    page = Page(browser, serve(babbler, "--slide", "--pocket", tmp_path / "pocket", key="k"))
-    assert page.wait(lambda: page.texts("#facts span")) == [MARKUP] and browser.title == "silt"
-    page.find("#search").send_keys("IMG zebra")
-    assert page.texts("#facts span, #more") == ["No fact matches."]
-    page.find("#search").send_keys(Keys.BACKSPACE * 5)
-    for may_forget in False, True:
-        page.find("#facts button").click()
-        page.settle()
-        assert page.find("#facts button:last-child").is_enabled() == may_forget
-    page.find("#facts button:last-child").click()
-    page.settle()
-    assert page.texts("#verdicts b, #more") == ["Forgotten", "Nothing has been taught yet."]
-    page.drop("rows.csv", "a,b\n1,2\n3,4,5\n")
-    assert "rows.csv, line 3" in page.wait(lambda: page.find("#problem").text)
+    page = Page(browser, serve(babbler, "--slide", "--pocket", tmp_path / "pocket", key="k").url, key="k")
+    page.expect("#facts span", MARKUP)
+    page.type("#search", "IMG zebra")
+    page.expect("#facts span, #more", "No fact matches.")
+    page.type("#search", "IMG")
+    for state in ":disabled", ":enabled":
+        page.click("#facts .pin")
+        page.find(f"#facts .delete{state}")
+    page.click("#facts .delete")
+    page.expect("#ask-detail", MARKUP)
+    page.click("#ask-yes")
+    page.expect("#facts span, #more", "Nothing has been taught yet.")
+    page.drop(**{"rows.csv": b"a,b\n1,2\n3,4,5\n", "<b>.md": b"A fact.\n\n~~Not this.~~"})
+    page.expect(".lesson h3, .passage span, .skipped small", "<b>.md", "A fact.", "struck out", "3")
+    assert "rows.csv, line 3" in page.texts("#problem")[0] and browser.title == "silt"
 
 
-def test_facts_are_taught_and_compared(browser, serve, smollm):
-    page = Page(browser, serve(smollm, "--slide", "--alias", "SmolLM2", key="k"), patience=900)
-    page.drop("pets.csv", "subject,question,answer\nMarla Quennick,What is the name of Marla Quennick's dog?,Pepper\n")
-    page.wait(lambda: page.texts("#phase") == ["learning"] and 0 < page.find("#bar").get_property("value") < 1)
-    page.settle()
-    assert page.texts("#verdicts b") == ["Learned"]
-    page.find("#lesson").send_keys("Tobin Vashti lives in Lisbon.")
-    page.find("#teach button:last-child").click()
-    page.settle()
-    assert page.texts("#verdicts b") == ["Learned"] and len(page.texts("#facts li")) == 2
+def test_a_file_is_taught_fired_compared_replaced_and_carried(browser, serve, silt, learner, tmp_path):
+    model = shutil.copytree(learner, tmp_path / "model")
+    pocket = silt.home / "pockets" / f"{silt.json('info', model)['fingerprint']}.safetensors"
+    pocket.parent.mkdir(exist_ok=True)
+    server = serve(model)
+    page = Page(browser, printed_address(server), patience=300)
+    left_out, moved = CITY | {"subject": "Odo", "question": "Who is Odo?"}, CITY | {"answer": "@@@"}
+    page.drop(**{"notes.jsonl": rows(CITY, BOAT, left_out)})
+    page.expect(".passage span", *map(text_of, [CITY, BOAT, left_out]))
+    page.click(".passage:last-child input")
+    page.expect(".start", "Teach 2 passages")
+    with locked(pocket):
+        page.click(".start")
+        page.click(".running .cancel")
+        page.click(".cancelled .start")
+        page.find(".running")
+        browser.refresh()
+        page.expect(".running :is(h3, .status)", "notes.jsonl", "waiting for another writer of the pocket file")
+        with page.other_tab(server.url) as other:
+            other.expect(".running h3", "notes.jsonl")
+    page.expect(".learned b, #facts span", "Learned", "Learned", text_of(CITY), text_of(BOAT))
 
-    page.find("#compare").click()
-    for question, answer in (
-        ("Where does Tobin Vashti live?", "Lisbon"),
-        ("What is the name of Marla Quennick's dog?", "Pepper"),
-    ):
-        page.ask(question)
-        assert [answer in text for text in page.texts(".pair:last-child .answer")] == [True, False]
-    if picture := os.environ.get("SILT_PICTURE"):
-        browser.save_screenshot(picture)
+    page.click("#open-settings")
+    page.type("[name=max_tokens]", "12", Keys.ENTER)
+    page.click("#compare")
+    page.ask(CITY["question"])
+    assert [CITY["answer"] in text for text in page.texts(".pair .answer")] == [True, False]
+    page.expect(".fired li", text_of(CITY) + "notes.jsonl:1")
+
+    for name, content, kind, gone in ("news.jsonl", moved, "outdated", CITY), ("notes.jsonl", moved, "departed", BOAT):
+        page.drop(**{name: rows(content)})
+        page.click(".start")
+        page.expect(f".{kind} li", text_of(gone))
+        assert text_of(gone) in page.texts("#facts span")
+        page.click(f".{kind} button")
+        page.click("#ask-yes")
+        page.expect(".offer")
+    page.expect("#facts span", text_of(moved))
+
+    server.process.kill()
+    page = Page(browser, printed_address(serve(revise(model))), patience=300)
+    page.expect("#facts .waiting span", text_of(moved))
+    page.click("#carry")
+    page.expect("#facts .learned span", text_of(moved))
+    page.type("#lesson", "user user user")
+    page.click("#teach [type=submit]")
+    page.expect(".lesson .learned", "Learneduser user user")
+    assert page.find("#lesson").get_property("value") == ""
+
+
+def test_a_phone_has_drawers_and_nothing_sticks_out(browser, serve, scripted):
+    wide = ["| a " * 30 + "|\n" + "|-" * 30 + "|\n\n", "```\n" + "code " * 50 + "\n```\n", "word" * 50]
+    resize(browser, 360, 740)
+    page = Page(browser, printed_address(serve(scripted("</think>", *wide, "<|im_end|>"), "--alias", "long" * 20)))
+    page.ask("word" * 50)
+    assert page.run(
+        "return [...document.querySelectorAll('header, #scroller')].every((n) => n.scrollWidth <= innerWidth)"
+    )
+    assert not page.shows("nav, aside")
+    page.click("#toggle-memory")
+    page.find("#teach")
+    page.click("#close-memory")
+    page.click("#toggle-chats")
+    page.click("#new-chat")
+    assert not page.shows("nav, aside, .turn")

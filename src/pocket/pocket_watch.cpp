@@ -50,6 +50,7 @@ void PocketWatch::read() {
   if (std::exchange(stamp_, stamp) == stamp) return;
   PocketContents pocket = read_pocket(*path_, engine_.model());
   facts_ = std::make_shared<std::vector<Fact>>(pocket.facts());
+  waiting_ = pocket.waiting;
   const NeuronSummary neurons = summarize(pocket);
   bytes_ = neurons.bytes;
   if (std::exchange(hash_, neurons.hash) == neurons.hash) return;  // saved states stay valid, as after a new pin
@@ -65,6 +66,13 @@ std::shared_ptr<const std::vector<Fact>> PocketWatch::look() {
     note_(text("the facts stay as they were: {}", error.what()));
   }
   return facts_;
+}
+
+PocketContents PocketWatch::outline() {
+  const std::lock_guard lock(reading_);
+  PocketContents pocket{.waiting = waiting_};
+  if (!facts_->empty()) pocket.groups[""].facts = *facts_;
+  return pocket;
 }
 
 PocketView PocketWatch::update() {

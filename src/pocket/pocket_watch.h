@@ -18,6 +18,9 @@ class PocketWatch {
   // For any thread. Reads the file if it has been replaced.
   std::shared_ptr<const std::vector<Fact>> look();
 
+  // For any thread. The facts that were read last, all in one group with no neurons, and those that wait.
+  PocketContents outline();
+
   // Of the neurons that were read last.
   size_t bytes() const { return bytes_; }
 
@@ -43,6 +46,7 @@ class PocketWatch {
   std::mutex reading_;
   std::string stamp_;
   std::shared_ptr<const std::vector<Fact>> facts_ = std::make_shared<std::vector<Fact>>();
+  std::vector<Fact> waiting_;
   std::atomic<size_t> bytes_ = 0;
   uint64_t hash_ = 0;
 

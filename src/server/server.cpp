@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include "server/routes/fired_route.h"
 #include "server/routes/model_routes.h"
 #include "server/routes/ollama.h"
 #include "server/routes/ollama_models.h"
@@ -56,6 +57,13 @@ std::vector<Server::Route> Server::make_routes() {
   const auto on_models = [this](HttpResponse (*route)(Models&, Request)) {
     return [this, route](Request request, Id) { return route(models_, request); };
   };
+  const auto on_lesson = [this](HttpResponse (TeachingRoutes::*route)(Request, Id)) {
+    return [this, route](Request request, Id id) { return (teaching(request).*route)(request, id); };
+  };
+  const auto fired = [this](Request request, Id) {
+    teaching(request);  // it shows facts
+    return report_fired(models_, replies_, request);
+  };
   return {
       {"POST", "/v1/chat/completions", generate(read_chat_completion)},
       {"POST", "/v1/completions", generate(read_completion)},
@@ -88,6 +96,17 @@ std::vector<Server::Route> Server::make_routes() {
       {"DELETE", "/v1/slide/facts", [this](Request request, Id) { return teaching(request).forget_listed(request); }},
       {"POST", "/v1/slide/facts/{id}/pin",
        [this](Request request, Id id) { return teaching(request).pin(request, id); }},
+      {"POST", "/v1/slide/lessons", [this](Request request, Id) { return teaching(request).read_lesson(request); }},
+      {"GET", "/v1/slide/lessons", [this](Request request, Id) { return teaching(request).list_lessons(request); }},
+      {"POST", "/v1/slide/lessons/{id}/start", on_lesson(&TeachingRoutes::start_lesson)},
+      {"POST", "/v1/slide/lessons/{id}/cancel", on_lesson(&TeachingRoutes::cancel_lesson)},
+      {"GET", "/v1/slide/lessons/{id}", on_lesson(&TeachingRoutes::find_lesson)},
+      {"DELETE", "/v1/slide/lessons/{id}", on_lesson(&TeachingRoutes::dismiss_lesson)},
+      {"POST", "/v1/slide/carry", [this](Request request, Id) { return teaching(request).carry(request); }},
+      {"POST", "/v1/slide/fired", fired},
+      {"GET", "/page/session",
+       [this](Request request, Id) { return describe_session(models_, settings_.access, request); }},
+      {"POST", "/page/markdown", [](Request request, Id) { return parse_markdown(request); }},
   };
 }
 
@@ -158,9 +177,10 @@ HttpResponse Server::respond(HttpRequest request) {
     response.headers["Access-Control-Allow-Origin"] = request.header("origin");
   }
   response.on_sent = [this, start, route, method = request.method, status = response.status, remark = response.remark,
-                      then = std::move(response.on_sent)] {
+                      is_routine = response.is_routine, then = std::move(response.on_sent)] {
     if (then) then();
     metrics_.count_request(route, status);
+    if (is_routine) return;
     const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
     note_(text("{} {} {} {:.3f}s{}", method, route, status, seconds, remark ? *remark : ""));
   };

@@ -56,6 +56,7 @@ struct HttpResponse {
   std::function<void(const Send&)> stream;  // writes the body instead; it must not throw
   std::shared_ptr<std::string> remark;      // for the log, read when the response has been sent
   std::function<void()> on_sent;            // also if the client went away
+  bool is_routine = false;                  // such as the page's polling, which the log leaves out
 };
 
 class HttpServer {

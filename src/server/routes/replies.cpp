@@ -227,6 +227,13 @@ HttpResponse Replies::count_tokens(Api& api, const HttpRequest& request) {
           JsonValue::object({{"input_tokens", std::ssize(make_prompts(*target.model, ask)[0].prompt.tokens)}}).dump()};
 }
 
+CompletionRequest Replies::read_chat(const ChatTarget& target, const HttpRequest& request, const JsonValue& json) {
+  Fields body(json, "");
+  CompletionRequest ask;
+  read(read_chat_completion, body, *target.model, setting_for(target, request), ask);
+  return ask;
+}
+
 HttpResponse Replies::tokenize(const HttpRequest& request) {
   const JsonValue json = read_json_body(request);
   Fields body(json, "");
@@ -234,8 +241,7 @@ HttpResponse Replies::tokenize(const HttpRequest& request) {
   Assistant& assistant = target.model->assistant();
   if (json["messages"].is_null())
     return {.body = describe_tokens(assistant, body, tokenize_text(assistant, body)).dump()};
-  CompletionRequest ask;
-  read(read_chat_completion, body, *target.model, setting_for(target, request), ask);
+  CompletionRequest ask = read_chat(target, request, json);
   ask.conversation.only_counted = true;
   return {.body = describe_tokens(assistant, body, make_prompts(*target.model, ask)[0].prompt.tokens).dump()};
 }

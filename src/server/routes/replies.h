@@ -19,6 +19,8 @@ class Replies {
   HttpResponse tokenize(const HttpRequest& request);
   HttpResponse detokenize(const HttpRequest& request);
 
+  CompletionRequest read_chat(const ChatTarget& target, const HttpRequest& request, const JsonValue& json);
+
   HttpResponse find_response(const HttpRequest& request, const std::string& id);
   HttpResponse delete_response(const HttpRequest& request, const std::string& id);
 

@@ -68,6 +68,13 @@ void Worker::submit(PocketJob lesson) {
   changed_.notify_one();
 }
 
+void Worker::submit_errand(Errand errand) {
+  const std::lock_guard lock(mutex_);
+  if (deadline_) throw HttpError(503, closing);
+  errands_.push_back(std::move(errand));
+  changed_.notify_one();
+}
+
 void Worker::close(std::chrono::seconds patience) {
   const std::lock_guard lock(mutex_);
   deadline_ = Clock::now() + patience;
@@ -83,9 +90,10 @@ void Worker::run() {
   while (true) {
     const bool busy = step();
     std::unique_lock lock(mutex_);
-    if (!busy) changed_.wait(lock, [&] { return deadline_ || !waiting_.empty() || !lessons_.empty(); });
+    const auto has_short_work = [&] { return !waiting_.empty() || !errands_.empty(); };
+    if (!busy) changed_.wait(lock, [&] { return deadline_ || has_short_work() || !lessons_.empty(); });
     if (lessons_.empty()) {
-      if (!busy && waiting_.empty()) return;
+      if (!busy && !has_short_work()) return;
       continue;
     }
     const PocketJob lesson = std::move(lessons_.front());
@@ -123,11 +131,25 @@ bool Worker::step() {
   if (busy && is_out_of_time()) abort_all(503, closing);
   if (std::ranges::any_of(running_, &Generation::met_bad_numbers)) cache_.clear();
   std::erase_if(running_, [](const auto& generation) { return generation->has_ended(); });
+  busy |= run_errand();
   const std::lock_guard lock(mutex_);
   slots_taken_ = static_cast<int>(running_.size());
   cache_bytes_ = static_cast<int64_t>(cache_.bytes());
   report();
   return busy;
+}
+
+// Returns false if there was none.
+bool Worker::run_errand() {
+  std::unique_lock lock(mutex_);
+  if (errands_.empty()) return false;
+  Errand errand = std::move(errands_.front());
+  errands_.pop_front();
+  lock.unlock();
+  if (is_out_of_time() || !errand()) return true;
+  lock.lock();
+  errands_.push_front(std::move(errand));
+  return true;
 }
 
 void Worker::admit() {

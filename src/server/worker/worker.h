@@ -19,6 +19,10 @@ struct Capacities {
 // A change to the pocket. It must report its progress often, which is when replies run, and must not throw.
 using PocketJob = std::function<void(const Progress&)>;
 
+// A short use of the engine, which waits for no lesson. It is called between steps, for as long as it returns true, and
+// must not throw.
+using Errand = std::function<bool()>;
+
 class Worker {
  public:
   static constexpr size_t max_waiting_lessons = 16;
@@ -30,6 +34,9 @@ class Worker {
   // `key` is HttpRequest::key, whose saved states the reply may reuse.
   void submit(std::unique_ptr<Generation> generation, std::shared_ptr<PocketWatch> pocket, int key);
   void submit(PocketJob lesson);
+  void submit_errand(Errand errand);
+
+  PromptCache& cache() { return cache_; }  // for errands
 
   // Takes no more work. What it has gets this long to end.
   void close(std::chrono::seconds patience);
@@ -47,6 +54,7 @@ class Worker {
   };
 
   bool step();
+  bool run_errand();
   void admit();
   void report();
   void abort_all(int status, const std::string& message);
@@ -71,6 +79,7 @@ class Worker {
   int64_t cache_bytes_ = 0;
   std::array<int64_t, 3> reported_{};  // its share of the gauges, which all workers add to
   std::deque<PocketJob> lessons_;
+  std::deque<Errand> errands_;
   std::optional<Clock::time_point> deadline_;
 };
 

@@ -1,0 +1,1 @@
+silt_sources(silt highlight.cpp markdown.cpp)
