@@ -17,7 +17,6 @@ namespace {
 constexpr int task_rows = 64;
 constexpr size_t bytes_between_evictions = size_t{64} << 20;
 
-constexpr int requantized_group = 64;
 constexpr int padding_columns = 16;
 
 // How MLX holds a type: a Block's code is `lowest` + `step` * MLX's. For non-linear codes this is the least-squares
@@ -86,7 +85,7 @@ CodeTable code_table(Type type) {
 
 // Blocks that came from an MLX folder repeat their scale and bias throughout the group that they had there.
 int group_of(const HostTensor& tensor) {
-  if (is_requantized(tensor.type)) return requantized_group;
+  if (tensor.type == Type::q6_k) return 64;  // in 8 bits, it is precise enough
   if (is_fp4(tensor.type)) return coding_of(tensor.type).group;
   if (tensor.type != Type::q4_1 && tensor.type != Type::q5_1 && tensor.type != Type::affine8) return 32;
   const size_t size = info(tensor.type).block_bytes;
@@ -144,12 +143,12 @@ void keep_codes(const HostTensor& tensor, const CodeTable& table, int row, Matri
 
 void requantize(std::span<const float> values, int row, Matrix& matrix, std::span<uint8_t> codes) {
   const auto largest_code = static_cast<float>((1 << matrix.bits) - 1);
-  for (int column = 0; column < matrix.columns; column += requantized_group) {
-    const auto [low, high] = std::ranges::minmax(values.subspan(column, requantized_group));
-    const float bias = store(*matrix.biases, row, column / requantized_group, low);
-    const float scale = store(*matrix.scales, row, column / requantized_group, (high - bias) / largest_code);
+  for (int column = 0; column < matrix.columns; column += matrix.group) {
+    const auto [low, high] = std::ranges::minmax(values.subspan(column, matrix.group));
+    const float bias = store(*matrix.biases, row, column / matrix.group, low);
+    const float scale = store(*matrix.scales, row, column / matrix.group, (high - bias) / largest_code);
     const float inverse = 1 / scale;
-    for (int i = column; i < column + requantized_group; ++i) {
+    for (int i = column; i < column + matrix.group; ++i) {
       const float code = (values[i] - bias) * inverse + 0.5F;  // NaN in a group of equal values
       codes[i] = static_cast<uint8_t>(code > 0 ? std::min(code, largest_code) : 0);
     }
