@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(silt VERSION 0.1.0 LANGUAGES CXX)
 
 option(SILT_CUDA "Build the CUDA backend when nvcc is present" ON)
+option(SILT_FETCH_CUDA "Install CUDA into build/cuda-toolkit if there is an NVIDIA GPU and no nvcc" OFF)
 option(SILT_DOWNLOADS "Download hub models (needs libcurl and OpenSSL)" ON)
 option(SILT_TESTS "Define the test programs" ON)
 option(SILT_UNITY "Compile the sources of each folder as one unit, which halves a first build" ON)

@@ -3,9 +3,8 @@
 if(NOT SILT_CUDA)
   return()
 endif()
-find_program(CMAKE_CUDA_COMPILER nvcc PATHS /usr/local/cuda/bin)
+include(${CMAKE_CURRENT_LIST_DIR}/find_nvcc.cmake)
 if(NOT CMAKE_CUDA_COMPILER)
-  message(STATUS "No nvcc: building without CUDA")
   return()
 endif()
 
@@ -17,7 +16,7 @@ enable_language(CUDA)
 foreach(dialect STANDARD EXTENSION)
   set(CMAKE_CUDA20_${dialect}_COMPILE_OPTION -std=c++20) # which CMake 3.25.1, the one in Debian 12, does not know
 endforeach()
-find_package(CUDAToolkit 12.8 REQUIRED)
+find_package(CUDAToolkit ${oldest_nvcc} REQUIRED)
 
 add_library(silt_cuda OBJECT)
 set_target_properties(silt_cuda PROPERTIES CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED ON POSITION_INDEPENDENT_CODE ON)

@@ -75,6 +75,9 @@ install_toolchain() { install_environment "$root/environment.yml" "$toolchain"; 
 
 install_test_tools() { install_environment "$root/tests/environment.yml" "$test_tools"; }
 
+# install_cuda MAJOR_VERSION
+install_cuda() { install_environment "$root/scripts/cuda-$1-environment.yml" "$build/cuda-toolkit"; }
+
 install_mlx() { install_environment "$root/scripts/mlx-environment.yml" "$build/mlx"; }
 
 # build_targets TARGET...: brings the targets up to date. SILT_PRESET names a preset of CMakePresets.json; without it

@@ -1,0 +1,50 @@
+# Sets CMAKE_CUDA_COMPILER to an nvcc that can build silt for this machine's driver, or says why there is none.
+# With SILT_FETCH_CUDA, a machine that has a suitable GPU and no such nvcc gets one from conda-forge.
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH silt_root)
+set(oldest_nvcc 12.8)
+
+# Code of one major version of CUDA runs on any driver of that version or a later one.
+find_program(nvidia_smi nvidia-smi PATHS /usr/lib/wsl/lib NO_CACHE)
+set(driver_cuda "")
+if(nvidia_smi)
+  execute_process(COMMAND ${nvidia_smi} --query-gpu=driver_version,compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE gpus ERROR_QUIET TIMEOUT 60)
+  if(gpus MATCHES "([0-9]+)[0-9.]*, ([89]|[1-9][0-9])\\.[0-9]") # compute capability 8.0 or more
+    if(CMAKE_MATCH_1 GREATER_EQUAL 580)
+      set(driver_cuda 13)
+    elseif(CMAKE_MATCH_1 GREATER_EQUAL 525)
+      set(driver_cuda 12)
+    else()
+      message(NOTICE "silt: the NVIDIA driver ${CMAKE_MATCH_1} is too old; the GPU needs 525 or later")
+    endif()
+  endif()
+endif()
+
+function(check_nvcc usable nvcc)
+  execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE said ERROR_QUIET)
+  if(NOT said MATCHES "release (([0-9]+)\\.[0-9]+)")
+    set(fault "it does not give its version")
+  elseif(CMAKE_MATCH_1 VERSION_LESS oldest_nvcc)
+    set(fault "it has version ${CMAKE_MATCH_1}, and ${oldest_nvcc} or later is needed")
+  elseif(driver_cuda EQUAL 12 AND CMAKE_MATCH_2 GREATER 12)
+    set(fault "it has version ${CMAKE_MATCH_1}, and the driver runs only CUDA 12")
+  else()
+    return()
+  endif()
+  message(NOTICE "silt: passing over ${nvcc}: ${fault}")
+  set(${usable} FALSE PARENT_SCOPE)
+endfunction()
+
+find_program(CMAKE_CUDA_COMPILER nvcc PATHS /usr/local/cuda/bin VALIDATOR check_nvcc)
+if(NOT CMAKE_CUDA_COMPILER AND driver_cuda AND SILT_FETCH_CUDA)
+  execute_process(COMMAND bash -euc [[root=$0; source "$root/scripts/setup.sh"; install_cuda "$1"]] "${silt_root}"
+                          ${driver_cuda} RESULT_VARIABLE failed)
+  if(failed)
+    message(NOTICE "silt: CUDA could not be installed; to try again, delete build/preset")
+  else()
+    find_program(CMAKE_CUDA_COMPILER nvcc PATHS ${silt_root}/build/cuda-toolkit/bin NO_DEFAULT_PATH)
+  endif()
+endif()
+if(NOT CMAKE_CUDA_COMPILER AND NOT APPLE)
+  message(NOTICE "silt: building without CUDA, as there is no suitable nvcc")
+endif()
