@@ -15,6 +15,7 @@ dependencies:
       - tokenizers==0.23.3
       - huggingface_hub==2.8.0
       - gguf==0.19.0
+      - compressed-tensors==0.21.0
       - mlx==0.32.4
       - mlx-cpu==0.32.4 # [linux]
       - mlx-lm==0.32.2

@@ -14,6 +14,7 @@ ARCHITECTURES = {
     "smollm3": gguf.MODEL_ARCH.SMOLLM3,
     "qwen2": gguf.MODEL_ARCH.QWEN2,
     "qwen3": gguf.MODEL_ARCH.QWEN3,
+    "qwen3_moe": gguf.MODEL_ARCH.QWEN3MOE,
     "qwen3_5_text": gguf.MODEL_ARCH.QWEN35,
 }
 
@@ -87,6 +88,14 @@ def settings_of(config):
     }
     if config.model_type != "qwen2":
         settings |= {"attention.key_length": head_size, "attention.value_length": head_size}
+    if config.rope_parameters["rope_type"] == "yarn":
+        settings |= {
+            "rope.scaling.type": "yarn",
+            "rope.scaling.factor": config.rope_parameters["factor"],
+            "rope.scaling.original_context_length": config.rope_parameters["original_max_position_embeddings"],
+        }
+    if config.model_type == "qwen3_moe":
+        settings |= {"expert_count": config.num_experts, "expert_used_count": config.num_experts_per_tok}
     if hasattr(config, "linear_num_key_heads"):
         settings |= {
             "rope.dimension_count": int(head_size * config.rope_parameters["partial_rotary_factor"]),
@@ -141,6 +150,13 @@ def convert(model, packed=None):
     changes = {"llama": as_llama, "smollm3": as_llama, "qwen3_5_text": as_qwen35}
     change = changes.get(config.model_type, lambda name, values, config: values)
     for name, tensor in model.named_parameters():
+        if name.endswith("gate_up_proj"):
+            halves = zip(("gate", "up"), tensor.chunk(2, 1), strict=True)
+            file.tensors |= {
+                f"blk.{name.split('.')[2]}.ffn_{part}_exps.weight": it.numpy().copy() for part, it in halves
+            }
+            continue
+        name += ".weight" * name.endswith("_proj")  # stacked experts
         new_name = names.get_name(name.replace("dt_bias", "dt_proj.bias"), (".weight", ".bias"))
         file.tensors[new_name] = (packed or {}).get(name) or change(name, tensor.detach().numpy(), config)
     if config.rope_parameters["rope_type"] == "llama3":

@@ -11,20 +11,20 @@ import small_models
 mx.disable_compile()  # on a CPU it calls a compiler for each kernel
 
 
-def save(model, folder, bits=4, group=64, overrides=None, dtype=mx.bfloat16):
+def save(model, folder, bits=4, group=64, overrides=None, dtype=mx.bfloat16, **options):
     """Converts a transformers model. `overrides` maps the ends of modules' paths to their own settings, or to False."""
     original = folder.with_suffix(".original")
     hybrid = model.config.model_type == "qwen3_5_text"
-    converted, config = utils.load_model(
-        (small_models.save_as_released if hybrid else small_models.save)(model, original)
-    )
+    (small_models.save_as_released if hybrid else small_models.save)(model, original)
+    known_to_mlx_lm = {"num_experts": model.config.num_experts, "rope_theta": 1e4} if model.config.model_type == "qwen3_moe" else {}
+    converted, config = utils.load_model(original, model_config=known_to_mlx_lm)
     converted.set_dtype(dtype)
 
     def settings(path, _module):
         return next((own for end, own in (overrides or {}).items() if path.endswith(end)), True)
 
     if bits:
-        converted, config = utils.quantize_model(converted, config, group, bits, quant_predicate=settings)
+        converted, config = utils.quantize_model(converted, config, group, bits, quant_predicate=settings, **options)
     utils.save_model(folder, converted)
     utils.save_config(config, folder / "config.json")
     return folder

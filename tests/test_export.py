@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -67,9 +68,19 @@ def export(silt, model, out, *options):
     return out
 
 
+def unsalted(content):
+    """An export's appendix differs each time, in its salt and its fingerprint."""
+    weights, mark, appendix = content.rpartition(b"exported_width")
+    return (
+        weights + mark + re.sub(rb"(?s)(?<=\0salt\n\0{3}).{8}|(?<=fingerprint.{12}).{16}", b"", appendix)
+        if mark
+        else content
+    )
+
+
 def digest(path):
     files = sorted(path.iterdir()) if path.is_dir() else [path] if path.exists() else []
-    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    return [hashlib.sha256(unsalted(file.read_bytes())).hexdigest() for file in files]
 
 
 def read_gguf(path):
@@ -279,7 +290,8 @@ def test_it_says_how_much_larger_and_which_facts_are_lost(silt, tmp_path):
     source = small_models.save_babbler(tmp_path / "source")
     assert "no facts" in silt.error("export", source, tmp_path / "out")
     plant_pocket(silt, source, 2)
-    done = silt.run("export", source, tmp_path / "out", "--json")
+    done = silt.attempt("export", source, tmp_path / "out", "--json")
+    assert done.returncode == 1 and "error: the export lost 2 of 2 facts" in done.stderr
     assert "each MLP goes from 512 to 544 neurons" in done.stderr
     assert [fact["id"] for fact in json.loads(done.stdout)["lost"]] == ["000", "001"]
     assert (tmp_path / "out/chat_template.jinja").read_text() == vocabularies.chat_template("qwen3_5_think")
@@ -309,7 +321,6 @@ def test_what_exists_is_protected(silt, sources, tmp_path):
     assert "no model's file" in silt.error("export", file, tmp_path / "papers/thesis", "--force")
     assert "--force replaces it" in silt.error("export", file, export(silt, file, tmp_path / "first.gguf"))
     assert (tmp_path / "papers/thesis").read_text() == "years of work"
-    assert "without .gguf" in silt.error("export", folder, tmp_path / "new.gguf")
 
     (tmp_path / "busy.silt-partial").mkdir()
     with (tmp_path / "busy.silt-partial/lock").open("w") as lock:

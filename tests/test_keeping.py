@@ -265,6 +265,15 @@ def test_forgetting_rewrites_an_export(silt, exported, tmp_path):
         assert np.array_equal(as_stored, untaught)
 
 
+def test_what_one_export_forgets_no_other_hides(silt, exported, tmp_path):
+    model, out = exported
+    silt.run("export", model, tmp_path / "twin", "--no-check")
+    silt.run("forget", out, "f0", *CPU)
+    assert states(silt, tmp_path / "twin") == ["learned"] * 2
+    silt.run("export", model, out, "--no-check", "--force")
+    assert holds(out, "Quillon") and states(silt, out) == ["learned"] * 2
+
+
 def test_an_export_that_is_not_rewritten_forgets_nothing(silt, exported):
     _, out = exported
     done = silt.run("chat", out, *CPU, stdin="/forget f0\n/forget --all\n")

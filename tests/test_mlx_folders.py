@@ -8,7 +8,7 @@ import pytest
 
 import mlx_models
 import small_models
-from agreement import assert_agree
+from agreement import assert_agree, cosines
 
 TOKENS = list(range(3, 500, 12))
 OVERRIDES = {
@@ -50,9 +50,27 @@ def test_logits(silt, made, name, device):
 
 
 @pytest.mark.parametrize(
+    ("mode", "options", "kind"),
+    [("mxfp4", {}, "MXFP4"), ("nvfp4", {}, "NVFP4"), ("nvfp4", {"global_scale": True}, "NVFP4_SCALED"), ("mxfp8", {}, "Q8_0")],
+)
+def test_small_floats(silt, tmp_path, mode, options, kind):
+    sizes = {"hidden_size": 128, "head_dim": 32, "moe_intermediate_size": 64, "num_experts": 3, "num_experts_per_tok": 3}
+    model = small_models.random_model("qwen3_moe", **sizes, num_hidden_layers=1)
+    folder = mlx_models.save(model, tmp_path / "mlx", 8 if mode == "mxfp8" else 4, None, mode=mode, **options)
+    found, expected = silt.logits(folder, TOKENS, "reference"), mlx_models.logits_of(folder, TOKENS)
+    assert kind in silt.json("info", folder)["types"]
+    if mode == "mxfp8":
+        lost = 1 - cosines(small_models.logits_of(model, TOKENS), expected).mean()
+        assert 1 - cosines(found, expected).mean() < lost / 20
+    else:
+        assert_agree(found, expected, "reference")
+
+
+@pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"mode": "mxfp4"}, "mode 'mxfp4' is not supported"),
+        ({"mode": "nf4"}, "mode 'nf4' is not supported"),
+        ({"mode": "mxfp8"}, "do not fit"),
         ({"bits": 8}, "do not fit 8 bits in groups of 64"),
         ({"group_size": 0}, "4 bits in groups of 0"),
         ({"bits": None}, "quantization.bits"),

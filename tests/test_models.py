@@ -23,6 +23,7 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 128,
 }
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 256}
 SMOLLM3 = {
     "kind": "smollm3",
     "num_hidden_layers": 5,
@@ -103,6 +104,63 @@ def test_a_folder_says_which_layers_have_no_rope(silt, tmp_path, layers):
     assert_agree(found, small_models.logits_of(model, TOKENS[:40]), "reference")
     with pytest.raises(AssertionError):
         assert_agree(found, model_and_logits("smollm3")[1][:40], "reference")
+
+
+NARROW = {"hidden_size": 128, "intermediate_size": 64}
+HYBRID = NARROW | {"head_dim": 64, "linear_key_head_dim": 32, "linear_value_head_dim": 32}
+PARTIAL_YARN = small_models.QWEN35["rope_parameters"] | YARN | {"mrope_section": [3, 3, 2]}
+EXPERTS = {"kind": "qwen3_moe", "num_experts": 4, "moe_intermediate_size": 64, **NARROW}
+VARIANTS = {
+    "qwen2-yarn": {"kind": "qwen2", "rope_parameters": YARN, **NARROW},
+    "llama-yarn": {
+        "kind": "llama",
+        "rope_parameters": YARN | {"beta_fast": 8, "beta_slow": 2, "truncate": False, "attention_factor": 1.3},
+        **NARROW,
+    },
+    "smollm3-yarn": SMOLLM3 | {"rope_parameters": YARN},
+    "qwen3-yarn": {"kind": "qwen3", "rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}, **NARROW},
+    "qwen35-yarn": HYBRID | {"rope_parameters": PARTIAL_YARN},
+    "qwen3-moe": EXPERTS | {"num_experts_per_tok": 4, "norm_topk_prob": True},  # so that no near-tie can matter
+}
+
+
+@pytest.mark.on_mlx(name="qwen2-yarn")
+@pytest.mark.on_mlx(name="qwen3-moe")
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variant(silt, tmp_path, name, device):
+    model = small_models.random_model(**VARIANTS[name])
+    folder, expected = small_models.save(model, tmp_path / "model"), small_models.logits_of(model, TOKENS[:40])
+    for options in [], ["--step"]:
+        print(assert_agree(silt.logits(folder, TOKENS[:40], device, *options), expected, device))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        VARIANTS["qwen2-yarn"],
+        VARIANTS["qwen35-yarn"],
+        EXPERTS | {"num_experts_per_tok": 2, "norm_topk_prob": True},
+    ],
+    ids=["qwen2-yarn", "qwen35-yarn", "qwen3-moe"],
+)
+def test_variant_as_a_gguf(silt, tmp_path, settings):
+    model = small_models.random_model(**settings)
+    found = silt.logits(gguf_files.convert(model).write(tmp_path / "model.gguf"), TOKENS[:40], "reference")
+    assert_agree(found, small_models.logits_of(model, TOKENS[:40]), "reference")
+
+
+def test_experts_without_normalisation_beside_a_dense_layer(silt, tmp_path):
+    model = small_models.random_model(**EXPERTS, num_experts_per_tok=2, norm_topk_prob=False, mlp_only_layers=[0])
+    found = silt.logits(small_models.save(model, tmp_path), TOKENS[:40], "reference")
+    assert_agree(found, small_models.logits_of(model, TOKENS[:40]), "reference")
+
+
+def test_yarn_as_model_cards_add_it_stretches_the_context(silt, tmp_path):
+    path = small_models.save(small_models.random_model("qwen2", **NARROW), tmp_path) / "config.json"
+    yarn = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 4096}
+    config = json.loads(path.read_text()) | {"rope_parameters": None, "rope_theta": 1e6, "rope_scaling": yarn}
+    path.write_text(json.dumps(config))
+    assert silt.json("info", tmp_path)["context"] == 16384
 
 
 def test_prompt_of_several_batches(silt, stored, device):

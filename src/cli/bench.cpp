@@ -133,7 +133,7 @@ BenchResult run_bench(Engine& engine, const BenchOptions& options, int drafts) {
 }
 
 void bench_command(const ModelOptions& model, const BenchOptions& options) {
-  const ModelFile file = open_model(model.name);
+  const ModelFile file = open_model(model);
   const std::unique_ptr<Engine> engine = load_engine(file, model);
   const int drafts = model.placement.drafts;
   const BenchResult result = run_bench(*engine, options, drafts);

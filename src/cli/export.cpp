@@ -5,20 +5,42 @@
 #include "cli/console.h"
 #include "cli/json_output.h"
 #include "cli/load.h"
+#include "export/base_gguf.h"
 #include "export/staging.h"
 #include "learn/evaluate/recall.h"
 
 namespace silt {
 namespace {
 
+std::function<void(size_t)> writing_shown_on(ProgressBar& bar, const char* task, size_t total) {
+  return [&bar, task, total, done = size_t{0}](size_t bytes) mutable {
+    done += bytes;
+    bar.show(task, static_cast<double>(done) / static_cast<double>(total), "of " + human_bytes(total));
+  };
+}
+
+// Gives the pocket to the GGUF that it returns.
+ModelFile convert_to_gguf(const Model& outline, PocketContents& pocket, const Staging& staging) {
+  const BaseGguf base(outline);
+  staging.require_room(2 * base.bytes());
+  ProgressBar bar;
+  base.write(staging.scratch(), writing_shown_on(bar, "converting", base.bytes()));
+  ModelFile file = open_model_file(staging.scratch());
+  pocket.fingerprint = Model(file, nullptr).fingerprint();
+  return file;
+}
+
+// Copies of the callback share one count, as a folder's files are written in turn.
 void write_with_progress(const Export& plan, const Path& path, size_t shard_bytes) {
   ProgressBar bar;
-  const size_t total = plan.new_bytes();
-  size_t done = 0;
-  plan.write(path, shard_bytes, [&](size_t bytes) {
-    done += bytes;
-    bar.show("writing", static_cast<double>(done) / static_cast<double>(total), "of " + human_bytes(total));
-  });
+  auto on_written = writing_shown_on(bar, "writing", plan.new_bytes());
+  plan.write(path, shard_bytes, std::ref(on_written));
+}
+
+void print_result(const ExportResult& result, const ExportOptions& options, size_t facts) {
+  if (!result.lost) return print(text("wrote {}; its {} facts were not asked\n", options.out, facts));
+  for (const Fact& fact : *result.lost) print(text("lost  {}  {}\n", fact.id, printable(fact.text)));
+  print(text("wrote {}, which answers {} of {} facts\n", options.out, facts - result.lost->size(), facts));
 }
 
 // Runs the widened matrices, as another engine will, and not the pocket.
@@ -35,16 +57,22 @@ std::vector<Fact> lost_facts(const Path& path, std::span<const Fact> facts, cons
 }  // namespace
 
 void export_command(const ModelOptions& model, const ExportOptions& options) {
-  const ModelFile file = open_model(model.name);
+  const ModelFile file = open_model(model);
   const Model outline(file, nullptr);
-  const PocketContents pocket = load_pocket(outline, model);
+  check_exportable(outline);
+  PocketContents pocket = load_pocket(outline, model);
   const std::vector<Fact> facts = pocket.facts();
   if (facts.empty()) fail("{} has been taught no facts, so there is nothing to export", model.name);
 
   std::vector<Path> sources = source_paths(file);
   sources.push_back(pocket_path(outline, model));
-  Staging staging(options.out, file.container, options.force, sources);
-  const Export plan(file, pocket, !options.no_text);
+  const Container container = Path(options.out).extension() == ".gguf" ? Container::gguf : file.container;
+  if (file.quantize && container != Container::gguf)
+    fail("--quantize writes a GGUF; give OUT a name that ends in .gguf");
+  Staging staging(options.out, container, options.force, sources);
+  std::optional<ModelFile> converted;
+  if (container != file.container || file.quantize) converted = convert_to_gguf(outline, pocket, staging);
+  const Export plan(converted ? *converted : file, pocket, options.no_text ? std::nullopt : std::optional(new_salt()));
   const double growth = static_cast<double>(plan.new_bytes()) / static_cast<double>(plan.old_bytes()) - 1;
   note(text("the model grows by {:.1f}%, from {} to {}: each MLP goes from {} to {} neurons", 100 * growth,
             human_bytes(plan.old_bytes()), human_bytes(plan.new_bytes()), plan.old_width(), plan.new_width()));
@@ -57,15 +85,11 @@ void export_command(const ModelOptions& model, const ExportOptions& options) {
   if (!options.no_check) result.lost = lost_facts(staging.path(), facts, model);
   staging.publish();
 
+  model.json ? print_json(result) : print_result(result, options, facts.size());
   if (result.lost && !result.lost->empty()) {
-    note(text("the export lost {} of {} facts; the model that it was made from keeps them", result.lost->size(),
-              facts.size()));
+    fail("the export lost {} of {} facts; the model that it was made from keeps them", result.lost->size(),
+         facts.size());
   }
-  if (model.json) return print_json(result);
-  if (!result.lost) return print(text("wrote {}; its {} facts were not asked\n", options.out, facts.size()));
-  for (const Fact& fact : *result.lost) print(text("lost  {}  {}\n", fact.id, printable(fact.text)));
-  print(
-      text("wrote {}, which answers {} of {} facts\n", options.out, facts.size() - result.lost->size(), facts.size()));
 }
 
 }  // namespace silt

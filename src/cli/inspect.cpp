@@ -36,7 +36,7 @@ void tokenize_command(const ModelOptions& model, const std::optional<std::string
 }
 
 void info_command(const ModelOptions& options) {
-  const ModelFile file = open_model(options.name);
+  const ModelFile file = open_model(options);
   const Model model(file, nullptr);
   const MemoryNeeds memory = memory_needs(model, options.placement);
   const size_t facts = load_pocket(model, options).facts().size();

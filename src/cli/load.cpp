@@ -27,6 +27,12 @@ ModelFile open_model(const std::string& name) {
   return open_model_file(locate_model(name, download_shown_on(bar)));
 }
 
+ModelFile open_model(const ModelOptions& options) {
+  ModelFile file = open_model(options.name);
+  file.quantize = options.quantize;
+  return file;
+}
+
 void pull_command(const ModelOptions& options) {
   ProgressBar bar;
   const Path path = pull_model(options.name, download_shown_on(bar));
@@ -83,7 +89,7 @@ std::optional<std::string> given_template(const ModelOptions& options) {
 }
 
 std::unique_ptr<Assistant> load_untaught_assistant(const ModelOptions& options) {
-  return std::make_unique<Assistant>(open_model(options.name), options.placement, given_template(options), note);
+  return std::make_unique<Assistant>(open_model(options), options.placement, given_template(options), note);
 }
 
 }  // namespace silt

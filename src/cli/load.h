@@ -9,6 +9,7 @@ namespace silt {
 
 // Downloads a hub model on first use.
 ModelFile open_model(const std::string& name);
+ModelFile open_model(const ModelOptions& options);  // with --quantize
 
 Path pocket_path(const Model& model, const ModelOptions& options);
 

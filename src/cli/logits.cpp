@@ -23,7 +23,7 @@ std::string npy_header(int rows, int columns) {
 }  // namespace
 
 void logits_command(const ModelOptions& model, const LogitsOptions& options) {
-  const ModelFile file = open_model(model.name);
+  const ModelFile file = open_model(model);
   const std::unique_ptr<Engine> engine = load_engine(file, model);
   engine->check_tokens(options.tokens);
   const int count = static_cast<int>(options.tokens.size());

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "formats/conversion.h"
 
 namespace silt {
 namespace {
@@ -63,6 +64,19 @@ void add_json(CLI::App& command, ModelOptions& model) {
   command.add_flag("--json", model.json, "Print one JSON value and nothing else");
 }
 
+void add_quantize(CLI::App& command, ModelOptions& model) {
+  std::map<std::string, Type> types;
+  for (const Type type : quantize_types) types.emplace(info(type).name, type);
+  std::vector<std::string> names;
+  for (const Type type : quantize_types) names.emplace_back(info(type).name);
+  command
+      .add_option_function<std::string>(
+          "--quantize", [&model, types](const std::string& name) { model.quantize = types.at(name); },
+          "Pack 16-bit and 32-bit matrices as they load")
+      ->transform(CLI::IsMember(names, CLI::ignore_case))
+      ->group(model_group);
+}
+
 // All but --device.
 void add_model_options(CLI::App& command, ModelOptions& model) {
   command.add_option("--threads", model.placement.threads, "CPU threads (one for each core)")
@@ -78,6 +92,7 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
   command.add_option("--chat-template", model.chat_template, "A Jinja template to use in place of the model's")
       ->type_name("FILE")
       ->group(model_group);
+  add_quantize(command, model);
   auto* pocket = command.add_option("--pocket", model.pocket, "The file of taught facts (the model's, in SILT_HOME)");
   pocket->type_name("FILE")->group(model_group);
   command.add_flag("--no-pocket", model.no_pocket, "Leave the taught facts out")->excludes(pocket)->group(model_group);
@@ -228,7 +243,8 @@ void define_serving(CLI::App& app, Arguments& given) {
 void define_export(CLI::App& app, Arguments& given) {
   ExportOptions& options = given.exporting;
   CLI::App& command = add_command(app, "export", "Write a model with its facts in it, for any engine", given.model);
-  command.add_option("OUT", options.out, "A GGUF file or a folder, as MODEL is")->required();
+  command.add_option("OUT", options.out, "A GGUF if it ends in .gguf; otherwise a file or a folder, as MODEL is")
+      ->required();
   command.add_flag("--force", options.force, "Replace OUT if it exists");
   command.add_flag("--no-text", options.no_text, "Leave the facts' text out; silt can then not list or forget them");
   command.add_flag("--no-check", options.no_check, "Do not load the result to ask it the facts");

@@ -16,6 +16,7 @@ struct ModelOptions {
   Placement placement;
   std::optional<std::string> chat_template;  // a path
   std::optional<std::string> pocket;         // likewise
+  std::optional<Type> quantize;
   bool no_pocket = false;
   bool json = false;
 };

@@ -64,7 +64,7 @@ class Examination {
   }
 
   Check open() {
-    const Model outline(file_.emplace(open_model(options_.name)), nullptr);
+    const Model outline(file_.emplace(open_model(options_)), nullptr);
     receipt_.fingerprint = text("{:016x}", outline.fingerprint());
     tokens_ = Tokenizer(*file_).encode(passage);
     return {passed, text("{}, {}", outline.architecture(), human_bytes(static_cast<double>(outline.totals().bytes)))};

@@ -10,12 +10,12 @@
 namespace silt {
 namespace {
 
-Sampling model_card_defaults(const std::string& architecture, ReplyMode mode) {
-  if (architecture == "qwen3") {
+Sampling model_card_defaults(Family family, ReplyMode mode) {
+  if (family == Family::qwen3) {
     return mode.thinking ? Sampling{.temperature = 0.6F, .top_k = 20, .top_p = 0.95F}
                          : Sampling{.temperature = 0.7F, .top_k = 20, .top_p = 0.8F};
   }
-  if (architecture != "qwen35" && !architecture.starts_with("qwen3_5")) return {};
+  if (family != Family::qwen35 && family != Family::qwen4) return {};
   if (mode.thinking) {
     return {.temperature = 1, .top_k = 20, .top_p = 0.95F, .presence_penalty = mode.keeps_reasoning ? 0 : 1.5F};
   }
@@ -49,7 +49,7 @@ void apply_generation_config(const Metadata& metadata, Sampling& sampling) {
 }  // namespace
 
 Sampling choose_sampling(const SamplingChoices& choices, const ModelFile& file, ReplyMode mode) {
-  Sampling sampling = model_card_defaults(ModelConfig(file).architecture(), mode);
+  Sampling sampling = model_card_defaults(ModelConfig(file).family(), mode);
   const bool has_card = sampling.temperature > 0;
   if (!has_card || mode.thinking == mode.thinks_by_default)
     apply_generation_config(file.metadata, sampling);  // it has one mode

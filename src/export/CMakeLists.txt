@@ -1,1 +1,3 @@
-silt_sources(silt_core export.cpp model_folder.cpp rewrite.cpp staging.cpp widen.cpp)
+silt_sources(silt_core
+  base_gguf.cpp export.cpp gguf_settings.cpp gguf_tensors.cpp model_folder.cpp rewrite.cpp staging.cpp widen.cpp
+)

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <nlohmann/json.hpp>
+#include <random>
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "export/model_folder.h"
 #include "formats/gguf.h"
 #include "formats/gguf_writer.h"
@@ -23,13 +23,9 @@ size_t total_bytes(const TensorMap& tensors) {
   return total;
 }
 
-Appendix make_appendix(const ModelFile& file, PocketContents pocket, const Widened& widened,
-                       std::optional<uint64_t> given_salt) {
+Appendix make_appendix(const ModelFile& file, PocketContents pocket, const Widened& widened, uint64_t salt) {
   pocket.waiting.clear();
   pocket.fingerprint ^= file.appendix ? file.appendix->salt : 0;
-  uint64_t salt = 0;
-  for (const auto& [key, value] : pocket_entries(pocket).metadata) salt = hash(value, salt);
-  salt = given_salt.value_or(salt);
   pocket.fingerprint ^= salt;
   Safetensors entries = pocket_entries(pocket);
   return {salt,
@@ -66,9 +62,9 @@ std::vector<std::vector<OutputTensor>> split(std::span<const OutputTensor> tenso
 
 }  // namespace
 
-Export::Export(const ModelFile& file, const PocketContents& pocket, bool with_appendix, std::optional<uint64_t> salt)
+Export::Export(const ModelFile& file, const PocketContents& pocket, std::optional<uint64_t> salt)
     : file_(file), widened_(widen(file, pocket)) {
-  if (with_appendix) appendix_ = make_appendix(file, pocket, widened_, salt);
+  if (salt) appendix_ = make_appendix(file, pocket, widened_, *salt);
 }
 
 size_t Export::old_bytes() const {
@@ -151,6 +147,17 @@ void Export::write_side_files(const Path& folder) const {
     for (const auto& [module, group] : widened_.mlx_groups) config[key][module] = {{"group_size", group}, {"bits", 8}};
   }
   write_whole(folder / "config.json", config.dump(2) + "\n");
+}
+
+uint64_t new_salt() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>(1)(device);
+}
+
+void check_exportable(const Model& model) {
+  if (std::ranges::all_of(model.layers(), [](const Layer& layer) { return layer.mlp.has_value(); })) return;
+  fail("{} cannot be exported: it has no shared expert, so other engines have no place for taught neurons",
+       model.file().path.string());
 }
 
 std::vector<Path> source_paths(const ModelFile& file) {

@@ -9,9 +9,8 @@ namespace silt {
 class Export {
  public:
   // Without its appendix an export holds no text of the facts, and silt runs it as other engines do. The file must
-  // outlive this. Unless it is given, the appendix's salt follows from the facts.
-  Export(const ModelFile& file, const PocketContents& pocket, bool with_appendix,
-         std::optional<uint64_t> salt = std::nullopt);
+  // outlive this. There is an appendix if there is a `salt` for it.
+  Export(const ModelFile& file, const PocketContents& pocket, std::optional<uint64_t> salt);
 
   int64_t old_width() const { return widened_.old_width; }
   int64_t new_width() const { return widened_.new_width; }
@@ -32,6 +31,12 @@ class Export {
   Widened widened_;
   std::optional<Appendix> appendix_;
 };
+
+// Each export gets its own, and so its own pocket file: what one of them forgets, no other may hide.
+uint64_t new_salt();
+
+// Fails unless every layer has an MLP that could take neurons.
+void check_exportable(const Model& model);
 
 // Every file and folder that the model is read from.
 std::vector<Path> source_paths(const ModelFile& file);

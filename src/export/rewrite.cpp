@@ -36,10 +36,9 @@ void rewrite_export(const Model& model, const std::function<void(const Path& poc
   if (!latest.appendix || latest.appendix->pocket_metadata != file.appendix->pocket_metadata) {
     fail("{} has just been replaced; try again", file.path.string());
   }
-  const Path remaining = staging.path().parent_path() / "pocket.safetensors";
-  fs::remove(remaining);
+  const Path remaining = staging.scratch();
   change(remaining);
-  const Export plan(file, read_pocket(remaining, model), true, file.appendix->salt);
+  const Export plan(file, read_pocket(remaining, model), file.appendix->salt);
   staging.require_room(plan.new_bytes());
   const size_t total = plan.new_bytes();
   size_t done = 0;

@@ -44,15 +44,13 @@ Staging::Staging(const Path& target, Container container, bool replace, std::spa
       fail("an export to {} would change its own source, {}; choose another place", target.string(), source.string());
     }
   }
-  if (is_folder_ && target_.extension() == ".gguf") {
-    fail("an export keeps its model's format, so this one is a folder; give it a name without .gguf");
-  }
   check_target();
   const std::lock_guard guard(mutex_);
   if (!lock_.emplace(folder_ / "lock", FileLock::Mode::try_once).held()) {
     fail("another export to {} is running", target.string());
   }
   fs::remove_all(path());
+  fs::remove(scratch());
   if (is_folder_) fs::create_directory(path());
 }
 

@@ -21,6 +21,9 @@ class Staging {
   // Where to write the file, or the folder, which is there already.
   Path path() const { return folder_ / "model"; }
 
+  // For a file that is needed on the way, and goes when this does.
+  Path scratch() const { return folder_ / "scratch"; }
+
   void require_room(size_t bytes) const;
 
   // The files have been finished.

@@ -195,6 +195,13 @@ void choose_widths(const ModelFile& file, int64_t neurons, Widened& widened) {
     }
     if (mlp.part == MlpPart::down || mlp.part == MlpPart::bias) step = std::max<int64_t>(step, block);
   };
+  for (const auto& [name, tensor] : file.unreadable) {
+    if (file.container == Container::gguf || !find_mlp_tensor(name)) continue;
+    if (!is_mlx_affine(file, name.substr(0, name.rfind('.')) + ".weight")) {
+      fail("the quantised MLPs of {} cannot hold more neurons; export it to a name that ends in .gguf",
+           file.path.string());
+    }
+  }
   for (const auto& [name, tensor] : file.tensors) {
     const auto mlp = find_mlp_tensor(name);
     if (mlp && file.has(name.substr(0, name.rfind('.')) + ".scale")) {
@@ -205,7 +212,7 @@ void choose_widths(const ModelFile& file, int64_t neurons, Widened& widened) {
   for (const auto& [name, tensor] : file.unreadable) {
     const auto mlp = find_mlp_tensor(name);
     if (!mlp) continue;
-    if (!file.packed_u32.contains(name)) file.tensor(name);  // fails, and names the type
+    if (file.container == Container::gguf) file.tensor(name);  // fails, and names the type
     const MlxMatrix matrix = read_mlx_matrix(file, name);
     meet(name, *mlp, matrix.shape(), matrix.group);
   }

@@ -33,7 +33,8 @@ std::string unreadable_type_name(uint32_t number) {
 
 class Parser {
  public:
-  Parser(std::span<const std::byte> bytes, const std::string& source) : bytes_(bytes) {
+  Parser(std::span<const std::byte> bytes, const std::string& source, const NeedBytes& need)
+      : bytes_(bytes), need_(need) {
     file_.path = source;
     file_.metadata.source = source;
   }
@@ -62,6 +63,7 @@ class Parser {
       fail("{} is cut off or damaged: its header runs past the end of its {} bytes", source(), bytes_.size());
     }
     if (count > max_gguf_header_bytes - at_) damaged(text("its header is over {}", human_bytes(max_gguf_header_bytes)));
+    if (need_) need_(at_ + count);
     return {reinterpret_cast<const char*>(bytes_.data()) + std::exchange(at_, at_ + count), count};
   }
 
@@ -134,6 +136,7 @@ class Parser {
   void read_magic_and_version() {
     const std::string_view start(reinterpret_cast<const char*>(bytes_.data()), std::min<size_t>(bytes_.size(), 24));
     if (start.empty()) fail("{} is empty", source());
+    if (need_) need_(start.size());
     reject_lfs_pointer(bytes_, source());
     if (take(4) != "GGUF") fail("{} is not a GGUF file: it begins with \"{}\"", source(), printable(start));
     const auto version = read<uint32_t>();
@@ -189,12 +192,13 @@ class Parser {
   }
 
   std::span<const std::byte> bytes_;
+  const NeedBytes& need_;
   size_t at_ = 0;
   uint64_t list_items_left_ = max_list_items;
   ModelFile file_;
 };
 
-ModelFile open_part(const Path& path) {
+ModelFile map_part(const Path& path) {
   const auto mapping = std::make_shared<const MappedFile>(path);
   ModelFile file = parse_gguf(without_appendix(mapping->bytes()), path.string());
   file.mapping = mapping;
@@ -203,7 +207,7 @@ ModelFile open_part(const Path& path) {
   return file;
 }
 
-void add_later_parts(ModelFile& file) {
+void add_later_parts(ModelFile& file, const std::function<ModelFile(const Path&)>& open_part) {
   const Metadata& metadata = file.metadata;
   const int64_t count = metadata.integer("split.count");
   const std::vector<std::string> names = gguf_part_names(file.path.string());
@@ -236,13 +240,15 @@ size_t gguf_alignment(const Metadata& metadata) {
   return static_cast<size_t>(value);
 }
 
-ModelFile parse_gguf(std::span<const std::byte> bytes, const std::string& source) {
-  return Parser(bytes, source).parse();
+ModelFile parse_gguf(std::span<const std::byte> bytes, const std::string& source, const NeedBytes& need) {
+  return Parser(bytes, source, need).parse();
 }
 
-ModelFile open_gguf(const Path& path) {
+ModelFile open_gguf(const Path& path) { return open_gguf(path, map_part); }
+
+ModelFile open_gguf(const Path& path, const std::function<ModelFile(const Path&)>& open_part) {
   ModelFile file = open_part(path);
-  if (file.metadata.has("split.count") && file.metadata.integer("split.count") > 1) add_later_parts(file);
+  if (file.metadata.has("split.count") && file.metadata.integer("split.count") > 1) add_later_parts(file, open_part);
   return file;
 }
 

@@ -1,11 +1,12 @@
-// Reads MLX's affine-quantised matrices. NAME.weight holds each row's bit-packed codes, and NAME.scales and NAME.biases
-// a number for each group of columns: weight = scale * code + bias.
+// Reads MLX's quantised matrices. NAME.weight holds each row's bit-packed codes, and NAME.scales a number for each
+// group of columns. In the affine mode weight = scale * code + bias; in the others the codes are small floats.
 #pragma once
 
-#include "formats/model_file.h"
+#include "formats/module_tensors.h"
 
 namespace silt {
 
+// In the affine mode.
 struct MlxMatrix {
   HostTensor codes;
   HostTensor scales;
@@ -13,20 +14,19 @@ struct MlxMatrix {
   int bits = 0;
   int group = 0;
 
-  // The smallest block format that holds these codes: Q4_1, Q5_1 or AFFINE8.
-  Type type() const;
-
   // Includes the expert dimension, if any.
   std::vector<int64_t> shape() const;
 
   // One byte for each column.
   std::vector<uint8_t> row_codes(int64_t row) const;
-
-  // A copy in type(). Scales and biases become F16, which keeps every BF16 value from 8e-6 to 65,000.
-  HostTensor to_blocks() const;
 };
+
+bool is_mlx_affine(const ModelFile& file, std::string_view name);
 
 // `name` is in file.packed_u32. Fails if its parts do not match each other and the config.
 MlxMatrix read_mlx_matrix(const ModelFile& file, std::string_view name);
+
+// In any mode. Affine scales and biases become F16, which keeps every BF16 value from 8e-6 to 65,000.
+LazyTensor read_mlx_module(ModuleTensors& module);
 
 }  // namespace silt

@@ -1,7 +1,9 @@
 // A model on disk, whatever its container: named tensors and metadata.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -42,6 +44,7 @@ struct ModelFile {
   RawMetadata raw_metadata;
   std::shared_ptr<const MappedFile> mapping;  // of the first GGUF part
   std::shared_ptr<const Appendix> appendix;   // if it is an export, whose added neurons are then left out above
+  std::optional<Type> quantize;               // what its float matrices are packed into as they load
 
   bool has(std::string_view name) const { return tensors.contains(name) || unreadable.contains(name); }
 
@@ -51,6 +54,9 @@ struct ModelFile {
   // Takes over the tensors of a shard. Fails if a name occurs twice.
   void adopt(TensorMap shard_tensors, OpaqueMap shard_unreadable);
 };
+
+// For a file that is fetched as it is parsed: makes its bytes before `end` readable.
+using NeedBytes = std::function<void(size_t end)>;
 
 // The size of a tensor whose type and shape come from the file `source`. Fails if they are impossible.
 size_t checked_byte_count(const HostTensor& tensor, std::string_view source);

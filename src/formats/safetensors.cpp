@@ -28,10 +28,11 @@ bool has_sizes(const Json& entry, const char* key) {
          std::all_of(entry[key].begin(), entry[key].end(), [](const Json& size) { return size.is_number_unsigned(); });
 }
 
-std::string_view header_of(std::span<const std::byte> bytes, const std::string& source) {
+std::string_view header_of(std::span<const std::byte> bytes, const std::string& source, const NeedBytes& need) {
   const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   uint64_t size = 0;
   if (content.size() < sizeof size) fail("{} is cut off: it has only {} bytes", source, content.size());
+  if (need) need(sizeof size);
   reject_lfs_pointer(bytes, source);
   std::memcpy(&size, content.data(), sizeof size);
   if (size > max_header_bytes)
@@ -39,6 +40,7 @@ std::string_view header_of(std::span<const std::byte> bytes, const std::string& 
   if (size > content.size() - sizeof size) {
     fail("{} is cut off: its header runs past the end of its {} bytes", source, content.size());
   }
+  if (need) need(sizeof size + size);
   return content.substr(sizeof size, size);
 }
 
@@ -83,8 +85,8 @@ std::span<const std::byte> add_tensor(const std::string& name, const Json& entry
 
 }  // namespace
 
-Safetensors parse_safetensors(std::span<const std::byte> bytes, const std::string& source) {
-  const std::string_view header = header_of(bytes, source);
+Safetensors parse_safetensors(std::span<const std::byte> bytes, const std::string& source, const NeedBytes& need) {
+  const std::string_view header = header_of(bytes, source, need);
   const auto data = bytes.subspan(sizeof(uint64_t) + header.size());
   const Json entries = parse_json_object(header, source);
   Safetensors file;
@@ -157,6 +159,11 @@ std::vector<std::string> safetensors_shard_names(const Path& folder) {
 }
 
 ModelFile open_safetensors_folder(const Path& folder) {
+  return open_safetensors_folder(folder, [&](const std::string& name) { return read_safetensors(folder / name); });
+}
+
+ModelFile open_safetensors_folder(const Path& folder,
+                                  const std::function<Safetensors(const std::string&)>& read_shard) {
   const Path config = folder / "config.json";
   if (!std::filesystem::exists(config)) {
     fail("{} has no config.json: name a Hugging Face model's folder, or a GGUF file itself", folder.string());
@@ -173,7 +180,7 @@ ModelFile open_safetensors_folder(const Path& folder) {
     read_json_metadata(generation, "generation.", file.metadata);
   }
   for (const std::string& name : safetensors_shard_names(folder)) {
-    Safetensors shard = read_safetensors(folder / name);
+    Safetensors shard = read_shard(name);
     for (auto& [key, integers] : shard.integers) file.metadata.entries[key] = std::move(integers);
     file.adopt(std::move(shard.tensors), std::move(shard.unreadable));
     file.packed_u32.merge(shard.packed_u32);

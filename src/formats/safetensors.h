@@ -19,7 +19,7 @@ struct Safetensors {
 };
 
 // The tensors point into `bytes`, which the caller keeps alive. `source` names them in messages.
-Safetensors parse_safetensors(std::span<const std::byte> bytes, const std::string& source);
+Safetensors parse_safetensors(std::span<const std::byte> bytes, const std::string& source, const NeedBytes& need = {});
 
 // The tensors keep the file mapped.
 Safetensors read_safetensors(const Path& path);
@@ -37,5 +37,6 @@ inline constexpr const char* safetensors_single_name = "model.safetensors";
 std::vector<std::string> safetensors_shard_names(const Path& folder);
 
 ModelFile open_safetensors_folder(const Path& folder);
+ModelFile open_safetensors_folder(const Path& folder, const std::function<Safetensors(const std::string&)>& read_shard);
 
 }  // namespace silt

@@ -1,4 +1,5 @@
 silt_sources(silt_core
-  blocks.cpp config.cpp draft_head.cpp fingerprint.cpp llama.cpp model.cpp qwen35.cpp qwen4.cpp weights.cpp
+  blocks.cpp config.cpp draft_head.cpp fingerprint.cpp llama.cpp loadable.cpp model.cpp qwen35.cpp
+  qwen4.cpp rope.cpp weights.cpp
 )
 silt_sources(silt_tests blocks_test.cpp)

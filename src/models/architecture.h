@@ -15,7 +15,7 @@ class Architecture {
   virtual Layer load_layer() = 0;                 // the layer last passed to Weights::enter_layer()
 };
 
-// Llama, SmolLM3, Qwen2 and Qwen3.
+// Llama, SmolLM3, Qwen2, and Qwen3, dense or with experts.
 std::unique_ptr<Architecture> make_llama(const ModelConfig& config, Weights& weights);
 
 // Qwen3.5, 3.6 and 3.8, dense or with experts.
@@ -26,7 +26,7 @@ std::unique_ptr<Architecture> make_qwen4(const ModelConfig& config, Weights& wei
 
 // Config keys that the architectures share.
 namespace config_key {
-inline constexpr Names context{"max_position_embeddings", "context_length"};
+inline constexpr Names layers{"num_hidden_layers", "block_count"};
 inline constexpr Names width{"hidden_size", "embedding_length"};
 inline constexpr Names heads{"num_attention_heads", "attention.head_count"};
 inline constexpr Names kv_heads{"num_key_value_heads", "attention.head_count_kv"};

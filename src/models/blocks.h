@@ -13,6 +13,7 @@ struct AttentionBlock {
   Attention op;
   Linear::Segment out;
   std::optional<SelectBlocks> indexer;
+  std::optional<Norm> query_input_norm;  // the queries read the residual through this, in place of the layer's norm
 };
 
 struct DeltaNetBlock {
@@ -26,7 +27,7 @@ struct Mlp {
   Linear::Segment down;
 };
 
-// Mixture of experts: the router and the routed experts. The layer's MLP is then the gated shared expert.
+// Mixture of experts: the router and the routed experts. The layer's MLP, if any, is the gated shared expert.
 struct MoeBlock {
   std::vector<Linear::Segment> router_and_gate;
   Experts op;
@@ -56,14 +57,17 @@ struct Layer {
   Connection mixer_connection;
   std::variant<AttentionBlock, DeltaNetBlock> mixer;
   Connection mlp_connection;
-  Mlp mlp;
+  std::optional<Mlp> mlp;
   std::optional<MoeBlock> moe;
   std::optional<NgramBlock> ngrams;  // comes first
 };
 
 // These tensors have the same names in every architecture. `op` holds the attention's dimensions and norms.
-AttentionBlock load_attention(Weights& weights, const Attention& op);
+AttentionBlock load_attention(Weights& weights, const Attention& op, Gain on_query_bias = {});
 Mlp load_mlp(Weights& weights);
+MoeBlock load_moe(const ModelConfig& config, Weights& weights);  // without a shared expert's gate
+
+int expert_count(const ModelConfig& config);  // 0 in a dense model
 
 // Multiplies by gain * sigmoid(logits). There is one logit per stream, or one for all.
 struct Gate {

@@ -77,7 +77,7 @@ class Decoder {
   }
 
   Layer layer(decltype(Layer::mixer) mixer) const {
-    Layer made{connection(), std::move(mixer), connection(), {{matrix(256), matrix(256)}, matrix(width)}};
+    Layer made{connection(), std::move(mixer), connection(), Mlp{{matrix(256), matrix(256)}, matrix(width)}};
     if (kind_.moe) made.moe = {{matrix(5), matrix(1)}, random_experts(rig_, {5, 3, width, 32}, kind_.type)};
     return made;
   }

@@ -2,16 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
+#include <map>
 
 #include "base/error.h"
 
 namespace silt {
-namespace {
-
-constexpr int64_t max_size = int64_t{1} << 24;
-
-}  // namespace
 
 ModelConfig::ModelConfig(const ModelFile& file)
     : metadata_(file.metadata),
@@ -23,6 +18,19 @@ ModelConfig::ModelConfig(const ModelFile& file)
   } else if (nested != metadata_.entries.end() && nested->first.starts_with("text_config.")) {
     prefix_ = "text_config.";
   }
+}
+
+Family ModelConfig::family() const {
+  using enum Family;
+  static const std::map<std::string_view, Family> families{
+      {"llama", llama},     {"smollm3", smollm3}, {"qwen2", qwen2},      {"qwen3", qwen3},    {"qwen3moe", qwen3},
+      {"qwen3_moe", qwen3}, {"qwen35", qwen35},   {"qwen35moe", qwen35}, {"qwen3_5", qwen35}, {"qwen3_5_moe", qwen35},
+      {"qwen4", qwen4},     {"qwen4exp", qwen4},  {"qwen4_exp", qwen4},  {"qwen4_moe", qwen4}};
+  constexpr std::string_view text_only = "_text";
+  std::string_view name = architecture_;
+  if (name.ends_with(text_only)) name.remove_suffix(text_only.size());
+  const auto found = families.find(name);
+  return found == families.end() ? other : found->second;
 }
 
 // Versions of transformers keep RoPE's parameters in different objects.
@@ -51,41 +59,6 @@ float ModelConfig::number(Names names) const {
     fail("{}: {} is {}, but must be a positive number", metadata_.source, key(names), value);
   }
   return value;
-}
-
-std::vector<float> ModelConfig::rope_frequencies(int rotated) const {
-  if (rotated < 2 || rotated % 2 != 0) fail("{}: RoPE cannot turn {} elements in pairs", metadata_.source, rotated);
-  const float base = number({"rope_theta", "rope.freq_base"});
-  std::vector<float> frequencies;
-  for (int i = 0; i < rotated; i += 2) {
-    frequencies.push_back(1 / std::pow(base, static_cast<float>(i) / static_cast<float>(rotated)));
-  }
-
-  const Names kind = has({"rope_type", "rope.scaling.type"}) ? Names{"rope_type", "rope.scaling.type"}
-                                                             : Names{"type", "rope.scaling.type"};
-  const std::string scaling = has(kind) ? string(kind) : "default";
-  if (scaling == "llama3") {
-    apply_llama3_scaling(frequencies);
-  } else if (scaling == "linear") {
-    for (float& frequency : frequencies) frequency /= number({"factor", "rope.scaling.factor"});
-  } else if (scaling != "default" && scaling != "none") {
-    fail("{}: RoPE scaling '{}' is not supported; without it the model runs at its native context length",
-         metadata_.source, printable(scaling));
-  }
-  return frequencies;
-}
-
-// Llama 3's RoPE scaling: divides low frequencies by the factor, keeps high ones, and interpolates between them.
-void ModelConfig::apply_llama3_scaling(std::vector<float>& frequencies) const {
-  const float factor = number({"factor"});
-  const float low = number({"low_freq_factor"});
-  const float high = number({"high_freq_factor"});
-  const float context = number({"original_max_position_embeddings"});
-  for (float& frequency : frequencies) {
-    const float rotations = context * frequency / (2 * std::numbers::pi_v<float>);
-    const float kept = std::clamp((rotations - low) / (high - low), 0.0F, 1.0F);
-    frequency = (1 - kept) * frequency / factor + kept * frequency;
-  }
 }
 
 }  // namespace silt

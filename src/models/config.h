@@ -15,12 +15,19 @@ struct Names {
   std::string_view gguf;
 };
 
+// An architecture under any of its names, dense or with experts.
+enum class Family : uint8_t { other, llama, smollm3, qwen2, qwen3, qwen35, qwen4 };
+
 class ModelConfig {
  public:
+  static constexpr int max_size = 1 << 24;
+
   explicit ModelConfig(const ModelFile& file);
 
   bool is_gguf() const { return is_gguf_; }
   const std::string& architecture() const { return architecture_; }
+  Family family() const;
+  const std::string& source() const { return metadata_.source; }
 
   bool has(Names names) const { return metadata_.has(key(names)); }
   int size(Names names) const;      // positive; the largest, if there is one for each layer
@@ -32,12 +39,8 @@ class ModelConfig {
   std::vector<int64_t> integer_tensor(const std::string& name) const { return metadata_.integers(name); }
   const std::string& string(Names names) const { return metadata_.string(key(names)); }
 
-  // RoPE's inverse frequencies (inv_freq), after scaling: radians per position for each of the `rotated` / 2 pairs.
-  std::vector<float> rope_frequencies(int rotated) const;
-
  private:
   std::string key(Names names) const;
-  void apply_llama3_scaling(std::vector<float>& frequencies) const;
 
   const Metadata& metadata_;
   bool is_gguf_;

@@ -6,7 +6,7 @@
 namespace silt {
 
 bool DraftHead::is_in(const ModelFile& file, const Model& model) {
-  const bool is_qwen35 = model.architecture().starts_with("qwen35") || model.architecture().starts_with("qwen3_5");
+  const bool is_qwen35 = ModelConfig(file).family() == Family::qwen35;
   const bool is_gguf = file.container == Container::gguf;
   return is_qwen35 && file.has(is_gguf ? text("blk.{}.nextn.eh_proj.weight", model.layers().size()) : "mtp.fc.weight");
 }

@@ -31,7 +31,7 @@ std::string sample(const HostTensor& tensor, size_t start, size_t count) {
   return bytes;
 }
 
-// By rows, since those of an export have gaps between them.
+// By rows where an export has gaps between them. Otherwise the type may be only a stand-in, so the bytes decide.
 uint64_t hash_every_byte(std::span<const HostTensor> tensors) {
   constexpr size_t resident_bytes = 8'000'000;
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
@@ -40,15 +40,20 @@ uint64_t hash_every_byte(std::span<const HostTensor> tensors) {
   for (const HostTensor& tensor : tensors) {
     const std::string outline = outline_of(tensor);
     XXH3_64bits_update(state.get(), outline.data(), outline.size());
+    if (tensor.row_gap == 0) {
+      for (size_t done = 0; done < tensor.bytes.size(); done += resident_bytes) {
+        const auto part = tensor.bytes.subspan(done, std::min(resident_bytes, tensor.bytes.size() - done));
+        XXH3_64bits_update(state.get(), part.data(), part.size());
+        tensor.evict(part);
+      }
+      continue;
+    }
     const int64_t rows = tensor.rows();
     const size_t row_bytes = tensor.row_bytes();
     const auto step = static_cast<int64_t>(resident_bytes / (row_bytes + 1) + 1);
     for (int64_t first = 0; first < rows; first += step) {
       const int64_t end = std::min(first + step, rows);
-      const int64_t together = tensor.row_gap == 0 ? end - first : 1;
-      for (int64_t row = first; row < end; row += together) {
-        XXH3_64bits_update(state.get(), tensor.row(row), together * row_bytes);
-      }
+      for (int64_t row = first; row < end; ++row) XXH3_64bits_update(state.get(), tensor.row(row), row_bytes);
       tensor.evict({tensor.row(first), tensor.row(end - 1) + row_bytes});
     }
   }
@@ -92,7 +97,7 @@ void try_to_remember(const Path& path, uint64_t value) {
 
 void Fingerprint::add_sample(const HostTensor& tensor) {
   constexpr size_t sample_bytes = 1024;
-  const size_t size = tensor.rows() * tensor.row_bytes();
+  const size_t size = tensor.row_gap == 0 ? tensor.bytes.size() : tensor.rows() * tensor.row_bytes();
   const size_t count = std::min(size, sample_bytes);
   const size_t last = size - count;
   sampled_ = hash(outline_of(tensor), sampled_);

@@ -4,26 +4,20 @@
 
 #include "base/error.h"
 #include "models/architecture.h"
+#include "models/rope.h"
 
 namespace silt {
 namespace {
 
 std::unique_ptr<Architecture> make_architecture(const ModelConfig& config, Weights& weights, const ModelFile& file) {
-  const std::string& name = config.architecture();
-  const auto is_one_of = [&](std::initializer_list<std::string> names) {
-    return std::ranges::any_of(names,
-                               [&](const std::string& known) { return name == known || name == known + "_text"; });
-  };
-  const auto make = is_one_of({"llama", "smollm3", "qwen2", "qwen3"})              ? make_llama
-                    : is_one_of({"qwen35", "qwen35moe", "qwen3_5", "qwen3_5_moe"}) ? make_qwen35
-                    : is_one_of({"qwen4", "qwen4exp", "qwen4_exp", "qwen4_moe"})   ? make_qwen4
-                                                                                   : nullptr;
-  if (make == nullptr) {
+  const Family family = config.family();
+  if (family == Family::other) {
     fail(
-        "{}: the architecture '{}' is not supported; silt runs Qwen4, Qwen3.5, 3.6 and 3.8, dense Qwen3 and Qwen2, "
-        "Llama and SmolLM3",
-        file.path.string(), printable(name));
+        "{}: the architecture '{}' is not supported; silt runs Qwen4, Qwen3.5, 3.6 and 3.8, Qwen3, dense Qwen2, Llama "
+        "and SmolLM3",
+        file.path.string(), printable(config.architecture()));
   }
+  const auto make = family == Family::qwen4 ? make_qwen4 : family == Family::qwen35 ? make_qwen35 : make_llama;
   if (constexpr Names activation{"hidden_act"}; config.has(activation) && config.string(activation) != "silu") {
     fail("{}: the activation '{}' is not supported, only silu", file.path.string(),
          printable(config.string(activation)));
@@ -33,7 +27,7 @@ std::unique_ptr<Architecture> make_architecture(const ModelConfig& config, Weigh
 
 // A GGUF counts the MTP head's blocks as well.
 int layer_count(const ModelConfig& config, Weights& weights, const ModelFile& file) {
-  const int blocks = config.size({"num_hidden_layers", "block_count"});
+  const int blocks = config.size(config_key::layers);
   weights.enter_layer(blocks);
   if (weights.has({"input_layernorm.weight", "attn_norm.weight"}) ||
       weights.has({"attn_hyper_connection.hc_norm.weight", "hc_attn_norm.weight"})) {
@@ -52,7 +46,7 @@ Model::Model(const ModelFile& file, Backend* backend, std::span<const int> only_
   const auto architecture = make_architecture(config, weights_, file);
   const int count = layer_count(config, weights_, file);
   architecture_ = config.architecture();
-  context_ = config.size(config_key::context);
+  context_ = context_length(config);
 
   load_embedding_and_head(config, file);
   last_connection_ = architecture->load_last_connection();

@@ -5,11 +5,10 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "models/rope.h"
 
 namespace silt {
 namespace {
-
-constexpr Names expert_count{"num_experts", "expert_count"};
 
 float decay_of(float a_log) { return -std::exp(a_log); }
 
@@ -30,8 +29,8 @@ Qwen35::Qwen35(const ModelConfig& config, Weights& weights)
   attention_.kv_heads = config.size(config_key::kv_heads);
   attention_.head_size = config.size(config_key::head_size);
   attention_.gated = true;
-  attention_.frequencies =
-      weights.derived("RoPE's frequencies", config.rope_frequencies(rotary_dimensions(config, attention_.head_size)));
+  rope_gain_ = {rope_magnitude(config), rotary_dimensions(config, attention_.head_size)};
+  attention_.frequencies = weights.derived("RoPE's frequencies", rope_frequencies(config, rope_gain_.elements));
 
   delta_.key_heads = config.size({"linear_num_key_heads", "ssm.group_count"});
   delta_.value_heads = config.size({"linear_num_value_heads", "ssm.time_step_rank"});
@@ -54,9 +53,9 @@ Layer Qwen35::load_layer() {
   return layer;
 }
 
-Norm Qwen35::load_norm(Names names, float factor) {
+Norm Qwen35::load_norm(Names names, float factor, Gain gain) {
   const float offset = norms_include_one_ ? 0 : 1;
-  return {weights_.parameters(names, [=](float weight) { return (offset + weight) * factor; }), epsilon_};
+  return {weights_.parameters(names, [=](float weight) { return (offset + weight) * factor; }, gain), epsilon_};
 }
 
 // The tensors decide a layer's type, because converters disagree on the config keys for it.
@@ -68,21 +67,23 @@ Layer Qwen35::load_blocks() {
   } else {
     layer.mixer = load_delta_net();
   }
-  if (config_.count(expert_count) == 0) {
+  if (expert_count(config_) == 0) {
     layer.mlp = load_mlp(weights_);
     return layer;
   }
-  layer.mlp = {{weights_.projection({"mlp.shared_expert.gate_proj", "ffn_gate_shexp"}),
-                weights_.projection({"mlp.shared_expert.up_proj", "ffn_up_shexp"})},
-               weights_.projection({"mlp.shared_expert.down_proj", "ffn_down_shexp"})};
-  layer.moe = load_moe();
+  layer.mlp = Mlp{{weights_.projection({"mlp.shared_expert.gate_proj", "ffn_gate_shexp"}),
+                   weights_.projection({"mlp.shared_expert.up_proj", "ffn_up_shexp"})},
+                  weights_.projection({"mlp.shared_expert.down_proj", "ffn_down_shexp"})};
+  layer.moe = load_moe(config_, weights_);
+  layer.moe->router_and_gate.push_back(
+      {weights_.rows({"mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"}, 0, 1)});
   return layer;
 }
 
 AttentionBlock Qwen35::load_gated_attention() {
   Attention op = attention_;
-  op.q_norm = load_norm({"self_attn.q_norm.weight", "attn_q_norm.weight"});
-  op.k_norm = load_norm({"self_attn.k_norm.weight", "attn_k_norm.weight"});
+  op.q_norm = load_norm({"self_attn.q_norm.weight", "attn_q_norm.weight"}, 1, rope_gain_);
+  op.k_norm = load_norm({"self_attn.k_norm.weight", "attn_k_norm.weight"}, 1, rope_gain_);
   return load_attention(weights_, op);
 }
 
@@ -103,28 +104,6 @@ DeltaNetBlock Qwen35::load_delta_net() {
     fail("{} does not end in its {} taps", block.op.convolution->name, DeltaNet::taps);
   }
   return block;
-}
-
-MoeBlock Qwen35::load_moe() {
-  constexpr Names fused{"mlp.experts.gate_up_proj", "ffn_gate_up_exps.weight"};
-  const int count = config_.size(expert_count);
-  Experts op{.used = config_.size({"num_experts_per_tok", "expert_used_count"})};
-  const double used = static_cast<double>(op.used) / count;
-  if (weights_.has(fused)) {
-    op.gate = op.up = weights_.stack(fused, used);
-    op.down = weights_.stack({"mlp.experts.down_proj", "ffn_down_exps.weight"}, used);
-  } else if (config_.is_gguf() || weights_.has({"mlp.switch_mlp.gate_proj.weight"})) {
-    op.gate = weights_.stack({"mlp.switch_mlp.gate_proj.weight", "ffn_gate_exps.weight"}, used);
-    op.up = weights_.stack({"mlp.switch_mlp.up_proj.weight", "ffn_up_exps.weight"}, used);
-    op.down = weights_.stack({"mlp.switch_mlp.down_proj.weight", "ffn_down_exps.weight"}, used);
-  } else {
-    op.gate = weights_.stack("mlp.experts.", count, ".gate_proj.weight", used);
-    op.up = weights_.stack("mlp.experts.", count, ".up_proj.weight", used);
-    op.down = weights_.stack("mlp.experts.", count, ".down_proj.weight", used);
-  }
-  return {{{weights_.matrix({"mlp.gate.weight", "ffn_gate_inp.weight"})},
-           {weights_.rows({"mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"}, 0, 1)}},
-          op};
 }
 
 std::unique_ptr<Architecture> make_qwen35(const ModelConfig& config, Weights& weights) {

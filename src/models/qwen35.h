@@ -12,7 +12,7 @@ class Qwen35 : public Architecture {
 
   Connection load_last_connection() override;
   Layer load_layer() override;
-  Norm load_norm(Names names, float factor = 1);
+  Norm load_norm(Names names, float factor = 1, Gain gain = {});
 
  protected:
   // Loads a layer without its connections.
@@ -21,13 +21,13 @@ class Qwen35 : public Architecture {
   const ModelConfig& config_;
   Weights& weights_;
   Attention attention_;
+  Gain rope_gain_;  // for the norms that RoPE follows
   DeltaNet delta_;
   bool norms_include_one_;
 
  private:
   AttentionBlock load_gated_attention();
   DeltaNetBlock load_delta_net();
-  MoeBlock load_moe();
 
   float epsilon_;
 };

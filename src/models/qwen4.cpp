@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "models/qwen35.h"
+#include "models/rope.h"
 
 namespace silt {
 namespace {
@@ -25,7 +26,7 @@ class Qwen4 final : public Qwen35 {
     indexer_.head_size = config.size({"indexer_head_dim", "attention.indexer.key_length"});
     indexer_.block_tokens = config.size(block_tokens);
     indexer_.budget = config.size({"indexer_budget", "attention.indexer.top_k"}) / indexer_.block_tokens;
-    indexer_.context = config.size(config_key::context);
+    indexer_.context = context_length(config);
     indexer_.frequencies = attention_.frequencies;
   }
 
@@ -92,8 +93,8 @@ class Qwen4 final : public Qwen35 {
     block.qkv.push_back(
         {weights_.rows({merged, "indexer.k_proj.weight"}, config_.is_gguf() ? 0 : queries, indexer_.head_size)});
     SelectBlocks op = indexer_;
-    op.q_norm = load_norm({"self_attn.indexer.q_layernorm.weight", "indexer.q_norm.weight"});
-    op.k_norm = load_norm({"self_attn.indexer.k_layernorm.weight", "indexer.k_norm.weight"});
+    op.q_norm = load_norm({"self_attn.indexer.q_layernorm.weight", "indexer.q_norm.weight"}, 1, rope_gain_);
+    op.k_norm = load_norm({"self_attn.indexer.k_layernorm.weight", "indexer.k_norm.weight"}, 1, rope_gain_);
     block.indexer = op;
   }
 
@@ -135,9 +136,10 @@ class Qwen4 final : public Qwen35 {
       const auto next = [&] {
         return text("ple.ple_embedding.ngram_embedding.{}{}.weight", shard, table.shards.size());
       };
-      while (weights_.has({next()})) table.shards.push_back(weights_.tensor({next()}));
+      while (weights_.has({next()})) table.shards.push_back(weights_.ngram_shard({next()}));
     }
-    if (table.shards.empty()) table.shards.push_back(weights_.tensor({"ple.ple_embedding.ngram_embedding.weight"}));
+    if (table.shards.empty())
+      table.shards.push_back(weights_.ngram_shard({"ple.ple_embedding.ngram_embedding.weight"}));
     return table;
   }
 

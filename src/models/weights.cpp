@@ -4,24 +4,15 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "formats/mlx.h"
-#include "tensor/quant/nvfp4.h"
+#include "formats/conversion.h"
 
 namespace silt {
 namespace {
 
 constexpr int64_t max_dimension = int64_t{1} << 24;
 
-// The tensor NAME.scale that a GGUF may have beside a NAME.weight in NVFP4, or null.
-const HostTensor* second_scales(const ModelFile& file, const std::string& name) {
-  const std::string scale_name = name.substr(0, name.rfind('.')) + ".scale";
-  if (!file.has(scale_name) || file.tensor(name).type != Type::nvfp4) return nullptr;
-  const HostTensor& scales = file.tensor(scale_name);
-  const std::vector<int64_t>& shape = file.tensor(name).shape;
-  if (scales.elements() != 1 && (shape.size() != 3 || scales.elements() != shape[0])) {
-    fail("{}: {} has {} values, not one or one for each expert", file.path.string(), scale_name, scales.elements());
-  }
-  return &scales;
+HostTensor filled(const LazyTensor& tensor) {
+  return tensor.outline.bytes.empty() ? tensor.make() : tensor.outline.without_gaps();
 }
 
 }  // namespace
@@ -49,6 +40,8 @@ std::string Weights::full_name(Names names) const {
   return name.starts_with("lm_head.") ? head_root_ + name : scope_ + name;
 }
 
+bool Weights::has(Names names) const { return has_weight(file_, full_name(names)); }
+
 // MLX's converters transpose the convolutions in the same step.
 bool Weights::norms_include_one() const {
   return file_.container == Container::gguf || std::ranges::any_of(file_.tensors, [](const auto& entry) {
@@ -61,27 +54,16 @@ bool Weights::is_from_mlx() const {
          (!head_root_.empty() || !file_.packed_u32.empty() || norms_include_one());
 }
 
-HostTensor Weights::outline(Names names) const {
+LazyTensor Weights::source(Names names) const {
   const std::string name = full_name(names);
-  if (!file_.packed_u32.contains(name)) {
-    fingerprint_->add(file_.tensor(name));
-    const HostTensor* scales = second_scales(file_, name);
-    if (scales == nullptr) return file_.tensor(name);
-    fingerprint_->add(*scales);
-    return {.name = name, .type = Type::nvfp4_scaled, .shape = file_.tensor(name).shape};
-  }
-  const MlxMatrix matrix = read_mlx_matrix(file_, name);
-  for (const HostTensor* part : {&matrix.codes, &matrix.scales, &matrix.biases}) fingerprint_->add(*part);
-  return {.name = name, .type = matrix.type(), .shape = matrix.shape()};
+  const std::optional<LazyTensor> converted = find_converted(file_, name);
+  LazyTensor tensor = converted ? *converted : lazy_copy(file_.tensor(name));
+  for (const HostTensor& part : tensor.sources) fingerprint_->add(part);
+  if (!converted) tensor.outline = tensor.sources.front();
+  return tensor;
 }
 
-HostTensor Weights::filled(const HostTensor& outline) const {
-  if (outline.type == Type::nvfp4_scaled && outline.bytes.empty() && file_.tensors.contains(outline.name)) {
-    return with_second_scales(file_.tensor(outline.name), second_scales(file_, outline.name)->to_floats());
-  }
-  return file_.packed_u32.contains(outline.name) ? read_mlx_matrix(file_, outline.name).to_blocks()
-                                                 : outline.without_gaps();
-}
+HostTensor Weights::tensor(Names names) const { return filled(source(names)); }
 
 void Weights::expect_matrix(const HostTensor& tensor, size_t dimensions) const {
   if (tensor.shape.size() != dimensions || tensor.columns() % 32 != 0) {
@@ -92,8 +74,8 @@ void Weights::expect_matrix(const HostTensor& tensor, size_t dimensions) const {
 }
 
 const Weight* Weights::matrix(Names names, Use use) {
-  const HostTensor found = outline(names);
-  expect_matrix(found, 2);
+  const LazyTensor found = source(names);
+  expect_matrix(found.outline, 2);
   count(found, use == Use::gather ? 0 : 1);
   return keep(found, use);
 }
@@ -107,18 +89,19 @@ const Weight* Weights::rows(Names names, int first, int count) {
   part.shape = {count, part.columns()};
   part.name += text(" from row {}", first);
   expect_matrix(part, 2);
-  this->count(part);
+  this->count({part, {part}});
   totals_.names.back() = full_name(names);
   return keep(part, Use::matmul);
 }
 
 std::pair<const Weight*, const Weight*> Weights::halves(Names names) {
-  const HostTensor whole = tensor(names);
+  const LazyTensor found = source(names);
+  const HostTensor whole = backend_ != nullptr ? filled(found) : found.outline;
   expect_matrix(whole, 2);
   if (whole.columns() % (2 * std::max(32, info(whole.type).block_elements)) != 0) {
     fail("{}: the rows of {} cannot be cut in two between blocks", file_.path.string(), whole.name);
   }
-  count(whole);
+  count(found);
   const size_t size = whole.row_bytes() / 2;
   const auto half = [&](size_t start) {
     std::vector<std::byte> bytes;
@@ -132,32 +115,35 @@ std::pair<const Weight*, const Weight*> Weights::halves(Names names) {
 }
 
 const Weight* Weights::stack(Names names, double used) {
-  const HostTensor found = outline(names);
-  expect_matrix(found, 3);
+  const LazyTensor found = source(names);
+  expect_matrix(found.outline, 3);
   count(found, used);
   return keep(found, Use::matmul);
 }
 
 const Weight* Weights::stack(std::string_view before, int count, std::string_view after, double used) {
-  const HostTensor first = tensor({text("{}0{}", before, after)});
-  expect_matrix(first, 2);
-  if (first.rows() * count > max_dimension)
-    fail("{}: {} is far too large for its role", file_.path.string(), first.name);
-  std::vector<std::byte> bytes;
+  std::vector<LazyTensor> matrices;
   for (int index = 0; index < count; ++index) {
-    const HostTensor part = tensor({text("{}{}{}", before, index, after)});
-    if (part.type != first.type || part.shape != first.shape) {
-      fail("{}: {} and {} differ in type or shape", file_.path.string(), part.name, first.name);
+    LazyTensor& part = matrices.emplace_back(source({text("{}{}{}", before, index, after)}));
+    expect_matrix(part.outline, 2);
+    if (part.outline.rows() * count > max_dimension) {
+      fail("{}: {} is far too large for its role", file_.path.string(), part.outline.name);
     }
+    part.outline.file.reset();  // it is copied
     this->count(part, used);
-    if (part.file) totals_.converted_bytes += part.bytes.size();
-    if (backend_ == nullptr) continue;
-    bytes.reserve(count * part.bytes.size());
-    bytes.insert(bytes.end(), part.bytes.begin(), part.bytes.end());
-    part.evict(part.bytes);
   }
-  const std::string name = full_name({text("{}*{}", before, after)});
-  return keep(make_tensor(name, first.type, {count, first.rows(), first.columns()}, std::move(bytes)), Use::matmul);
+  return keep(stacked(full_name({text("{}*{}", before, after)}), std::move(matrices)), Use::matmul);
+}
+
+// A table that had to be converted could not stay in its file.
+HostTensor Weights::ngram_shard(Names names) const {
+  const std::string name = full_name(names);
+  if (file_.container == Container::safetensors && !file_.tensors.contains(name) && has(names) &&
+      !file_.packed_u32.contains(name)) {
+    fail("{}: a quantised n-gram table such as {} is not supported; use the model's GGUF, MLX or BF16 files",
+         file_.path.string(), name);
+  }
+  return tensor(names);
 }
 
 const NgramTable* Weights::ngram_table(NgramTable table) {
@@ -165,31 +151,34 @@ const NgramTable* Weights::ngram_table(NgramTable table) {
   for (const HostTensor& shard : table.shards) {
     totals_.parameters += shard.elements();
     totals_.bytes_by_type[shard.type] += shard.bytes.size();
+    totals_.stored_bytes_by_type[shard.type] += shard.bytes.size();
     fingerprint_->add(shard);
     fingerprint_->add_sample(shard);
   }
   return tables_.emplace_back(std::make_unique<NgramTable>(std::move(table))).get();
 }
 
-Linear::Segment Weights::projection(Names names) {
+Linear::Segment Weights::projection(Names names, Gain on_bias) {
   const std::string hub(names.hub);
   const std::string gguf(names.gguf);
   Linear::Segment segment{matrix({hub + ".weight", gguf + ".weight"})};
-  if (has({hub + ".bias", gguf + ".bias"})) segment.bias = parameters({hub + ".bias", gguf + ".bias"});
+  if (has({hub + ".bias", gguf + ".bias"})) segment.bias = parameters({hub + ".bias", gguf + ".bias"}, {}, on_bias);
   return segment;
 }
 
-const Weight* Weights::parameters(Names names, const std::function<float(float)>& change) {
-  HostTensor found = outline(names);
+const Weight* Weights::parameters(Names names, const std::function<float(float)>& change, Gain gain) {
+  LazyTensor stored = source(names);
+  HostTensor& found = stored.outline;
   if (found.shape.size() == 3 && found.columns() == 1) found.shape.pop_back();  // MLX's convolution
   if (found.elements() > max_dimension) fail("{}: {} is far too large for its role", file_.path.string(), found.name);
-  count(found);
-  std::vector<float> values = filled(found).to_floats();
+  count(stored);
+  std::vector<float> values = filled(stored).to_floats();
   if (change) std::ranges::transform(values, values.begin(), change);
   if (found.name.ends_with("norm.weight")) {
     const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
     totals_.hash_of_norms = hash(bytes, totals_.hash_of_norms);
   }
+  for (int64_t at = 0; at < std::min<int64_t>(gain.elements, std::ssize(values)); ++at) values[at] *= gain.factor;
   return keep(make_tensor(found.name, {found.rows(), found.columns()}, values), Use::parameters);
 }
 
@@ -197,7 +186,8 @@ const Weight* Weights::derived(std::string name, std::span<const float> values) 
   return keep(make_tensor(std::move(name), {std::ssize(values)}, values), Use::parameters);
 }
 
-void Weights::count(const HostTensor& tensor, double read_per_token) {
+void Weights::count(const LazyTensor& found, double read_per_token) {
+  const HostTensor& tensor = found.outline;
   if (tensor.elements() == 0 || std::max(tensor.rows(), tensor.columns()) > max_dimension) {
     fail("{}: {} has the impossible shape {} by {}", file_.path.string(), tensor.name, tensor.rows(), tensor.columns());
   }
@@ -208,15 +198,18 @@ void Weights::count(const HostTensor& tensor, double read_per_token) {
   totals_.bytes += bytes;
   if (!tensor.file || tensor.row_gap > 0) totals_.converted_bytes += bytes;
   totals_.bytes_per_token += static_cast<size_t>(read_per_token * static_cast<double>(bytes));
-  const auto words = file_.packed_u32.find(tensor.name);
-  if (tensor.type == Type::nvfp4_scaled && file_.tensors.contains(tensor.name)) {
-    return fingerprint_->add_sample(file_.tensor(tensor.name));
-  }
-  fingerprint_->add_sample(words == file_.packed_u32.end() ? tensor : words->second);
+  const HostTensor& stored = tensor.bytes.empty() ? found.sources.front() : tensor;
+  const Type stored_type = file_.tensors.contains(stored.name) ? stored.type : tensor.type;
+  totals_.stored_bytes_by_type[stored_type] += byte_count(stored_type, tensor.elements());
+  fingerprint_->add_sample(stored);
+}
+
+const Weight* Weights::keep(const LazyTensor& tensor, Use use) {
+  return keep(backend_ != nullptr ? filled(tensor) : tensor.outline, use);
 }
 
 const Weight* Weights::keep(const HostTensor& tensor, Use use) {
-  if (backend_ != nullptr) return weights_.emplace_back(backend_->load(filled(tensor), use)).get();
+  if (backend_ != nullptr) return weights_.emplace_back(backend_->load(tensor, use)).get();
   Weight& weight = *weights_.emplace_back(std::make_unique<Weight>());
   weight.name = tensor.name;
   weight.type = tensor.type;

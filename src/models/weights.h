@@ -7,6 +7,7 @@
 
 #include "backend/backend.h"
 #include "backend/ngrams.h"
+#include "formats/lazy_tensor.h"
 #include "models/config.h"
 #include "models/fingerprint.h"
 
@@ -15,11 +16,18 @@ namespace silt {
 struct WeightTotals {
   int64_t parameters = 0;
   std::map<Type, size_t> bytes_by_type;
+  std::map<Type, size_t> stored_bytes_by_type;  // without --quantize
   size_t bytes = 0;
   size_t converted_bytes = 0;      // the part of `bytes` that no backend can use in place
   size_t bytes_per_token = 0;      // read by a decode step: excludes embedding tables and inactive experts
   std::vector<std::string> names;  // of the file's tensors that are run
   uint64_t hash_of_norms = 0;      // which quantisation leaves as they are
+};
+
+// A factor on the first elements of a vector.
+struct Gain {
+  float factor = 1;
+  int elements = INT32_MAX;
 };
 
 class Weights {
@@ -32,8 +40,8 @@ class Weights {
   void enter_scope(Names prefix);  // or relative to this prefix
   int layer() const { return layer_; }
 
-  bool has(Names names) const { return file_.has(full_name(names)); }
-  HostTensor tensor(Names names) const { return filled(outline(names)); }
+  bool has(Names names) const;
+  HostTensor tensor(Names names) const;
 
   // Whether a converter has added 1 to the scales of a hybrid's zero-centred norms.
   bool norms_include_one() const;
@@ -53,13 +61,14 @@ class Weights {
   const Weight* stack(std::string_view before, int count, std::string_view after, double used);
 
   // Keeps a table, which stays in its file.
+  HostTensor ngram_shard(Names names) const;
   const NgramTable* ngram_table(NgramTable table);
 
   // A projection's weight, and its bias if there is one. The names have no suffix.
-  Linear::Segment projection(Names names);
+  Linear::Segment projection(Names names, Gain on_bias = {});
 
-  // A small tensor in F32, with `change` applied to each element.
-  const Weight* parameters(Names names, const std::function<float(float)>& change = {});
+  // A small tensor in F32, with `change` applied to each element, and then the gain.
+  const Weight* parameters(Names names, const std::function<float(float)>& change = {}, Gain gain = {});
   const Weight* derived(std::string name, std::span<const float> values);
 
   const ModelFile& file() const { return file_; }
@@ -68,12 +77,12 @@ class Weights {
   std::string full_name(Names names) const;
 
  private:
-  // A quantised MLX matrix has its type and shape but no bytes until filled() converts it.
-  HostTensor outline(Names names) const;
-  HostTensor filled(const HostTensor& outline) const;
+  // Its outline has bytes if the tensor can be used as it is stored.
+  LazyTensor source(Names names) const;
 
   void expect_matrix(const HostTensor& tensor, size_t dimensions) const;
-  void count(const HostTensor& tensor, double read_per_token = 1);
+  void count(const LazyTensor& found, double read_per_token = 1);
+  const Weight* keep(const LazyTensor& tensor, Use use);
   const Weight* keep(const HostTensor& tensor, Use use);
 
   const ModelFile& file_;

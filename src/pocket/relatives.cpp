@@ -64,7 +64,7 @@ Label label_of(const Model& model) {
     if (const auto* given = std::get_if<std::string>(&name->second)) label.name = digest(*given);
   }
   if (!file.appendix) label.family = text("{:016x} {}", totals.hash_of_norms, totals.parameters);
-  for (const auto& [type, bytes] : totals.bytes_by_type) label.types += text("{} {};", info(type).name, bytes);
+  for (const auto& [type, bytes] : totals.stored_bytes_by_type) label.types += text("{} {};", info(type).name, bytes);
   return label;
 }
 

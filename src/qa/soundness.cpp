@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/thread_pool.h"
-#include "formats/mlx.h"
+#include "formats/conversion.h"
 #include "learn/evaluate/recall.h"
 #include "tensor/quant/blocks.h"
 #include "text/words.h"
@@ -45,10 +45,15 @@ std::string_view fault_of(const HostTensor& tensor) {
 
 Check check_weights(const ModelFile& file, int threads) {
   const std::vector<std::string> names = Model(file, nullptr).totals().names;
-  std::vector<std::string_view> faults(names.size());
+  std::vector<std::string> faults(names.size());
   ThreadPool(threads).run(static_cast<int>(names.size()), [&](int at, int) {
     const std::string& name = names[at];
-    faults[at] = fault_of(file.packed_u32.contains(name) ? read_mlx_matrix(file, name).to_blocks() : file.tensor(name));
+    try {
+      const std::optional<LazyTensor> quantized = find_quantized(file, name);
+      faults[at] = fault_of(quantized ? quantized->make() : file.tensor(name));
+    } catch (const Error& error) {
+      faults[at] = text("cannot be read: {}", error.what());
+    }
   });
   for (size_t at = 0; at < names.size(); ++at) {
     if (!faults[at].empty()) return {Check::Status::failed, text("{} {}", names[at], faults[at])};

@@ -1,2 +1,2 @@
-silt_sources(silt_core matrix.cpp tensor.cpp quant/blocks.cpp quant/nvfp4.cpp)
+silt_sources(silt_core matrix.cpp tensor.cpp quant/blocks.cpp quant/quantize.cpp)
 silt_sources(silt_tests half_test.cpp)

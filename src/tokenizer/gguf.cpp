@@ -69,7 +69,42 @@ void read_special_ids(const Metadata& metadata, TokenizerSpec& spec) {
   }
 }
 
+// A tokenizer.json may write a class of one member without its brackets.
+std::string name_pre_tokenizer(const TokenizerSpec& spec) {
+  const auto plain_patterns = [](std::vector<std::string> patterns) {
+    constexpr std::string_view letters = R"([\p{L}])";
+    for (std::string& pattern : patterns) {
+      const size_t at = pattern.find(letters);
+      if (at != std::string::npos) pattern.replace(at, letters.size(), letters.substr(1, letters.size() - 2));
+    }
+    return patterns;
+  };
+  for (const char* name : {"qwen35", "qwen2", "llama-bpe", "dbrx", "smollm", "gpt-2"}) {
+    TokenizerSpec named;
+    choose_pre_tokenizer(name, named);
+    if (plain_patterns(named.patterns) == plain_patterns(spec.patterns) && named.ignore_merges == spec.ignore_merges) {
+      return name;
+    }
+  }
+  fail("a GGUF has no name for the pre-tokenizer of {}; export the model as a folder", spec.source);
+}
+
 }  // namespace
+
+GgufVocabulary gguf_vocabulary(const TokenizerSpec& spec, int size) {
+  GgufVocabulary vocabulary{name_pre_tokenizer(spec)};
+  for (int32_t id = 0; id < size; ++id) {
+    const bool has_text = id < spec.spellings.size() && !spec.spellings[id].empty();
+    vocabulary.tokens.push_back(has_text ? std::string(spec.spellings[id]) : text("[PAD{}]", id));
+    vocabulary.types.push_back(static_cast<int32_t>(has_text ? TokenType::normal : TokenType::unused));
+  }
+  for (const AddedToken& token : spec.added) {
+    if (token.id >= size) continue;
+    vocabulary.tokens[token.id] = token.text;
+    vocabulary.types[token.id] = static_cast<int32_t>(token.control ? TokenType::control : TokenType::user_defined);
+  }
+  return vocabulary;
+}
 
 TokenizerSpec read_gguf_tokenizer(const Metadata& metadata) {
   TokenizerSpec spec{.source = metadata.source};

@@ -70,4 +70,12 @@ struct TokenizerSpec {
 TokenizerSpec read_gguf_tokenizer(const Metadata& metadata);
 TokenizerSpec read_folder_tokenizer(const ModelFile& file);
 
+// As a GGUF holds it, padded to `size` tokens. Fails if a GGUF has no name for the pre-tokenizer.
+struct GgufVocabulary {
+  std::string pre_tokenizer;
+  std::vector<std::string> tokens;
+  std::vector<int32_t> types;
+};
+GgufVocabulary gguf_vocabulary(const TokenizerSpec& spec, int size);
+
 }  // namespace silt
