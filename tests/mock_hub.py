@@ -16,6 +16,13 @@ class Download:
     name: str
     offset: int
     authorization: str | None
+    length: int
+
+
+@dataclass
+class Refusal:
+    status: int
+    headers: dict
 
 
 class MockHub(ThreadingHTTPServer):
@@ -26,7 +33,8 @@ class MockHub(ThreadingHTTPServer):
         self.token = None  # that it demands
         self.storage = None  # another MockHub, to which it redirects large files
         self.honours_ranges = True
-        self.faults = []  # for the next downloads of large files: a status, or a function of the bytes to send
+        self.faults = []  # for the next downloads of large files: a Refusal, or a function of the bytes to send
+        self.refusals = []  # for the next requests of any kind; None lets one pass
         self.requests = 0
         self.downloads = []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -71,7 +79,9 @@ class Handler(BaseHTTPRequestHandler):
         hub, url = self.server, urlsplit(self.path)
         hub.requests += 1
         folder = f"/{REPOSITORY}/resolve/{hub.commit}/"
-        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+        if hub.refusals and (refusal := hub.refusals.pop(0)):
+            self.reply(refusal.status, **refusal.headers)
+        elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(401)
         elif self.command == "HEAD":
             self.name_commit(unquote(url.path.removeprefix(f"/{REPOSITORY}/resolve/main/")))
@@ -101,13 +111,15 @@ class Handler(BaseHTTPRequestHandler):
         hub, content = self.server, self.server.files[name]
         if hub.storage and is_large(name):
             return self.reply(302, Location=hub.storage.url + self.path)
-        offset = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.honours_ranges else 0
-        hub.downloads.append(Download(name, offset, self.headers["Authorization"]))
+        asked = self.headers["Range"] if hub.honours_ranges else None
+        first, last = (asked or "bytes=0-")[6:].split("-")
+        offset, end = int(first), int(last) + 1 if last else len(content)
+        hub.downloads.append(Download(name, offset, self.headers["Authorization"], end - offset))
         fault = hub.faults.pop(0) if hub.faults and is_large(name) else bytes
-        if isinstance(fault, int):
-            return self.reply(fault)
-        part = {"Content_Range": f"bytes {offset}-{len(content) - 1}/{len(content)}"} if offset else {}
+        if isinstance(fault, Refusal):
+            return self.reply(fault.status, **fault.headers)
+        part = {"Content_Range": f"bytes {offset}-{end - 1}/{len(content)}"} if asked else {}
         try:
-            self.reply(206 if offset else 200, fault(content[offset:]), Content_Length=len(content) - offset, **part)
+            self.reply(206 if asked else 200, fault(content[offset:end]), Content_Length=end - offset, **part)
         except ConnectionError:  # the client has refused it
             return

@@ -1,16 +1,28 @@
 """Downloads, against a mock of the hub."""
 
+import email.utils
+import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import pytest
+import safetensors.torch
+import torch
 
-from mock_hub import REPOSITORY, MockHub
+import gguf_files
+import quantized_folders
+import small_models
+import vocabularies
+from mock_hub import REPOSITORY, MockHub, Refusal
 
 WEIGHTS = "model.safetensors"
 CONTENT = bytes(range(251)) * 4000
+BUSY = Refusal(503, {"Retry_After": 0})
+BALLAST = 17_000_000  # bytes; smaller downloads are not looked at first
 
 
 def first(count):
@@ -82,12 +94,99 @@ def test_broken_connections_are_taken_up_again(silt, hub):
 
 @pytest.mark.parametrize("honours_ranges", [True, False])
 def test_the_next_run_resumes_a_failed_download(silt, hub, honours_ranges):
-    hub.faults = [first(400_000), 503]
+    hub.faults = [first(400_000), *[BUSY] * 9]
     assert "HTTP 503" in silt.error("info", REPOSITORY)
     assert "HF_HUB_OFFLINE" in silt.error("info", REPOSITORY, env={"HF_HUB_OFFLINE": 1})
     hub.honours_ranges = honours_ranges
     assert (pull(silt) / WEIGHTS).read_bytes() == CONTENT
     assert hub.offsets(WEIGHTS)[-1] == (400_000 if honours_ranges else 0)
+
+
+def test_failures_with_data_between_them_never_end_a_download(silt, hub):
+    hub.faults = [first(1000), BUSY, Refusal(429, {"Retry_After": 0})] * 30
+    assert (pull(silt) / WEIGHTS).read_bytes() == CONTENT and hub.faults == []
+
+
+def test_every_kind_of_request_is_sent_again(silt, hub):
+    hub.refusals = [BUSY, None] * 7
+    assert (pull(silt) / WEIGHTS).read_bytes() == CONTENT and hub.refusals == []
+
+
+def test_it_waits_as_long_as_it_says(silt, hub):
+    hub.faults = [Refusal(502, {})]
+    started = time.monotonic()
+    assert "HTTP 502; trying again in 1 s" in silt.run("pull", REPOSITORY).stderr
+    assert time.monotonic() - started >= 1
+
+
+@pytest.mark.parametrize("kind", ["seconds", "date", "window"])
+def test_a_long_wait_is_named_and_not_sat_out(silt, hub, kind):
+    headers = {
+        "seconds": {"Retry_After": 3599},
+        "date": {"Retry_After": email.utils.formatdate(time.time() + 3599, usegmt=True)},
+        "window": {"RateLimit": '"api";r=0;t=3599'},
+    }
+    hub.refusals = [Refusal(429, headers[kind])]
+    assert "HTTP 429; it asks to wait 35" in silt.error("pull", REPOSITORY)
+    assert hub.requests == 1
+
+
+def with_ballast(folder):
+    tensors = safetensors.torch.load_file(folder / WEIGHTS) | {"unused": torch.zeros(BALLAST, dtype=torch.uint8)}
+    return {path.name: path.read_bytes() for path in folder.iterdir()} | {WEIGHTS: safetensors.torch.save(tensors)}
+
+
+def sent(hub):
+    return sum(download.length for download in hub.downloads)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("config.json", {"model_type": "mamba"}, "architecture 'mamba' is not supported"),
+        ("config.json", {"quantization_config": {"quant_method": "hqq"}}, "method 'hqq' is not supported"),
+        ("config.json", {"num_attention_heads": 8}, "do not fit the settings"),
+        ("tokenizer.json", {"normalizer": {"type": "NFKD"}}, "cannot follow the normalizer"),
+    ],
+)
+def test_a_folder_that_cannot_load_is_refused_before_its_weights(silt, hub, tmp_path, name, change, cause):
+    tokenizer = vocabularies.qwen_tokenizer(300)
+    model = small_models.model_for(tokenizer, kind="qwen3", head_dim=32, num_hidden_layers=1)
+    folder, _ = quantized_folders.save(model, tmp_path / "model", quantized_folders.Gptq())
+    sound = with_ballast(vocabularies.save_tokenizer(tokenizer, folder))
+    hub.files = sound | {name: json.dumps(json.loads(sound[name]) | change).encode()}
+    assert cause in silt.error("pull", REPOSITORY) and sent(hub) < 1_000_000
+    hub.files = sound
+    assert (pull(silt) / WEIGHTS).read_bytes() == sound[WEIGHTS]
+
+
+def test_the_settings_among_a_qwen4s_weights_are_fetched_for_the_check(silt, hub, tmp_path):
+    ngrams = {"ple_layer_ids": [2], "ngram_vocab_size_base": 200, "split_ngram_parts": 2, "ple_embed_dim": 128}
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
+    folder = small_models.save_babbler(tmp_path / "model", kind="qwen4_exp_text", **ngrams, **sizes)
+    hub.files = with_ballast(folder)
+    pull(silt)
+    assert len(hub.offsets(WEIGHTS)) > 2
+
+
+def test_a_gguf_that_cannot_load_is_refused_by_its_header(silt, hub, learner, tmp_path):
+    def publish():
+        first_part = file.write(tmp_path / "m-Q8_0.gguf", split_max_tensors=40)
+        hub.files = {path.name: path.read_bytes() for path in first_part.parent.glob("m-Q8_0-*")}
+
+    file = gguf_files.add_tokenizer(gguf_files.convert(small_models.load(learner)), learner)
+    file.settings["general.description"] = "long " * 120_000  # so that the header takes several requests
+    file.tensors["unused"] = np.zeros(BALLAST, np.int8)
+    sound = file.tensors["blk.4.ffn_up.weight"]
+    file.tensors["blk.4.ffn_up.weight"] = gguf_files.Packed(gguf_files.Type.I8, sound.astype(np.int8))
+    publish()
+    assert "unsupported type I8" in silt.error("pull", f"{REPOSITORY}:Q8_0") and sent(hub) < 2_000_000
+    hub.honours_ranges = False
+    assert pull(silt, f"{REPOSITORY}:Q8_0").exists()
+    hub.honours_ranges = True
+    file.tensors["blk.4.ffn_up.weight"] = sound
+    publish()
+    assert silt.json("info", pull(silt, f"{REPOSITORY}:Q8_0"))["architecture"] == "qwen35"
 
 
 def test_a_wrong_checksum_discards_the_file(silt, hub, tmp_path):

@@ -23,6 +23,8 @@ class RepositoryCache {
   // The main branch's first, then the others from newest to oldest.
   std::vector<Path> snapshots() const;
 
+  bool has_blob(const std::string& checksum) const { return std::filesystem::exists(folder_ / "blobs" / checksum); }
+
   // Puts a file into a snapshot. If its blob is missing, `complete` must finish the partial file that it is given.
   void add(const std::string& commit, const std::string& file, const std::string& checksum,
            const std::function<void(const Path& partial)>& complete) const;

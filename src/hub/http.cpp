@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include <array>
+#include <charconv>
 #include <exception>
 #include <memory>
 
@@ -16,13 +17,23 @@ constexpr long connect_seconds = 20;
 constexpr long stall_seconds = 120;
 constexpr long max_redirects = 10;
 constexpr long buffer_bytes = 1 << 19;
+constexpr long partial_content = 206;
+constexpr long too_many_requests = 429;
 
 struct Receiver {
   const std::function<void(std::string_view)>& sink;
+  CURL* ranged = nullptr;  // the transfer, if it asks for a range with an end, which libcurl does not check
+  bool got_whole = false;
   std::exception_ptr error;  // must not cross libcurl's C frames
 
   static size_t receive(char* data, size_t /*one*/, size_t size, void* context) {
     auto& self = *static_cast<Receiver*>(context);
+    if (self.ranged != nullptr) {
+      long status = 0;
+      curl_easy_getinfo(self.ranged, CURLINFO_RESPONSE_CODE, &status);
+      self.got_whole = status != partial_content;
+      if (self.got_whole) return CURL_WRITEFUNC_ERROR;
+    }
     try {
       self.sink({data, size});
       return size;
@@ -34,10 +45,10 @@ struct Receiver {
 };
 
 // libcurl reads the proxy variables itself, but leaves these to the program. Its own bundle is in the toolchain,
-// which an installed silt does not have.
+// which an installed silt does not have. The first bundle is that of macOS and Alpine; the last that exists counts.
 void set_certificates(CURL* curl) {
-  for (const char* bundle :
-       {"/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt"}) {
+  for (const char* bundle : {"/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt",
+                             "/etc/ssl/certs/ca-certificates.crt"}) {
     if (std::filesystem::exists(bundle)) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
   }
   for (const char* name : {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
@@ -58,7 +69,11 @@ void set_request(CURL* curl, const DownloadRequest& request) {
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, connect_seconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, stall_seconds);
-  curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(request.offset));
+  if (request.length > 0) {
+    curl_easy_setopt(curl, CURLOPT_RANGE, text("{}-{}", request.offset, request.offset + request.length - 1).c_str());
+  } else {
+    curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(request.offset));
+  }
   if (request.headers_only) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
   if (!request.bearer_token.empty()) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -84,6 +99,23 @@ std::string named_commit(CURL* curl) {
   return "";
 }
 
+// Retry-After holds seconds or a date. Without it the hub names the end of its window, as in RateLimit: "api";r=0;t=55
+std::optional<int64_t> retry_seconds(CURL* curl, long status) {
+  curl_header* header = nullptr;
+  curl_off_t seconds = 0;
+  if (curl_easy_header(curl, "Retry-After", 0, CURLH_HEADER, -1, &header) == CURLHE_OK) {
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);  // also 0 for a past date, or for nonsense
+    if (seconds > 0 || std::string_view(header->value) == "0") return seconds;
+  }
+  if (status == too_many_requests && curl_easy_header(curl, "RateLimit", 0, CURLH_HEADER, -1, &header) == CURLHE_OK) {
+    const std::string_view limit = header->value;
+    if (const size_t at = limit.rfind("t="); at != std::string_view::npos) {
+      std::from_chars(limit.data() + at + 2, limit.data() + limit.size(), seconds);
+    }
+  }
+  return seconds > 0 ? std::optional<int64_t>(seconds) : std::nullopt;
+}
+
 }  // namespace
 
 HttpResult http_get(const DownloadRequest& request, const std::function<void(std::string_view)>& sink) {
@@ -94,6 +126,7 @@ HttpResult http_get(const DownloadRequest& request, const std::function<void(std
   if (curl == nullptr) fail("libcurl did not start");
   set_certificates(curl);
   set_request(curl, request);
+  if (request.length > 0) receiver.ranged = curl;
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Receiver::receive);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &receiver);
@@ -103,10 +136,11 @@ HttpResult http_get(const DownloadRequest& request, const std::function<void(std
   HttpResult result{.next_page = next_page(curl), .commit = named_commit(curl)};
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &result.status);
   if (code == CURLE_OK) return result;
+  result.retry_seconds = retry_seconds(curl, result.status);
   result.problem = printable(detail.front() != '\0' ? detail.data() : curl_easy_strerror(code));
-  result.outcome = code == CURLE_HTTP_RETURNED_ERROR ? HttpResult::Outcome::refused
-                   : code == CURLE_RANGE_ERROR       ? HttpResult::Outcome::no_ranges
-                                                     : HttpResult::Outcome::broken;
+  result.outcome = code == CURLE_HTTP_RETURNED_ERROR                 ? HttpResult::Outcome::refused
+                   : code == CURLE_RANGE_ERROR || receiver.got_whole ? HttpResult::Outcome::no_ranges
+                                                                     : HttpResult::Outcome::broken;
   return result;
 }
 

@@ -12,6 +12,7 @@
 #include "formats/safetensors.h"
 #include "hub/cache.h"
 #include "hub/installed.h"
+#include "hub/preview.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
 
@@ -44,7 +45,10 @@ std::string list_of(const Names& names) {
 class Pull {
  public:
   Pull(const HubName& name, const DownloadProgress& progress)
-      : name_(name), progress_(progress), cache_(name.repository), revision_(fetch_main_revision(name.repository)) {
+      : name_(name),
+        progress_(progress),
+        cache_(name.repository),
+        revision_(fetch_main_revision(name.repository, progress)) {
     for (const auto& [file, unused] : revision_.files) listed_.push_back(file);
   }
 
@@ -57,14 +61,19 @@ class Pull {
  private:
   bool lists(const std::string& file) const { return revision_.files.contains(file); }
 
-  void fetch(const Names& files) const {
+  // A download that is much larger than a header has its `preview` first.
+  void fetch(const Names& files, const std::function<void()>& preview = {}) const {
+    constexpr uint64_t min_previewed_bytes = 16'000'000;
+    uint64_t missing = 0;
     for (const std::string& file : files) {
       if (!lists(file)) fail("{} has no {}", name_.repository, printable(file));
       if (revision_.files.at(file).checksum.empty()) {
         fail("the hub gives no checksum for {} of {}; if the model is gated, accept its terms and set HF_TOKEN",
              printable(file), name_.repository);
       }
+      if (!cache_.has_blob(revision_.files.at(file).checksum)) missing += revision_.files.at(file).size;
     }
+    if (preview && missing >= min_previewed_bytes) preview();
     for (const std::string& file : files) {
       cache_.add(revision_.commit, file, revision_.files.at(file).checksum,
                  [&](const Path& partial) { fetch_file(revision_, file, partial, progress_); });
@@ -82,7 +91,7 @@ class Pull {
     std::ranges::copy_if(optional_files, std::back_inserter(small), [&](const auto& file) { return lists(file); });
     fetch(small);
     Path snapshot = cache_.snapshot(revision_.commit);
-    fetch(safetensors_shard_names(snapshot));
+    fetch(safetensors_shard_names(snapshot), [&] { preview_folder(revision_, snapshot, progress_); });
     return snapshot;
   }
 
@@ -96,7 +105,7 @@ class Pull {
       fail("{} has several files for {}; put one's name after the colon: {}", name_.repository, name_.quantization,
            list_of(models));
     }
-    fetch(gguf_part_names(models.front()));
+    fetch(gguf_part_names(models.front()), [&] { preview_gguf(revision_, models.front(), progress_); });
     return cache_.snapshot(revision_.commit) / models.front();
   }
 

@@ -14,6 +14,7 @@
 #include "formats/json.h"
 #include "hub/cache.h"
 #include "hub/http.h"
+#include "hub/retry.h"
 
 namespace silt {
 namespace {
@@ -24,7 +25,6 @@ using Outcome = HttpResult::Outcome;
 
 constexpr size_t max_listing_bytes = 16'000'000;
 constexpr int max_pages = 100;  // of a thousand files each
-constexpr int max_attempts = 20;
 constexpr size_t max_token_file_bytes = 4096;
 constexpr size_t sha1_digits = 40;
 constexpr size_t sha256_digits = 64;
@@ -67,7 +67,26 @@ bool is_digest(std::string_view value, size_t digits) {
   if (result.status == 403) cause = "access is denied; check the name, accept the model's terms, and set HF_TOKEN";
   if (result.status == 404) cause = "it does not exist; check the name";
   if (result.status == 429) cause = "too many requests; set HF_TOKEN or try again later";
-  fail("cannot download {} from {}: {} (HTTP {})", what, endpoint(), cause, result.status);
+  const int64_t seconds = result.retry_seconds.value_or(0);
+  fail("cannot download {} from {}: {} (HTTP {}{})", what, endpoint(), cause, result.status,
+       seconds > 0 ? text("; it asks to wait {} s", seconds) : "");
+}
+
+// A short reply, whole. A hub that cannot be reached at all is reported at once, unless it `has_answered` before.
+HttpResult get_patiently(const DownloadRequest& request, const std::string& what, bool has_answered, size_t limit,
+                         std::string& body, const DownloadProgress& progress) {
+  Backoff backoff([&](const std::string& wait) {
+    if (progress) progress(text("{} ({})", what, wait), 0, 0);
+  });
+  for (;;) {
+    body.clear();
+    HttpResult result = http_get(request, [&](std::string_view part) {
+      body += part;
+      if (body.size() > limit) fail("the hub's reply for {} is over {}", what, human_bytes(limit));
+    });
+    has_answered |= result.status != 0;
+    if (result.outcome == Outcome::done || !has_answered || !backoff.wait_after(result)) return result;
+  }
 }
 
 struct Page {
@@ -75,14 +94,11 @@ struct Page {
   std::string next;
 };
 
-Page fetch_page(const std::string& url, const std::string& repository) {
+Page fetch_page(const std::string& url, const std::string& repository, const DownloadProgress& progress) {
   const bool on_hub = url.starts_with(endpoint() + "/");  // a next page's address is the server's choice
   std::string body;
-  const HttpResult result = http_get({url, on_hub ? access_token() : ""}, [&](std::string_view part) {
-    body += part;
-    if (body.size() > max_listing_bytes)
-      fail("the hub's list of {} is over {}", repository, human_bytes(max_listing_bytes));
-  });
+  const HttpResult result =
+      get_patiently({url, on_hub ? access_token() : ""}, repository, false, max_listing_bytes, body, progress);
   if (result.outcome != Outcome::done) report(result, repository);
   check_json_depth(body, "the hub's reply");
   return {Json::parse(body), result.next_page};
@@ -105,13 +121,14 @@ std::string listed_name(const Json& entry, const std::string& repository) {
 }
 
 // It is asked of a file, as a mirror's record of the repository can name a commit of which it has no copy.
-std::string main_commit(const std::string& repository) {
-  const Json entries = fetch_page(tree_url(repository, "main"), repository).content;
+std::string main_commit(const std::string& repository, const DownloadProgress& progress) {
+  const Json entries = fetch_page(tree_url(repository, "main"), repository, progress).content;
   const auto file = std::find_if(entries.begin(), entries.end(), is_file);
   if (file == entries.end()) fail("{} has no files", repository);
   const std::string url = file_url(repository, "main", listed_name(*file, repository));
-  const HttpResult result =
-      http_get({.url = url, .bearer_token = access_token(), .headers_only = true}, [](std::string_view) {});
+  std::string body;
+  const HttpResult result = get_patiently({.url = url, .bearer_token = access_token(), .headers_only = true},
+                                          repository, false, max_listing_bytes, body, progress);
   if (is_digest(result.commit, sha1_digits)) return result.commit;
   if (result.outcome != Outcome::done) report(result, repository);
   fail("the hub gives {} the invalid commit '{}'", repository, printable(result.commit));
@@ -173,13 +190,13 @@ HttpResult append_rest(const HubRevision& revision, const std::string& name, con
 
 std::optional<std::string> sha256_of(const Path& path) { return checksum_of(path, {}); }
 
-HubRevision fetch_main_revision(const std::string& repository) {
+HubRevision fetch_main_revision(const std::string& repository, const DownloadProgress& progress) {
   try {
-    HubRevision revision{repository, main_commit(repository)};
+    HubRevision revision{repository, main_commit(repository, progress)};
     std::string url = tree_url(repository, revision.commit);
     for (int pages = 0; !url.empty(); ++pages) {
       if (pages == max_pages) fail("the hub's list of {} has more than {} pages", repository, max_pages);
-      const Page page = fetch_page(url, repository);
+      const Page page = fetch_page(url, repository, progress);
       for (const Json& entry : page.content) add_listed_file(entry, revision);
       url = page.next;
     }
@@ -187,6 +204,18 @@ HubRevision fetch_main_revision(const std::string& repository) {
   } catch (const Json::exception& error) {
     fail("{} does not answer like a hub for {}: {}", endpoint(), repository, printable(error.what()));
   }
+}
+
+std::optional<std::string> fetch_range(const HubRevision& revision, const std::string& name, uint64_t offset,
+                                       uint64_t length, const DownloadProgress& progress) {
+  const std::string url = file_url(revision.repository, revision.commit, name);
+  std::string body;
+  const HttpResult result =
+      get_patiently({url, access_token(), offset, length}, printable(name), true, length, body, progress);
+  if (result.outcome == Outcome::refused || result.outcome == Outcome::broken) {
+    report(result, text("{} of {}", printable(name), revision.repository));
+  }
+  return result.outcome == Outcome::done && body.size() == length ? std::optional(body) : std::nullopt;
 }
 
 void fetch_file(const HubRevision& revision, const std::string& name, const Path& partial,
@@ -200,13 +229,20 @@ void fetch_file(const HubRevision& revision, const std::string& name, const Path
          human_bytes(static_cast<double>(missing)), partial.parent_path().string(),
          human_bytes(static_cast<double>(room)));
   }
-  for (int attempt = 1;; ++attempt) {  // a broken connection is taken up again for as long as it brings something
-    const uint64_t before = size_on_disk(partial);
+  Backoff backoff([&](const std::string& wait) {
+    if (progress) progress(text("{} ({})", printable(name), wait), size_on_disk(partial), file.size);
+  });
+  for (uint64_t furthest = size_on_disk(partial);;) {
     const HttpResult result = append_rest(revision, name, partial, progress);
     if (result.outcome == Outcome::done) break;
-    const bool restart = result.outcome == Outcome::no_ranges;
-    if (attempt == max_attempts || (!restart && size_on_disk(partial) == before)) report(result, what);
-    if (restart) fs::remove(partial);
+    if (result.outcome == Outcome::no_ranges) {
+      fs::remove(partial);
+    } else if (size_on_disk(partial) > furthest) {  // a connection that brought something is taken up again at once
+      furthest = size_on_disk(partial);
+      backoff.reset();
+    } else if (!backoff.wait_after(result)) {
+      report(result, what);
+    }
   }
   if (checksum_of(partial, file) != file.checksum) {
     fs::remove(partial);

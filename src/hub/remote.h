@@ -26,7 +26,12 @@ struct HubRevision {
 // In hexadecimal. A build without downloads has no OpenSSL, and gives none.
 std::optional<std::string> sha256_of(const Path& path);
 
-HubRevision fetch_main_revision(const std::string& repository);
+// These wait out a busy server and broken connections, and say so through `progress`.
+HubRevision fetch_main_revision(const std::string& repository, const DownloadProgress& progress);
+
+// Nothing if the server sends only whole files.
+std::optional<std::string> fetch_range(const HubRevision& revision, const std::string& name, uint64_t offset,
+                                       uint64_t length, const DownloadProgress& progress);
 
 // Continues `partial`, which need not exist, until it is the whole file with the right checksum.
 void fetch_file(const HubRevision& revision, const std::string& name, const Path& partial,
