@@ -16,7 +16,9 @@ def save(model, folder, bits=4, group=64, overrides=None, dtype=mx.bfloat16, **o
     original = folder.with_suffix(".original")
     hybrid = model.config.model_type == "qwen3_5_text"
     (small_models.save_as_released if hybrid else small_models.save)(model, original)
-    known_to_mlx_lm = {"num_experts": model.config.num_experts, "rope_theta": 1e4} if model.config.model_type == "qwen3_moe" else {}
+    known_to_mlx_lm = (
+        {"num_experts": model.config.num_experts, "rope_theta": 1e4} if model.config.model_type == "qwen3_moe" else {}
+    )
     converted, config = utils.load_model(original, model_config=known_to_mlx_lm)
     converted.set_dtype(dtype)
 

@@ -44,7 +44,9 @@ class CompressedTensors:
         tiles = weight.unflatten(1, (-1, wide)).unflatten(0, (-1, tall))
         state = {"weight": weight}
         if args.strategy == "tensor_group":
-            state["weight_global_scale"] = 2 ** generate_gparam(weight.min(), weight.max()).log2().floor()  # it decodes in BF16
+            state["weight_global_scale"] = (
+                2 ** generate_gparam(weight.min(), weight.max()).log2().floor()
+            )  # it decodes in BF16
         scale, zero = calculate_qparams(tiles.amin((1, 3)), tiles.amax((1, 3)), args, state.get("weight_global_scale"))
         state |= {"weight_scale": coarse(scale) if args.type == "int" else scale, "weight_zero_point": zero}
         if args.strategy == "tensor":
@@ -54,7 +56,9 @@ class CompressedTensors:
 
 
 FP4 = {"num_bits": 4, "type": "float"}
-NVFP4 = CompressedTensors("nvfp4-pack-quantized", **FP4, strategy="tensor_group", group_size=16, scale_dtype=torch.float8_e4m3fn)
+NVFP4 = CompressedTensors(
+    "nvfp4-pack-quantized", **FP4, strategy="tensor_group", group_size=16, scale_dtype=torch.float8_e4m3fn
+)
 MXFP4 = CompressedTensors("mxfp4-pack-quantized", **FP4, strategy="group", group_size=32, scale_dtype=torch.uint8)
 
 
@@ -81,7 +85,11 @@ class ModelOpt:
     def __call__(self, weight):
         stored, values = NVFP4(weight)
         second = 1 / stored["weight_global_scale"][0]
-        return {"weight": stored["weight_packed"], "weight_scale": stored["weight_scale"], "weight_scale_2": second}, values
+        return {
+            "weight": stored["weight_packed"],
+            "weight_scale": stored["weight_scale"],
+            "weight_scale_2": second,
+        }, values
 
 
 @dataclass

@@ -51,10 +51,21 @@ def test_logits(silt, made, name, device):
 
 @pytest.mark.parametrize(
     ("mode", "options", "kind"),
-    [("mxfp4", {}, "MXFP4"), ("nvfp4", {}, "NVFP4"), ("nvfp4", {"global_scale": True}, "NVFP4_SCALED"), ("mxfp8", {}, "Q8_0")],
+    [
+        ("mxfp4", {}, "MXFP4"),
+        ("nvfp4", {}, "NVFP4"),
+        ("nvfp4", {"global_scale": True}, "NVFP4_SCALED"),
+        ("mxfp8", {}, "Q8_0"),
+    ],
 )
 def test_small_floats(silt, tmp_path, mode, options, kind):
-    sizes = {"hidden_size": 128, "head_dim": 32, "moe_intermediate_size": 64, "num_experts": 3, "num_experts_per_tok": 3}
+    sizes = {
+        "hidden_size": 128,
+        "head_dim": 32,
+        "moe_intermediate_size": 64,
+        "num_experts": 3,
+        "num_experts_per_tok": 3,
+    }
     model = small_models.random_model("qwen3_moe", **sizes, num_hidden_layers=1)
     folder = mlx_models.save(model, tmp_path / "mlx", 8 if mode == "mxfp8" else 4, None, mode=mode, **options)
     found, expected = silt.logits(folder, TOKENS, "reference"), mlx_models.logits_of(folder, TOKENS)

@@ -68,7 +68,9 @@ def test_q8_0_adds_far_less_than_the_format_lost(silt, dense, tmp_path, name):
     assert set(silt.json("info", folder)["types"]) == {"F32", "Q8_0"}
 
 
-@pytest.mark.parametrize(("name", "stacked"), [("gptq", False), ("awq", False), ("nvfp4", False), ("fp8", False), ("fp8", True)])
+@pytest.mark.parametrize(
+    ("name", "stacked"), [("gptq", False), ("awq", False), ("nvfp4", False), ("fp8", False), ("fp8", True)]
+)
 def test_a_hybrid_with_experts(silt, tmp_path, name, stacked, fast):
     sizes = SIZES | {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"], "num_experts": 3}
     model = small_models.random_model("qwen3_5_moe_text", **sizes, linear_key_head_dim=32, linear_value_head_dim=32)

@@ -23,7 +23,8 @@ std::array<float, 256> e4m3_values() {
   return values;
 }
 
-std::vector<int64_t> fp4_shape(const ModuleTensors& module, const RawMatrix& codes, const RawMatrix& scales, int group) {
+std::vector<int64_t> fp4_shape(const ModuleTensors& module, const RawMatrix& codes, const RawMatrix& scales,
+                               int group) {
   module.expect_fit(codes.stored.shape.size() >= 2 && scales.rows == codes.rows &&
                     scales.columns * group == 2 * codes.row_bytes());
   std::vector<int64_t> shape = codes.stored.shape;

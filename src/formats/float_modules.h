@@ -15,8 +15,8 @@ LazyTensor fp8_to_blocks(const ModuleTensors& module, const RawMatrix& codes, co
 // A GGUF's NVFP4 tensor with the NAME.scale that stands beside its NAME.weight; nothing for any other.
 std::optional<LazyTensor> with_second_scales(const ModelFile& file, const HostTensor& tensor);
 
-// These keep every value. `codes` has two E2M1 values in a byte, the first in the low half, and `scales` a byte for each
-// 32 (E8M0) or 16 (E4M3) of them.
+// These keep every value. `codes` has two E2M1 values in a byte, the first in the low half, and `scales` a byte for
+// each 32 (E8M0) or 16 (E4M3) of them.
 LazyTensor mxfp4_to_blocks(const ModuleTensors& module, const RawMatrix& codes, const RawMatrix& scales);
 
 // A second scale, for the matrix or for each in a stack, multiplies by `factor_of` its stored value.
