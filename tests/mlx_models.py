@@ -4,7 +4,9 @@ import json
 
 import mlx.core as mx
 import numpy as np
+from mlx.utils import tree_unflatten
 from mlx_lm import utils
+from mlx_lm.models.switch_layers import SwitchLinear
 
 import small_models
 
@@ -58,7 +60,17 @@ def load(folder):
 
 
 def logits_of(folder, tokens):
-    return np.array(load(folder)(mx.array([tokens]))[0])
+    model = load(folder)
+    for name, module in model.named_modules():
+        if getattr(module, "global_scale", None) is None:
+            continue
+        plain = SwitchLinear(1, 1, 1, bias=False)  # MLX multiplies by these only on a GPU
+        parts = zip(module.weight, module.scales, module.global_scale, strict=True)
+        plain.weight = mx.stack(
+            [mx.dequantize(*part, mode="nvfp4", global_scale=scale, dtype=mx.float32) for *part, scale in parts]
+        )
+        model.update_modules(tree_unflatten([(name, plain)]))
+    return np.array(model(mx.array([tokens]))[0])
 
 
 def change_quantization(folder, **settings):

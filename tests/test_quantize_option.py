@@ -48,6 +48,14 @@ def test_it_is_the_same_model_with_the_same_facts(silt, folder):
     assert not np.allclose(taught, untaught, atol=0.1)
 
 
+def test_the_server_packs_its_model(silt, serve, folder):
+    def likeliest(*options):
+        request = {"prompt": "Hello", "max_tokens": 1, "temperature": 0, "logprobs": 1}
+        return serve(folder, *options).call("/v1/completions", request)["choices"][0]["logprobs"]["token_logprobs"]
+
+    assert likeliest() == likeliest() != likeliest("--quantize", "Q4_0")
+
+
 def test_wrong_uses(silt, folder, tmp_path):
     assert "Q4_K" in silt.attempt("info", folder, "--quantize", "Q2_K").stderr
     plant_pocket(silt, folder)

@@ -73,6 +73,7 @@ def test_q8_0_adds_far_less_than_the_format_lost(silt, dense, tmp_path, name):
 )
 def test_a_hybrid_with_experts(silt, tmp_path, name, stacked, fast):
     sizes = SIZES | {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"], "num_experts": 3}
+    sizes["shared_expert_intermediate_size"] = 64
     model = small_models.random_model("qwen3_5_moe_text", **sizes, linear_key_head_dim=32, linear_value_head_dim=32)
     form = {"gptq": Gptq(group_size=32), "awq": Awq(), "nvfp4": NVFP4, "fp8": Fp8((32, 32))}[name]
     folder, meant = quantized_folders.save(model, tmp_path, form, save_original_format=not stacked)
@@ -108,9 +109,12 @@ def test_every_part_is_checked_and_fingerprinted(silt, dense, tmp_path, form):
     fingerprint = silt.json("info", folder)["fingerprint"]
     changed = shutil.copytree(folder, tmp_path / "changed")
     for name in [name for name in tensors if "down_proj" in name and "weight_shape" not in name]:
-        save_file(tensors | {name: torch.cat([tensors[name]] * 8)[:-1].clone()}, changed / "model.safetensors")
+        save_file(
+            tensors | {name: torch.cat([torch.atleast_1d(tensors[name])] * 8)[:-1].clone()},
+            changed / "model.safetensors",
+        )
         assert "do not fit" in silt.error("info", changed), name
         other = tensors[name].clone()
-        other.view(torch.uint8).view(-1)[-1] ^= 1
+        other.view(-1).view(torch.uint8)[-1] ^= 1
         save_file(tensors | {name: other}, changed / "model.safetensors")
         assert silt.json("info", changed)["fingerprint"] != fingerprint, name

@@ -86,6 +86,7 @@ ModelSettings make_model_settings(const ModelOptions& model, const ServeOptions&
   const std::optional<KeepAlive> keep_alive = parse_keep_alive(options.keep_alive);
   if (!keep_alive) fail("--keep-alive must be seconds or a duration such as 5m, not {}", options.keep_alive);
   ModelSettings settings{.placement = model.placement,
+                         .quantize = model.quantize,
                          .chat_template = given_template(model),
                          .slots = options.parallel,
                          .queue = options.queue,

@@ -20,6 +20,12 @@ Placement placement_for(const ModelCard& card, Placement placement) {
   return placement;
 }
 
+ModelFile open_to_run(const ModelCard& card, const ModelSettings& settings) {
+  ModelFile file = open_model_file(card.installed.path);
+  file.quantize = settings.quantize;
+  return file;
+}
+
 ModelCard read_card(const InstalledModel& installed) {
   const ModelFile file = open_model_file(installed.path);
   ModelCard card{.installed = installed, .format = file.container == Container::gguf ? "gguf" : "safetensors"};
@@ -82,7 +88,7 @@ bool fits_in_memory(const ModelCard& card, const ModelSettings& settings) {
     if (card.kind != ModelCard::Kind::chat) {
       return card.weight_bytes + encoder_working_bytes <= open_likely_backend(placement)->free_bytes();
     }
-    const MemoryBudget plan = plan_placement(open_model_file(card.installed.path), placement);
+    const MemoryBudget plan = plan_placement(open_to_run(card, settings), placement);
     const bool is_slowed = plan.offloads_matmuls() || plan.expert_cache > 0;
     return plan.needed <= plan.total || (!is_slowed && plan.context >= std::min(card.context, enough_context));
   } catch (const std::exception&) {
@@ -95,7 +101,7 @@ std::unique_ptr<LoadedModel> load_model(const ModelCard& card, const ModelSettin
   if (card.installed.store != InstalledModel::Store::given) note(text("loading {}", card.installed.name));
   ModelSettings own = settings;
   own.placement = placement_for(card, settings.placement);
-  return std::make_unique<ChatModel>(open_model_file(card.installed.path), card.installed, own, metrics, note);
+  return std::make_unique<ChatModel>(open_to_run(card, settings), card.installed, own, metrics, note);
 }
 
 }  // namespace silt

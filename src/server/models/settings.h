@@ -13,6 +13,7 @@ using KeepAlive = std::chrono::duration<double>;  // negative for ever
 
 struct ModelSettings {
   Placement placement;
+  std::optional<Type> quantize;
   std::optional<std::string> chat_template;
   // The file of a model's default pocket. Without this function the server uses no pockets.
   std::function<Path(const Model& model, const std::string& name)> default_pocket;
