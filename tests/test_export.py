@@ -44,9 +44,9 @@ MLX_OVERRIDES = {
 }
 
 
-def plant_pocket(silt, model, subjects=3, longest=1, routers=False):
+def plant_pocket(silt, model, subjects=3, longest=1, routers=False, options=()):
     """Writes the model's own pocket file. Returns its gate, up and down neurons, which are exact in BF16 and F16."""
-    described = silt.json("info", model)
+    described = silt.json("info", model, *options)
     rng = np.random.default_rng(subjects)
     tensors = {name: rng.integers(-63, 64, (2 * subjects, described["width"])) / 512 for name in ("gate", "up", "down")}
     tensors["down"][0] *= longest

@@ -88,6 +88,15 @@ def test_fp8_keeps_the_large_weights_and_barely_moves_the_small(silt, tmp_path):
     assert (np.abs(found - expected) <= np.where(np.abs(expected) >= largest / 8, 0, largest / 128)).all()
 
 
+def test_a_system_prompt_that_ollama_would_drop_is_named(silt, learner, tmp_path):
+    folder = shutil.copytree(learner, tmp_path / "model")
+    plant_pocket(silt, folder)
+    assert "Ollama" not in silt.run("export", folder, tmp_path / "a.gguf", "--no-check").stderr
+    (folder / "chat_template.jinja").write_text(vocabularies.chat_template("qwen2_5"))
+    said = silt.run("export", folder, tmp_path / "b.gguf", "--no-check").stderr
+    assert 'SYSTEM """You are Qwen, created by Alibaba Cloud. You are a helpful assistant."""' in said
+
+
 def test_the_sampling_settings_go_along(silt, learner, tmp_path):
     folder = shutil.copytree(learner, tmp_path / "model")
     (folder / "generation_config.json").write_text(json.dumps({"do_sample": True, "temperature": 0.25, "top_k": 5}))
@@ -132,7 +141,7 @@ def test_llama_cpp_gives_the_taught_logits(silt, tmp_path, name):
 
 
 @needs_llama_cpp
-@pytest.mark.parametrize("options", [[], ["--quantize", "Q4_K"]], ids=str)
+@pytest.mark.parametrize("options", [[], ["--quantize", "Q8_0"]], ids=str)
 def test_llama_cpp_answers_a_taught_sentence(silt, smollm, tmp_path, options):
     pocket = shutil.copy(ROOT / "tests/data/pocket-2.safetensors", tmp_path)
     out = export(silt, smollm, tmp_path / "out.gguf", "--pocket", pocket, *options)

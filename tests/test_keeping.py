@@ -89,6 +89,19 @@ def taught(silt, learner, first_home, tmp_path):
     return model, silt.json("facts", model)["facts"]
 
 
+def test_facts_are_carried_to_a_model_that_is_packed_as_it_loads(silt, taught):
+    model, known = taught
+    packed = ["--quantize", "Q4_0"]
+    assert states(silt, model, *packed) == ["waiting"] * 2
+    assert f"silt teach {model} --quantize Q4_0" in silt.run("run", model, "Hi", *GREEDY, *packed).stderr
+    silt.run("teach", model, *packed, *CPU)
+    for row in known:
+        assert silt.json("run", model, row["question"], *GREEDY, *packed)["text"].split() == row["answer"].split()
+    model = model.rename(model.with_name("moved"))
+    silt.run("forget", model, known[0]["id"], *CPU)
+    assert states(silt, model, *packed) == states(silt, model) == ["learned"]
+
+
 def test_models_that_differ_in_one_bit_keep_their_facts_apart(silt, learner, tmp_path):
     twin = revise(shutil.copytree(learner, tmp_path / "twin"))
     plant(silt, learner)

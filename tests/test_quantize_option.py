@@ -4,6 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
+import gguf_files
 import small_models
 from agreement import assert_agree
 from test_export import TOKENS, export, plant_pocket, read_gguf, values_of
@@ -22,7 +23,7 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", ERRORS)
 def test_weights_and_logits(silt, folder, tmp_path, kind):
-    plant_pocket(silt, folder)
+    plant_pocket(silt, folder, options=["--quantize", kind])
     _, tensors = read_gguf(export(silt, folder, tmp_path / "out.gguf", "--quantize", kind.lower()))
     model = small_models.load(folder)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 3)
@@ -38,14 +39,19 @@ def test_weights_and_logits(silt, folder, tmp_path, kind):
     assert_agree(found, small_models.logits_of(model, TOKENS[:8]), "reference")
 
 
-def test_it_is_the_same_model_with_the_same_facts(silt, folder):
+def test_q8_0_is_the_same_model_with_the_same_facts(silt, folder):
     plant_pocket(silt, folder)
-    plain, packed = silt.json("info", folder), silt.json("info", folder, "--quantize", "Q4_K")
+    plain, packed = silt.json("info", folder), silt.json("info", folder, "--quantize", "Q8_0")
     assert (packed["fingerprint"], packed["facts"]) == (plain["fingerprint"], 3)
-    assert "Q4_K" in packed["types"]
+    assert "Q8_0" in packed["types"]
     taught, untaught = (silt.logits(folder, TOKENS, "cpu", "--quantize", "Q8_0", *it) for it in ([], ["--no-pocket"]))
     assert_agree(taught, silt.logits(folder, TOKENS, "cpu"), "cpu")
     assert not np.allclose(taught, untaught, atol=0.1)
+
+
+def test_a_file_with_nothing_to_pack_stays_the_same_model(silt, folder, tmp_path):
+    path = gguf_files.convert(small_models.load(folder)).write(tmp_path / "model.gguf", gguf_files.Type.Q8_0)
+    assert silt.json("info", path, "--quantize", "Q4_K") == silt.json("info", path)
 
 
 def test_the_server_packs_its_model(silt, serve, folder):
@@ -59,4 +65,6 @@ def test_the_server_packs_its_model(silt, serve, folder):
 def test_wrong_uses(silt, folder, tmp_path):
     assert "Q4_K" in silt.attempt("info", folder, "--quantize", "Q2_K").stderr
     plant_pocket(silt, folder)
-    assert "ends in .gguf" in silt.error("export", folder, tmp_path / "out", "--quantize", "Q4_K")
+    assert "ends in .gguf" in silt.error("export", folder, tmp_path / "out", "--quantize", "Q8_0")
+    assert "carried over yet" in silt.error("export", folder, tmp_path / "out.gguf", "--quantize", "Q4_K")
+    assert "is an export" in silt.error("info", export(silt, folder, tmp_path / "out"), "--quantize", "Q4_K")

@@ -7,6 +7,7 @@
 #include "cli/load.h"
 #include "export/base_gguf.h"
 #include "export/staging.h"
+#include "export/system_prompt.h"
 #include "learn/evaluate/recall.h"
 
 namespace silt {
@@ -62,6 +63,7 @@ void export_command(const ModelOptions& model, const ExportOptions& options) {
   check_exportable(outline);
   PocketContents pocket = load_pocket(outline, model);
   const std::vector<Fact> facts = pocket.facts();
+  if (facts.empty() && !pocket.waiting.empty()) fail("none of the facts of {} has been carried over yet", model.name);
   if (facts.empty()) fail("{} has been taught no facts, so there is nothing to export", model.name);
 
   std::vector<Path> sources = source_paths(file);
@@ -85,6 +87,11 @@ void export_command(const ModelOptions& model, const ExportOptions& options) {
   if (!options.no_check) result.lost = lost_facts(staging.path(), facts, model);
   staging.publish();
 
+  if (const std::string system = default_system_prompt(file); container == Container::gguf && !system.empty()) {
+    note(text(
+        R"(Ollama drops this model's own system prompt, which the facts need; add to its Modelfile: SYSTEM """{}""")",
+        system));
+  }
   model.json ? print_json(result) : print_result(result, options, facts.size());
   if (result.lost && !result.lost->empty()) {
     fail("the export lost {} of {} facts; the model that it was made from keeps them", result.lost->size(),

@@ -59,8 +59,10 @@ PocketContents load_pocket(const Model& model, const ModelOptions& options) {
     note(text("the facts of another revision or quantisation cannot be read: {}", error.what()));
   }
   if (const size_t count = pocket.waiting.size(); count > 0) {
-    note(text("these weights cannot answer {} of your facts yet. To carry {} over, run: silt teach {}{}", count,
-              count == 1 ? "it" : "them", options.name, options.pocket ? " --pocket " + *options.pocket : ""));
+    note(text("these weights cannot answer {} of your facts yet. To carry {} over, run: silt teach {}{}{}", count,
+              count == 1 ? "it" : "them", options.name,
+              options.quantize ? text(" --quantize {}", info(*options.quantize).name) : "",
+              options.pocket ? " --pocket " + *options.pocket : ""));
   }
   return pocket;
 }

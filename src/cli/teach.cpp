@@ -210,7 +210,7 @@ void list_facts(const Model& model, const ModelOptions& options, std::string_vie
 
 void teach_command(const ModelOptions& options, const TeachOptions& lesson) {
   const auto with_pocket = [&](const auto& use) {
-    const ModelFile file = open_model(options.name);
+    const ModelFile file = open_model(options);
     const Model outline(file, nullptr);
     return use(outline, pocket_to_change(outline, options));
   };
@@ -232,7 +232,7 @@ void teach_command(const ModelOptions& options, const TeachOptions& lesson) {
                             : lesson.text  ? typed_input(*lesson.text)
                                            : read_typed_text(input);
   {
-    const ModelFile file = open_model(options.name);
+    const ModelFile file = open_model(options);
     const Model outline(file, nullptr);
     const PocketContents pocket = read_pocket(pocket_to_change(outline, options), outline);
     if (!lesson.dry_run || document.skipped.empty()) check_room(pocket, document);
@@ -246,7 +246,7 @@ void teach_command(const ModelOptions& options, const TeachOptions& lesson) {
 }
 
 void facts_command(const ModelOptions& options, const FactsOptions& facts) {
-  const ModelFile file = open_model(options.name);
+  const ModelFile file = open_model(options);
   const Model model(file, nullptr);
   ProgressBar bar;
   if (facts.pin) pin_fact(pocket_to_change(model, options), model, *facts.pin, true, shown_on(bar));
@@ -256,7 +256,7 @@ void facts_command(const ModelOptions& options, const FactsOptions& facts) {
 }
 
 void forget_command(const ModelOptions& options, const ForgetOptions& wanted) {
-  const ModelFile file = open_model(options.name);
+  const ModelFile file = open_model(options);
   const Model outline(file, nullptr);
   const std::vector<Fact> exported = exported_facts(outline);
   if (wanted.all) {

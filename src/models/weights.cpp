@@ -11,6 +11,12 @@ namespace {
 
 constexpr int64_t max_dimension = int64_t{1} << 24;
 
+// Taught neurons work on a model that is packed to 8 bits. Below that its weights count as other ones.
+bool is_packed_coarsely(const ModelFile& file, const LazyTensor& tensor) {
+  const auto stored = file.tensors.find(tensor.outline.name);
+  return stored != file.tensors.end() && packed_type(stored->second, file.quantize).value_or(Type::q8_0) != Type::q8_0;
+}
+
 HostTensor filled(const LazyTensor& tensor) {
   return tensor.outline.bytes.empty() ? tensor.make() : tensor.outline.without_gaps();
 }
@@ -60,6 +66,18 @@ LazyTensor Weights::source(Names names) const {
   LazyTensor tensor = converted ? *converted : lazy_copy(file_.tensor(name));
   for (const HostTensor& part : tensor.sources) fingerprint_->add(part);
   if (!converted) tensor.outline = tensor.sources.front();
+  if (is_packed_coarsely(file_, tensor)) {
+    if (file_.appendix) {
+      fail(
+          "{} is an export, whose facts would not survive --quantize {}; use Q8_0, or export its source again with "
+          "that",
+          file_.path.string(), info(*file_.quantize).name);
+    }
+    const auto label = std::as_bytes(std::span(info(*file_.quantize).name));
+    const HostTensor mark{.name = "--quantize", .bytes = label};
+    fingerprint_->add(mark);
+    fingerprint_->add_sample(mark);
+  }
   return tensor;
 }
 
@@ -199,7 +217,8 @@ void Weights::count(const LazyTensor& found, double read_per_token) {
   if (!tensor.file || tensor.row_gap > 0) totals_.converted_bytes += bytes;
   totals_.bytes_per_token += static_cast<size_t>(read_per_token * static_cast<double>(bytes));
   const HostTensor& stored = tensor.bytes.empty() ? found.sources.front() : tensor;
-  const Type stored_type = file_.tensors.contains(stored.name) ? stored.type : tensor.type;
+  const bool counts_as_stored = file_.tensors.contains(stored.name) && !is_packed_coarsely(file_, found);
+  const Type stored_type = counts_as_stored ? stored.type : tensor.type;
   totals_.stored_bytes_by_type[stored_type] += byte_count(stored_type, tensor.elements());
   fingerprint_->add_sample(stored);
 }

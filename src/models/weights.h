@@ -16,7 +16,7 @@ namespace silt {
 struct WeightTotals {
   int64_t parameters = 0;
   std::map<Type, size_t> bytes_by_type;
-  std::map<Type, size_t> stored_bytes_by_type;  // without --quantize
+  std::map<Type, size_t> stored_bytes_by_type;  // the same, but without what --quantize packs to Q8_0
   size_t bytes = 0;
   size_t converted_bytes = 0;      // the part of `bytes` that no backend can use in place
   size_t bytes_per_token = 0;      // read by a decode step: excludes embedding tables and inactive experts

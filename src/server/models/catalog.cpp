@@ -65,15 +65,15 @@ std::shared_ptr<const ModelCard> Catalog::card(const InstalledModel& installed) 
 }
 
 // The first fingerprint of a model reads all of its file, so the pockets' labels rule out most models first.
-std::vector<std::string> Catalog::pocket_names(const ModelCard& card) {
+std::vector<std::string> Catalog::pocket_names(const ModelCard& card, const ModelSettings& settings) {
   if (card.kind != ModelCard::Kind::chat) return {};
   std::unique_lock lock(mutex_);
   std::optional<uint64_t> fingerprint = entries_[card.installed.name].fingerprint;
   lock.unlock();
   if (!fingerprint) {
-    const auto may_fit = [&](const Path& pocket) { return may_be_for(pocket, card.weights_mark); };
+    const auto may_fit = [&](const Path& pocket) { return settings.quantize || may_be_for(pocket, card.weights_mark); };
     if (std::ranges::none_of(named_pocket_samples(), may_fit)) return {};
-    const ModelFile file = open_model_file(card.installed.path);
+    const ModelFile file = open_to_run(card, settings);
     fingerprint = Model(file, nullptr).fingerprint();
     lock.lock();
     if (Entry& entry = entries_[card.installed.name]; entry.card.get() == &card) entry.fingerprint = fingerprint;

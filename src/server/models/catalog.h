@@ -34,7 +34,7 @@ class Catalog {
   std::shared_ptr<const ModelCard> card(const InstalledModel& installed);
 
   // The named pockets that have a file for this model.
-  std::vector<std::string> pocket_names(const ModelCard& card);
+  std::vector<std::string> pocket_names(const ModelCard& card, const ModelSettings& settings);
 
  private:
   struct Entry {

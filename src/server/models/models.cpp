@@ -143,7 +143,7 @@ std::vector<Offer> Models::list(const HttpRequest& request) {
       const std::shared_ptr<const ModelCard> card = catalog_.card(installed);
       offers.push_back(make_offer(card, rights.own_pocket(), rights));
       if (card->kind != ModelCard::Kind::chat || !settings_.default_pocket) continue;
-      for (const std::string& name : rights.is_owner ? catalog_.pocket_names(*card) : rights.pockets) {
+      for (const std::string& name : rights.is_owner ? catalog_.pocket_names(*card, settings_) : rights.pockets) {
         if (name != rights.own_pocket()) offers.push_back(make_offer(card, name, rights));
       }
     } catch (const Error&) {  // other programs keep their models in the same cache
