@@ -66,8 +66,8 @@ include(cmake/install.cmake)
 include(cmake/tools.cmake)
 
 include(cmake/sources.cmake)
-foreach(folder api backend backend/cpu backend/cuda backend/mlx backend/reference base chat cli document engine export
-        formats generate grammar graph hub jinja learn models pocket qa render server tensor text tokenizer)
+foreach(folder api backend backend/cpu backend/cuda backend/mlx backend/reference base chat cli document embedding
+        engine export formats generate grammar graph hub jinja learn models pocket qa render server tensor text tokenizer)
   add_subdirectory(src/${folder})
 endforeach()
 include(cmake/fuzz.cmake)

@@ -37,6 +37,7 @@ MAY_INCLUDE = {
     "models": ["backend", "formats"],
     "engine": ["models"],
     "generate": ["engine", "chat"],
+    "embedding": ["engine", "tokenizer"],
     "pocket": ["engine", "text"],
     "learn": ["learn/write", "learn/train", "learn/evaluate"],
     "learn/common": ["generate", "pocket", "document"],
@@ -49,7 +50,7 @@ MAY_INCLUDE = {
     "server": ["server/routes"],
     "server/http": ["text"],
     "server/worker": ["server/http", "learn/common"],
-    "server/models": ["server/worker", "hub"],
+    "server/models": ["server/worker", "hub", "embedding"],
     "server/routes": ["server/models", "learn", "render"],
     "cli": ["server", "qa", "export"],
 }

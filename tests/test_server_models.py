@@ -10,6 +10,7 @@ import huggingface_hub
 import ollama
 import pytest
 
+import encoder_models
 import gguf_files
 import small_models
 from mock_hub import REPOSITORY, MockHub
@@ -105,6 +106,19 @@ def test_models_are_pulled_listed_run_and_deleted(serve, hub, gguf, tmp_path):
     assert cache.warnings == [] and cache.size_on_disk == len(gguf)
     client.delete(quantised)
     assert list((tmp_path / "hub").glob("models--*")) == [] and refusal(client.delete, quantised)[0] == 404
+
+
+def test_embedding_models_are_pulled_or_found_in_ollamas_store(serve, hub, store, tmp_path):
+    model, tokenizer = encoder_models.bert(), encoder_models.word_piece()
+    folder = encoder_models.save_folder(tmp_path / "bert", model, tokenizer, pooling_mode="cls")
+    hub.files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")}
+    file = encoder_models.bert_gguf(folder, encoder_models.gguf.PoolingType.CLS)
+    store("library/minilm/latest", model=file.write(tmp_path / "bert.gguf", gguf_files.Type.F32).read_bytes())
+    client = client_of(serve(None, "--device", "cpu"))
+    client.pull(REPOSITORY)
+    [vector] = client.embed(REPOSITORY, "The river").embeddings
+    assert len(vector) == 64 and client.embed("minilm", "The river", keep_alive=0).embeddings == [vector]
+    assert names(client.ps()) == [REPOSITORY]
 
 
 def test_only_the_owner_pulls_and_deletes_and_no_request_names_a_path(serve, silt, hub, babbler):

@@ -116,7 +116,7 @@ def test_a_prompt_far_too_long_is_refused_before_it_is_all_tokenized(server):
 
 
 def test_other_failures_have_their_status(server):
-    assert status(server, "/v1/embeddings", {}) == 404
+    assert status(server, "/v1/moderations", {}) == 404
     assert status(server, CHAT) == 405
     assert status(server, "/v1/slide/learn", {"text": "a"}) == 501
     assert status(server, CHAT, b"", headers={"Content-Length": "32000001"}) == 413

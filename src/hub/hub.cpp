@@ -23,9 +23,17 @@ namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
 const Names required_files{"config.json", "tokenizer.json"};
-const Names optional_files{"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-                           "chat_template.jinja",    "chat_template.json",    safetensors_index_name,
-                           appendix_file_name};
+const Names optional_files{"generation_config.json",
+                           "tokenizer_config.json",
+                           "special_tokens_map.json",
+                           "chat_template.jinja",
+                           "chat_template.json",
+                           safetensors_index_name,
+                           appendix_file_name,
+                           "modules.json",
+                           "1_Pooling/config.json",
+                           "sentence_bert_config.json",
+                           "config_sentence_transformers.json"};
 
 bool offline() {
   const std::string value = environment("HF_HUB_OFFLINE").value_or("");

@@ -10,8 +10,10 @@
 #include "formats/gguf.h"
 #include "formats/integer_modules.h"
 #include "formats/safetensors.h"
+#include "models/embedding_config.h"
 #include "models/loadable.h"
 #include "tokenizer/tokenizer.h"
+#include "tokenizer/wordpiece.h"
 
 namespace silt {
 namespace {
@@ -63,7 +65,11 @@ void preview(const std::function<ModelFile()>& open) {
   try {
     const ModelFile file = open();
     check_loadable(file);
-    const Tokenizer tokenizer(file);
+    if (is_bert(file)) {
+      const WordPiece tokenizer(file, false);
+    } else {
+      const Tokenizer tokenizer(file);
+    }
   } catch (const CannotPreview&) {
     return;
   } catch (const UnknownCodeWidth&) {

@@ -4,12 +4,16 @@
 
 #include "base/error.h"
 #include "models/architecture.h"
+#include "models/embedding_config.h"
 #include "models/rope.h"
 
 namespace silt {
 namespace {
 
 std::unique_ptr<Architecture> make_architecture(const ModelConfig& config, Weights& weights, const ModelFile& file) {
+  if (is_embedding_model(file)) {
+    fail("{} is an embedding model or a reranker, and generates no text; use it with silt serve", file.path.string());
+  }
   const Family family = config.family();
   if (family == Family::other) {
     fail(

@@ -7,6 +7,7 @@ silt_sources(silt
   routes/reply_writer.cpp routes/response_store.cpp routes/responses_input.cpp routes/teaching_routes.cpp
   routes/ollama_models.cpp routes/ollama_replies.cpp routes/unsupported.cpp
   routes/fired_route.cpp routes/journal.cpp routes/lesson_board.cpp routes/lesson_routes.cpp
+  models/embedding_model.cpp routes/embeddings.cpp
   worker/generation.cpp worker/metrics.cpp worker/worker.cpp
 )
 # Boost is compiled only when this file changes.

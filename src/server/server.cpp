@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include "server/routes/embeddings.h"
 #include "server/routes/fired_route.h"
 #include "server/routes/model_routes.h"
 #include "server/routes/ollama.h"
@@ -74,6 +75,8 @@ std::vector<Server::Route> Server::make_routes() {
       {"POST", "/v1/messages", generate(read_message)},
       {"POST", "/v1/messages/count_tokens",
        [this](Request request, Id) { return replies_.count_tokens(read_message, request); }},
+      {"POST", "/v1/embeddings", on_models(create_embeddings)},
+      {"POST", "/v1/rerank", on_models(rerank_documents)},
       {"POST", "/v1/tokenize", [this](Request request, Id) { return replies_.tokenize(request); }},
       {"POST", "/v1/detokenize", [this](Request request, Id) { return replies_.detokenize(request); }},
       {"GET", "/v1/props", on_models(report_properties)},
@@ -81,6 +84,7 @@ std::vector<Server::Route> Server::make_routes() {
       {"GET", "/v1/models/{id}", [this](Request request, Id id) { return find_model(models_, request, id); }},
       {"POST", "/api/chat", as_ollama(read_ollama_chat)},
       {"POST", "/api/generate", as_ollama(read_ollama_generate)},
+      {"POST", "/api/embed", on_models(ollama_embed)},
       {"GET", "/api/tags", on_models(ollama_tags)},
       {"GET", "/api/ps", on_models(ollama_ps)},
       {"POST", "/api/show", on_models(ollama_show)},

@@ -181,10 +181,14 @@ void read_stages(const Json& document, TokenizerSpec& spec) {
   read_pre_tokenizer(member(document, "pre_tokenizer"), spec);
   for (const Json& step : steps_of(member(document, "post_processor"), "processors")) {
     if (member(step, "type") != "TemplateProcessing") continue;
-    if (const Json& first = member(step.at("single").at(0), "SpecialToken"); !first.is_null()) {
-      spec.adds_start = true;
-      spec.start = step.at("special_tokens").at(first.at("id").get<std::string>()).at("ids").at(0).get<int64_t>();
-    }
+    const auto special_at = [&](size_t index) -> std::optional<int64_t> {
+      const Json& token = member(step.at("single").at(index), "SpecialToken");
+      if (token.is_null()) return std::nullopt;
+      return step.at("special_tokens").at(token.at("id").get<std::string>()).at("ids").at(0).get<int64_t>();
+    };
+    spec.start = special_at(0);
+    spec.adds_start = spec.start.has_value();
+    spec.closing = special_at(step.at("single").size() - 1);
   }
 }
 

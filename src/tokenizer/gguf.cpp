@@ -63,6 +63,8 @@ void read_special_ids(const Metadata& metadata, TokenizerSpec& spec) {
   if (const char* key = "tokenizer.ggml.add_bos_token"; metadata.has(key)) spec.adds_start = metadata.flag(key);
   if (const char* key = "tokenizer.ggml.bos_token_id"; metadata.has(key)) spec.start = metadata.integer(key);
   if (const char* key = "tokenizer.ggml.eos_token_id"; metadata.has(key)) spec.end = metadata.integer(key);
+  if (const char* key = "tokenizer.ggml.add_eos_token"; metadata.has(key) && metadata.flag(key))
+    spec.closing = spec.end;
   for (const char* key :
        {"tokenizer.ggml.eot_token_id", "tokenizer.ggml.eom_token_id", "tokenizer.ggml.eos_token_ids"}) {
     if (metadata.has(key)) std::ranges::copy(metadata.integers(key), std::back_inserter(spec.stops));

@@ -64,6 +64,7 @@ struct TokenizerSpec {
   bool adds_start = false;
   std::optional<int64_t> start;  // these ids are not checked against the vocabulary
   std::optional<int64_t> end;
+  std::optional<int64_t> closing;  // what the files append to raw text
   std::vector<int64_t> stops;
 };
 

@@ -77,6 +77,7 @@ struct Tokenizer::Tables {
   bool nfc;
   std::optional<int32_t> start;
   std::optional<int32_t> end;
+  std::optional<int32_t> closing;
   bool adds_start;
   std::vector<int32_t> stops;
 
@@ -90,6 +91,7 @@ struct Tokenizer::Tables {
         nfc(spec.nfc),
         start(known(spec.start)),
         end(known(spec.end)),
+        closing(known(spec.closing)),
         adds_start(spec.adds_start && start) {
     collect_stops(spec);
   }
@@ -171,6 +173,8 @@ bool Tokenizer::is_control(int32_t token) const { return tables_->known(token) &
 std::optional<int32_t> Tokenizer::start_token() const { return tables_->start; }
 
 std::optional<int32_t> Tokenizer::end_token() const { return tables_->end; }
+
+std::optional<int32_t> Tokenizer::closing_token() const { return tables_->closing; }
 
 bool Tokenizer::adds_start_token() const { return tables_->adds_start; }
 

@@ -47,9 +47,10 @@ class Tokenizer {
   int size() const;  // one past the last token that has text
   bool is_control(int32_t token) const;
 
-  std::optional<int32_t> start_token() const;  // the files' BOS
-  std::optional<int32_t> end_token() const;    // the files' EOS
-  bool adds_start_token() const;               // whether raw text should begin with it
+  std::optional<int32_t> start_token() const;    // the files' BOS
+  std::optional<int32_t> end_token() const;      // the files' EOS
+  bool adds_start_token() const;                 // whether raw text should begin with it
+  std::optional<int32_t> closing_token() const;  // what raw text should end with, for an embedding model
 
   // All that end a reply: those that any of the files name, and the end-of-turn and end-of-text tokens.
   const std::vector<int32_t>& stop_tokens() const;

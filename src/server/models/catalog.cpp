@@ -6,6 +6,7 @@
 #include "pocket/names.h"
 #include "pocket/relatives.h"
 #include "server/models/chat_model.h"
+#include "server/models/embedding_model.h"
 
 namespace silt {
 namespace {
@@ -26,16 +27,30 @@ ModelFile open_to_run(const ModelCard& card, const ModelSettings& settings) {
   return file;
 }
 
+void describe_weights(const WeightTotals& totals, ModelCard& card) {
+  const auto commonest =
+      std::ranges::max_element(totals.bytes_by_type, {}, [](const auto& entry) { return entry.second; });
+  card.weight_type = info(commonest->first).name;
+  card.parameters = totals.parameters;
+  card.weight_bytes = totals.bytes;
+}
+
 ModelCard read_card(const InstalledModel& installed) {
   const ModelFile file = open_model_file(installed.path);
-  ModelCard card{.installed = installed, .format = file.container == Container::gguf ? "gguf" : "safetensors"};
+  ModelCard card{.installed = installed,
+                 .format = file.container == Container::gguf ? "gguf" : "safetensors",
+                 .architecture = ModelConfig(file).architecture()};
+  if (is_embedding_model(file)) {
+    const auto encoder = load_encoder(file, nullptr);
+    const EmbeddingConfig config = read_embedding_config(file);
+    describe_weights(encoder->totals(), card);
+    card.kind = config.reranks ? ModelCard::Kind::reranking : ModelCard::Kind::embedding;
+    card.context = std::min(encoder->context(), config.max_tokens);
+    card.width = encoder->width();
+    return card;
+  }
   const Model outline(file, nullptr);
-  const auto& by_type = outline.totals().bytes_by_type;
-  const auto commonest = std::ranges::max_element(by_type, {}, [](const auto& entry) { return entry.second; });
-  card.architecture = outline.architecture();
-  card.weight_type = info(commonest->first).name;
-  card.parameters = outline.totals().parameters;
-  card.weight_bytes = outline.totals().bytes;
+  describe_weights(outline.totals(), card);
   card.context = outline.context();
   card.width = outline.width();
   card.chat_template = find_chat_template(file);
@@ -101,6 +116,9 @@ std::unique_ptr<LoadedModel> load_model(const ModelCard& card, const ModelSettin
   if (card.installed.store != InstalledModel::Store::given) note(text("loading {}", card.installed.name));
   ModelSettings own = settings;
   own.placement = placement_for(card, settings.placement);
+  if (card.kind != ModelCard::Kind::chat) {
+    return std::make_unique<EmbeddingModel>(open_to_run(card, settings), own, metrics, note);
+  }
   return std::make_unique<ChatModel>(open_to_run(card, settings), card.installed, own, metrics, note);
 }
 

@@ -32,12 +32,6 @@ void apply_tool_choice(CompletionRequest& ask) {
     fail("'tool_choice' asks for a tool that is not in 'tools'");
 }
 
-JsonValue read_json_body(const HttpRequest& request) {
-  std::string body = request.read_body();
-  replace_lone_surrogates(body);
-  return JsonValue::parse(body, "the body");
-}
-
 [[noreturn]] void refuse_response_id(const std::string& id) {
   throw HttpError(404, text("no response with the id '{}' is stored", printable(id)));
 }
@@ -129,6 +123,12 @@ struct Delivery {
 };
 
 }  // namespace
+
+JsonValue read_json_body(const HttpRequest& request) {
+  std::string body = request.read_body();
+  replace_lone_surrogates(body);
+  return JsonValue::parse(body, "the body");
+}
 
 ReplyWriter::Setting Replies::setting_for(const ChatTarget& target, const HttpRequest& request) {
   return {target.model->assistant().tokenizer(), target.name, store_, request.key};

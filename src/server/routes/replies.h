@@ -6,6 +6,8 @@
 
 namespace silt {
 
+JsonValue read_json_body(const HttpRequest& request);
+
 // Safe to use from several threads.
 class Replies {
  public:
