@@ -87,9 +87,9 @@ def main() -> None:
         Model(shape).provide(options.folder)
         path = Model(shape).path(options.folder)
         if part == "crowds":
-            print_crowds(options.silt, path, cap)
+            print_crowds(options.silt.absolute(), path, cap)
         else:
-            print_speeds(options.silt, path, shape, cap, options.repeats)
+            print_speeds(options.silt.absolute(), path, shape, cap, options.repeats)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ Under a cap the reference device poses as a GPU, so it offloads and swaps; the C
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import small_models
@@ -89,6 +90,14 @@ def test_a_lesson_keeps_to_the_plan(session_silt, learner, tmp_path):
     serving = cap_for(session_silt, learner, "cpu", 1024)
     assert "raise --gpu-memory" in session_silt.error(*lesson, f"{serving / 1e6}MB")
     assert [fact["state"] for fact in session_silt.json(*lesson, "20MB")["facts"]] == ["learned"]
+
+
+def test_an_8_bit_kv_cache_holds_more_tokens_and_nearly_the_same_logits(silt, learner):
+    cap = cap_for(silt, learner, "cpu", 1024)
+    assert plan_of(silt, learner, "cpu", cap, "--kv-cache", "Q8_0")["context"] == (18 * 32 // 17 - 2) * 64
+    wide, narrow = (silt.logits(learner, range(150), "cpu", "--kv-cache", name) for name in ("f16", "q8_0"))
+    assert 0 < np.linalg.norm(narrow - wide) < 0.02 * np.linalg.norm(wide)
+    assert "no 8-bit KV cache" in silt.error("run", learner, "Hi", "--kv-cache", "q8_0", "--device", "reference")
 
 
 @pytest.mark.parametrize("size", ["11", "0GB", "-1GB", "nanGB", "GB", "11 apples"])

@@ -13,7 +13,7 @@ namespace {
 MemoryNeeds memory_needs(const Model& model, const Placement& placement) {
   const int context = placement.context;
   MemoryNeeds memory{.per_sequence = model.state().recurrent * sizeof(float),
-                     .per_token = model.state().page / page_tokens * sizeof(uint16_t),
+                     .per_token = byte_count(placement.kv_type, model.state().page) / page_tokens,
                      .context = context > 0 ? context : model.context()};
   memory.total = model.totals().bytes + memory.per_sequence + memory.per_token * memory.context;
   try {

@@ -19,7 +19,7 @@ struct BenchResult {
   std::optional<double> expert_hit_rate;  // in decode, if the experts are offloaded
 };
 
-// With 16-bit keys and values and F32 recurrent states, as the fast backends keep them.
+// With the keys and values of --kv-cache and F32 recurrent states, as the fast backends keep them.
 struct MemoryNeeds {
   size_t per_sequence = 0;
   size_t per_token = 0;

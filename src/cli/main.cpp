@@ -89,6 +89,14 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
       ->transform(size_in_bytes())
       ->type_name("SIZE")
       ->group(model_group);
+  const auto set_kv_type = [&](const std::string& name) {
+    model.placement.kv_type = name == "f16" ? Type::f16 : Type::q8_0;
+  };
+  command
+      .add_option_function<std::string>("--kv-cache", set_kv_type,
+                                        "q8_0 holds 1.9 times the tokens, a little less exactly")
+      ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case))
+      ->group(model_group);
   command.add_option("--chat-template", model.chat_template, "A Jinja template to use in place of the model's")
       ->type_name("FILE")
       ->group(model_group);

@@ -11,12 +11,19 @@ namespace {
 BackendOptions options_for(const Placement& placement) {
   return {.threads = placement.threads > 0 ? placement.threads : usable_cores(),
           .weights_in_file = placement.low_memory,
-          .memory = placement.memory};
+          .memory = placement.memory,
+          .kv_type = placement.kv_type};
 }
 
 MemoryBudget plan_on(Backend& backend, const Model& outline, const Placement& placement, const Note& note) {
   if (placement.context > outline.context()) {
     fail("--context {} is more than the {} tokens that this model was made for", placement.context, outline.context());
+  }
+  for (const Layer& layer : outline.layers()) {
+    const auto* block = std::get_if<AttentionBlock>(&layer.mixer);
+    if (placement.kv_type != Type::f16 && block != nullptr && (block->indexer || block->op.head_size % 32 != 0)) {
+      fail("an 8-bit KV cache needs dense attention, with heads that are a multiple of 32 wide; leave --kv-cache out");
+    }
   }
   const bool drafts = placement.drafts > 0 && (outline.state().recurrent == 0 || backend.traits().supports_rollback);
   std::unique_ptr<DraftHead> head;

@@ -12,12 +12,13 @@ using Note = std::function<void(const std::string&)>;
 
 struct Placement {
   std::string device = "auto";
-  int threads = 0;          // 0 is one for each core
-  int context = 0;          // 0 is the model's own
-  int drafts = 0;           // the maximum per step
-  bool low_memory = false;  // on the CPU, leaves the weights in their file and runs few replies at once; cannot teach
-  size_t memory = 0;        // caps what the model takes on its device, in bytes; 0 is all that is free
-  bool teaches = false;     // sets memory aside for lessons
+  int threads = 0;           // 0 is one for each core
+  int context = 0;           // 0 is the model's own
+  int drafts = 0;            // the maximum per step
+  bool low_memory = false;   // on the CPU, leaves the weights in their file and runs few replies at once; cannot teach
+  size_t memory = 0;         // caps what the model takes on its device, in bytes; 0 is all that is free
+  bool teaches = false;      // sets memory aside for lessons
+  Type kv_type = Type::f16;  // or Q8_0
 };
 
 // The backend that load_engine() tries first, without any weights.

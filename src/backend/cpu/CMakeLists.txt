@@ -1,6 +1,6 @@
 silt_sources(silt_core
   attention.cpp attention_backward.cpp cpu_backend.cpp delta_kernels.cpp delta_net.cpp delta_net_backward.cpp
-  experts.cpp float_kernels.cpp indexer.cpp linear.cpp linear_backward.cpp matrix.cpp memory.cpp packed_kernels.cpp
+  experts.cpp float_kernels.cpp indexer.cpp kv_cache.cpp linear.cpp linear_backward.cpp matrix.cpp memory.cpp packed_kernels.cpp
   encoder.cpp pocket.cpp rows.cpp streams.cpp vector_kernels.cpp
 )
 silt_sources(silt_tests cpu_backend_test.cpp)

@@ -86,7 +86,6 @@ class Forward : Heads {
     const int index = run.span_of(row);
     const Span& span = run.batch.spans[index];
     const int at = position(index, row);
-    const int width = run.kernels.panel_width();
     const Rope rope(op, at);
     for (int h = 0; h < op.heads; ++h) {
       prepare(query(op.q, row, h), op.q_norm, rope, prepared(row, h));
@@ -94,12 +93,8 @@ class Forward : Heads {
     }
     for (int h = 0; h < op.kv_heads; ++h) {
       std::array<float, max_head_size> rotated;
-      std::array<uint16_t, max_head_size> halves;
       prepare(head(op.k, row, h), op.k_norm, rope, rotated.data());
-      run.kernels.to_halves(rotated.data(), halves.data(), size_);
-      uint16_t* cached = key(span, at, h);
-      for (int i = 0; i < size_; ++i) cached[i * width] = halves[i];
-      run.kernels.to_halves(head(op.v, row, h), value(span, at, h), size_);
+      append(span, at, h, rotated.data(), head(op.v, row, h));
     }
   }
 
@@ -116,17 +111,18 @@ class Forward : Heads {
     const int length = std::min(chunk_tokens, first + block.rows);
     for (int at = 0; at < length; at += page_tokens) {
       if (!selected.is_dense()) gather_keys(span, selected, start + at, block.kv_head, gathered.data());
-      kernels.floats.multiply({.rows = count,
-                               .depth = size_,
-                               .width = round_up(std::min(page_tokens, length - at), width),
-                               .a = prepared(block.row, block.kv_head * group()),
-                               .a_stride = stride_,
-                               .type = Type::f16,
-                               .b = selected.is_dense() ? key(span, start + at, block.kv_head) : gathered.data(),
-                               .b_stride = width,
-                               .panel_stride = width * size_,
-                               .c = scores + at,
-                               .c_stride = score_stride});
+      kernels.floats.multiply(
+          {.rows = count,
+           .depth = size_,
+           .width = round_up(std::min(page_tokens, length - at), width),
+           .a = prepared(block.row, block.kv_head * group()),
+           .a_stride = stride_,
+           .type = Type::f16,
+           .b = selected.is_dense() ? page_keys(span, start + at, block.kv_head, gathered.data()) : gathered.data(),
+           .b_stride = width,
+           .panel_stride = width * size_,
+           .c = scores + at,
+           .c_stride = score_stride});
     }
     for (int i = 0; i < count; ++i) {
       float* row = scores + i * score_stride;
@@ -137,18 +133,19 @@ class Forward : Heads {
     }
     for (int at = 0; at < length; at += page_tokens) {
       if (!selected.is_dense()) gather_values(span, selected, start + at, block.kv_head, gathered.data());
-      kernels.floats.multiply({.rows = count,
-                               .depth = std::min(page_tokens, length - at),
-                               .width = size_,
-                               .a = scores + at,
-                               .a_stride = score_stride,
-                               .type = Type::f16,
-                               .b = selected.is_dense() ? value(span, start + at, block.kv_head) : gathered.data(),
-                               .b_stride = size_,
-                               .panel_stride = width,
-                               .c = out,
-                               .c_stride = stride_,
-                               .add = at > 0});
+      kernels.floats.multiply(
+          {.rows = count,
+           .depth = std::min(page_tokens, length - at),
+           .width = size_,
+           .a = scores + at,
+           .a_stride = score_stride,
+           .type = Type::f16,
+           .b = selected.is_dense() ? page_values(span, start + at, block.kv_head, gathered.data()) : gathered.data(),
+           .b_stride = size_,
+           .panel_stride = width,
+           .c = out,
+           .c_stride = stride_,
+           .add = at > 0});
     }
   }
 

@@ -26,7 +26,8 @@ class Rope {
 };
 
 // For each KV head, a layer's part of a page holds the keys as F16 panels [page_tokens / width][head_size][width], and
-// then the values [page_tokens][head_size].
+// then the values [page_tokens][head_size]. In Q8_0 each of the two has int8 codes in that order, and then the F16
+// scales [head_size / 32][page_tokens].
 struct Heads {
   const Run& run;
   const Attention& op;
@@ -39,7 +40,7 @@ struct Heads {
   float* query(Value q, int row, int index) const { return head(q, row, op.gated ? 2 * index : index); }
   float* gate(Value q, int row, int index) const { return head(q, row, 2 * index + 1); }
 
-  // The elements of a key are a panel's width apart.
+  // Of an F16 cache. The elements of a key are a panel's width apart.
   uint16_t* key(const Span& span, int at, int kv_head) const {
     const int within = at % run.kernels.panel_width();
     return plane(span, at, 2 * kv_head) + (at % page_tokens - within) * op.head_size + within;
@@ -48,8 +49,15 @@ struct Heads {
     return plane(span, at, 2 * kv_head + 1) + at % page_tokens * op.head_size;
   }
   uint16_t* plane(const Span& span, int at, int index) const {
-    return elements_of<uint16_t>(span.pages[at / page_tokens]) + op.page_offset + index * page_tokens * op.head_size;
+    const size_t bytes = byte_count(run.kv_type, op.page_offset + index * page_tokens * op.head_size);
+    return elements_of<uint16_t>(span.pages[at / page_tokens]) + bytes / sizeof(uint16_t);
   }
+
+  // These are in kv_cache.cpp, and take either type of cache. The last two return the page that holds `at` in the F16
+  // layout, for which they may use `buffer`.
+  void append(const Span& span, int at, int kv_head, const float* new_key, const float* new_value) const;
+  const uint16_t* page_keys(const Span& span, int at, int kv_head, uint16_t* buffer) const;
+  const uint16_t* page_values(const Span& span, int at, int kv_head, uint16_t* buffer) const;
 
   Selection<float> selection(int position, int row) const {
     if (!op.blocks) return Selection<float>(position);

@@ -34,12 +34,17 @@ class Backward : Heads {
  private:
   void read_cache() const {
     const int width = run.kernels.panel_width();
-    for (int64_t at = 0; at < span_.position + span_.rows; ++at) {
-      std::array<uint16_t, max_head_size> halves;
-      const uint16_t* cached = key(span_, at, kv_head_);
-      for (int i = 0; i < size_; ++i) halves[i] = cached[i * width];
-      run.kernels.from_halves(halves.data(), keys_ + at * size_, size_);
-      run.kernels.from_halves(value(span_, at, kv_head_), values_ + at * size_, size_);
+    std::array<uint16_t, size_t{page_tokens} * max_head_size> buffer;
+    for (int first = 0, end = span_.position + span_.rows; first < end; first += page_tokens) {
+      const int count = std::min(page_tokens, end - first);
+      const uint16_t* keys = page_keys(span_, first, kv_head_, buffer.data());
+      for (int at = 0; at < count; ++at) {
+        std::array<uint16_t, max_head_size> halves;
+        for (int i = 0; i < size_; ++i) halves[i] = keys[(at - at % width) * size_ + i * width + at % width];
+        run.kernels.from_halves(halves.data(), keys_ + int64_t{first + at} * size_, size_);
+      }
+      const uint16_t* values = page_values(span_, first, kv_head_, buffer.data());
+      run.kernels.from_halves(values, values_ + int64_t{first} * size_, count * size_);
     }
   }
 

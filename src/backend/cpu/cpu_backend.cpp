@@ -35,6 +35,7 @@ std::vector<SimdTarget> usable_targets() {
 struct Machine {
   Kernels kernels;
   ThreadPool pool;
+  Type kv_type;
   Workspace workspace;
 };
 
@@ -54,8 +55,9 @@ class CpuProgram final : public Program {
     for (const Span& span : batch.spans) first_rows_.push_back(first_rows_.back() + span.rows);
     used_ = {first_rows_.back(), static_cast<int>(batch.outputs.size())};
     if (used_.tokens == 0) return;
-    const Run context{graph_,  plan_, arena(), batch, first_rows_, machine_.kernels, machine_.pool, machine_.workspace,
-                      sampled_};
+    const Run context{
+        graph_,   plan_,           arena(), batch, first_rows_, machine_.kernels, machine_.pool, machine_.workspace,
+        sampled_, machine_.kv_type};
     for (const Op& op : graph_.ops) std::visit([&](const auto& kind) { run(context, kind); }, op);
   }
 
@@ -80,13 +82,16 @@ class CpuProgram final : public Program {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, SimdTarget target, Residence residence)
-      : target_(target), residence_(residence), machine_{Kernels(target.id, target.amx), ThreadPool(threads)} {}
+  CpuBackend(int threads, SimdTarget target, Residence residence, Type kv_type)
+      : target_(target),
+        residence_(residence),
+        machine_{Kernels(target.id, target.amx), ThreadPool(threads), kv_type} {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
     const int threads = machine_.pool.size();
-    return text("{}, {}, {} thread{}", processor_name(), target_.name, threads, threads == 1 ? "" : "s");
+    return text("{}, {}, {} thread{}{}", processor_name(), target_.name, threads, threads == 1 ? "" : "s",
+                machine_.kv_type == Type::f16 ? "" : ", 8-bit KV cache");
   }
   BackendTraits traits() const override {
     return {.supports_rollback = true, .weights_in_file = residence_ == Residence::file, .max_interleaved_prefill = 64};
@@ -126,7 +131,7 @@ class CpuBackend final : public Backend {
   }
 
   size_t state_bytes(StateKind kind, const StateShape& shape) const override {
-    return kind == StateKind::page ? shape.page * sizeof(uint16_t) : shape.recurrent * sizeof(float);
+    return kind == StateKind::page ? byte_count(machine_.kv_type, shape.page) : shape.recurrent * sizeof(float);
   }
 
   void copy(const State& from, State& to) override {
@@ -153,11 +158,12 @@ std::vector<std::string> cpu_targets() {
   return names;
 }
 
-std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target, Residence residence) {
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target, Residence residence, Type kv_type) {
   const std::string wanted = target.empty() ? environment("SILT_CPU_TARGET").value_or("") : std::string(target);
   std::string choices;
   for (const cpu::SimdTarget& usable : cpu::usable_targets()) {
-    if (wanted.empty() || wanted == usable.name) return std::make_unique<cpu::CpuBackend>(threads, usable, residence);
+    if (wanted.empty() || wanted == usable.name)
+      return std::make_unique<cpu::CpuBackend>(threads, usable, residence, kv_type);
     choices += text("{}{}", choices.empty() ? "" : ", ", usable.name);
   }
   fail("this processor has no SIMD target '{}'; set SILT_CPU_TARGET to one of {}", printable(wanted), choices);

@@ -20,6 +20,6 @@ enum class Residence : uint8_t { memory, file };
 
 // An empty target means the one that SILT_CPU_TARGET names, or else the best.
 std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view target = {},
-                                          Residence residence = Residence::memory);
+                                          Residence residence = Residence::memory, Type kv_type = Type::f16);
 
 }  // namespace silt

@@ -26,7 +26,8 @@ struct VectorKernels {
   void (*glu_derivative)(const float* gate, const float* up, float* out, int count);  // silu'(gate) * up
   void (*to_halves)(const float* x, uint16_t* out, int count);
   void (*from_halves)(const uint16_t* x, float* out, int count);
-  void (*center)(const float* x, float* out, int count);  // x - mean(x)
+  void (*from_codes)(const int8_t* x, float* out, int count);  // a multiple of 16
+  void (*center)(const float* x, float* out, int count);       // x - mean(x)
   void (*gelu_erf)(const float* x, float* out, int count);
   void (*gelu_tanh)(const float* x, float* out, int count);
 };

@@ -62,6 +62,7 @@ struct Run {
   ThreadPool& pool;
   Workspace& workspace;
   std::vector<Sampled>& sampled;
+  Type kv_type = Type::f16;
 
   int rows(Value value) const {
     return graph.shape(value).rows == Rows::tokens ? first_rows.back() : static_cast<int>(batch.outputs.size());

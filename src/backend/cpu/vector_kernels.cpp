@@ -108,6 +108,12 @@ void from_halves(const uint16_t* x, float* out, int count) {
   }
 }
 
+void from_codes(const int8_t* x, float* out, int count) {
+  constexpr hn::Rebind<int8_t, hn::ScalableTag<float>> codes;
+  for (int i = 0; i < count; i += lanes)
+    store(hn::ConvertTo(f32, hn::PromoteTo(i32, hn::LoadU(codes, x + i))), out + i);
+}
+
 void center(const float* x, float* out, int count) {
   Floats sum = splat(0);
   for (int i = 0; i < count; i += lanes) sum = hn::Add(sum, hn::LoadN(f32, x + i, count - i));
@@ -138,8 +144,8 @@ HWY_FLATTEN void gelu_tanh(const float* x, float* out, int count) {
 }
 
 VectorKernels table() {
-  return {dot, largest,        exponentiate, add,         scale,  multiply, add_scaled, gate,
-          glu, glu_derivative, to_halves,    from_halves, center, gelu_erf, gelu_tanh};
+  return {dot, largest,        exponentiate, add,         scale,      multiply, add_scaled, gate,
+          glu, glu_derivative, to_halves,    from_halves, from_codes, center,   gelu_erf,   gelu_tanh};
 }
 
 }  // namespace

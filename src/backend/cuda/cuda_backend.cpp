@@ -14,11 +14,13 @@ namespace {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(size_t memory, std::function<std::unique_ptr<Backend>()> open_cpu)
-      : device_(memory), open_cpu_(std::move(open_cpu)) {}
+  CudaBackend(size_t memory, Type kv_type, std::function<std::unique_ptr<Backend>()> open_cpu)
+      : device_(memory), kv_type_(kv_type), open_cpu_(std::move(open_cpu)) {}
 
   std::string name() const override { return "cuda"; }
-  std::string description() const override { return device_.description(); }
+  std::string description() const override {
+    return device_.description() + (kv_type_ == Type::f16 ? "" : ", 8-bit KV cache");
+  }
   BackendTraits traits() const override {
     return {.supports_rollback = true,
             .needs_probe = true,
@@ -74,7 +76,7 @@ class CudaBackend final : public Backend {
   }
 
   size_t state_bytes(StateKind kind, const StateShape& shape) const override {
-    return kind == StateKind::page ? shape.page * sizeof(uint16_t) : shape.recurrent * sizeof(float);
+    return kind == StateKind::page ? byte_count(kv_type_, shape.page) : shape.recurrent * sizeof(float);
   }
 
   void copy(const State& from, State& to) override {
@@ -95,7 +97,7 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  Machine machine() { return {device_, blas_, streamer_, expert_cache_.get(), cpu_.get()}; }
+  Machine machine() { return {device_, blas_, streamer_, expert_cache_.get(), cpu_.get(), kv_type_}; }
 
   std::unique_ptr<State> make_state(StateKind kind, const StateShape& shape,
                                     Buffer (Device::*allocator)(size_t, std::string_view)) {
@@ -131,6 +133,7 @@ class CudaBackend final : public Backend {
   }
 
   Device device_;
+  Type kv_type_;
   Blas blas_{device_};
   Staging staging_{device_};
   WeightStreamer streamer_{device_};
@@ -142,8 +145,9 @@ class CudaBackend final : public Backend {
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Backend> make_cuda_backend(size_t memory, std::function<std::unique_ptr<Backend>()> open_cpu) {
-  return std::make_unique<cuda::CudaBackend>(memory, std::move(open_cpu));
+std::unique_ptr<Backend> make_cuda_backend(size_t memory, Type kv_type,
+                                           std::function<std::unique_ptr<Backend>()> open_cpu) {
+  return std::make_unique<cuda::CudaBackend>(memory, kv_type, std::move(open_cpu));
 }
 
 }  // namespace silt

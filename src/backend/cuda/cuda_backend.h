@@ -10,6 +10,7 @@ namespace silt {
 
 // Takes the first visible GPU. Fails with the cause: no driver, no GPU, too old a GPU, or no code for it in this build.
 // `memory` is the caller's cap, or 0. `open_cpu` is called once, if a weight is loaded with Offload::cpu.
-std::unique_ptr<Backend> make_cuda_backend(size_t memory, std::function<std::unique_ptr<Backend>()> open_cpu);
+std::unique_ptr<Backend> make_cuda_backend(size_t memory, Type kv_type,
+                                           std::function<std::unique_ptr<Backend>()> open_cpu);
 
 }  // namespace silt

@@ -56,6 +56,7 @@ class PlannedGraph {
                .graph = graph_,
                .plan = plan_,
                .expert_cache = machine.expert_cache,
+               .kv_type = machine.kv_type,
                .last_uses = last_uses_} {
     for (const Op& op : graph_.ops) {
       if (!streamed_matrices(op).empty()) offloaded_.push_back(&op);

@@ -14,6 +14,7 @@ struct Machine {
   WeightStreamer& streamer;
   const ExpertCache* expert_cache;  // these two only if weights are offloaded to them
   Backend* cpu;
+  Type kv_type;
 };
 
 std::unique_ptr<Program> make_program(const Machine& machine, const Graph& graph, Capacity capacity);

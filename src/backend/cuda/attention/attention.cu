@@ -27,9 +27,44 @@ struct KvRange {
 };
 
 __device__ void prefetch_page(const AttentionParams& op, uint16_t* page, int kv_head) {
-  const int share = page_tokens / 2 * op.size;
+  const int share = op.head_words() / 2;
   const uint16_t* start = op.keys_in(page, kv_head) + warp_index() / 2 * op.keys_to_values();
   warp_prefetch(start + warp_index() % 2 * share, share * sizeof(uint16_t));
+}
+
+// A quantised page is expanded in place. Each 16 bytes of the tile first receive their eight codes and the aligned pair
+// of scales that holds theirs; the thread that asked for them then replaces them with eight F16 numbers.
+template <int size, class Visit>
+__device__ __forceinline__ void each_own_cell(Visit visit) {
+#pragma unroll 2
+  for (int cell = threadIdx.x; cell < page_tokens * size / 8; cell += threads)
+    visit(cell / (size / 8), cell % (size / 8) * 8);
+}
+
+template <int size>
+__device__ __forceinline__ void start_quantized_load(const AttentionParams& op, Tile<size> tile, const uint16_t* from,
+                                                     int present_rows) {
+  each_own_cell<size>([&](int row, int column) {
+    const bool present = row < present_rows && column < op.size;
+    const int element = present ? row * op.size + column : 0;
+    cp_async_small<8>(tile.at(row, column), from + element / 2, present);
+    cp_async_small<4>(tile.at(row, column + 4), from + page_tokens * op.key_words() + element / kv_block / 2 * 2,
+                      present);
+  });
+}
+
+template <int size>
+__device__ __forceinline__ void finish_load(const AttentionParams& op, Tile<size> tile) {
+  cp_async_wait_all();
+  if (op.quantized) {
+    each_own_cell<size>([&](int row, int column) {
+      auto& cell = *reinterpret_cast<uint4*>(tile.at(row, column));
+      const uint4 raw = cell;
+      const int side = (row * op.size + column) / kv_block % 2;
+      cell = to_half8(dequantize_kv({raw.x, raw.y}, static_cast<uint16_t>(raw.z >> 16 * side)));
+    });
+  }
+  __syncthreads();
 }
 
 // Software pipeline: V loads during Q K^T, and the next K during P V.
@@ -41,7 +76,9 @@ __device__ __forceinline__ void attend(const AttentionParams& op, const KvRange&
   const Tile<size> values = keys.from_row(page_tokens);
   const float scale = op.score_scale() * std::numbers::log2e_v<float>;
   const auto start_load = [&](Tile<size> tile, const uint16_t* from, int page) {
-    tile.template start_load<page_tokens, threads>(from, op.size, range.end_position - page * page_tokens, op.size);
+    const int present_rows = range.end_position - page * page_tokens;
+    if (op.quantized) return start_quantized_load(op, tile, from, present_rows);
+    tile.template start_load<page_tokens, threads>(from, op.size, present_rows, op.size);
   };
   uint16_t* next = range.pages[range.first_page];
   start_load(keys, op.keys_in(next, range.kv_head), range.first_page);
@@ -49,8 +86,7 @@ __device__ __forceinline__ void attend(const AttentionParams& op, const KvRange&
     const bool more = page + 1 < range.end_page;
     const uint16_t* page_values = op.keys_in(next, range.kv_head) + op.keys_to_values();
     if (more) next = range.pages[page + 1];
-    cp_async_wait_all();
-    __syncthreads();
+    finish_load(op, keys);
     start_load(values, page_values, page);
     if (decode && more) prefetch_page(op, next, range.kv_head);
     float scores[warp_keys / 8][4] = {};
@@ -58,8 +94,7 @@ __device__ __forceinline__ void attend(const AttentionParams& op, const KvRange&
       keys.from_row(first_key).add_dot_products(scores, queries);
       softmax.update(scores, scale, range.first_masked - page * page_tokens - first_key, decode ? 0 : 1);
     }
-    cp_async_wait_all();
-    __syncthreads();
+    finish_load(op, values);
     if (more) start_load(keys, op.keys_in(next, range.kv_head), page + 1);
     if (range.idle) continue;
 #pragma unroll
@@ -86,7 +121,7 @@ __global__ void __launch_bounds__(threads) prepare_rows(AttentionParams op, cons
   } else if (const int kv_head = head - op.heads; kv_head < op.kv_heads) {
     const Float8 value = op.load(op.v + op.key_at(row, kv_head));
     const Float8 key = op.load(op.k + op.key_at(row, kv_head));
-    op.cache(op.cached_key(data.pages, data.position, kv_head),
+    op.cache(op.cached_key(data.pages, data.position, kv_head), data.position,
              op.prepare(key, op.preparation(op.k_norm, angles), scratch[warp_index()]), value);
   }
 }
@@ -233,7 +268,7 @@ __global__ void __launch_bounds__(threads) flash_decode(AttentionParams op, Batc
       for_key.angles = op.rope_at(at);
       place = op.cached_key(data.pages, at, kv_head);
     }
-    op.cache(place, op.prepare(key, for_key, warp_scratch), value);
+    op.cache(place, at, op.prepare(key, for_key, warp_scratch), value);
   }
 #pragma unroll 1
   for (int head = warp_index(); head < heads; head += warps) {

@@ -11,6 +11,15 @@
 namespace silt::cuda {
 
 inline constexpr int max_head_size = 256;
+inline constexpr int kv_block = 32;  // the elements that share a scale in Q8_0
+
+// Eight codes of a quantised KV cache.
+__device__ inline Float8 dequantize_kv(uint2 codes, uint16_t scale) {
+  Float8 x;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) x[i] = static_cast<int8_t>((i < 4 ? codes.x : codes.y) >> 8 * (i % 4));
+  return x * from_half(scale);
+}
 
 struct HeadNorm {
   const float* scale = nullptr;  // or none
@@ -42,6 +51,7 @@ struct AttentionParams {
   int size;
   bool gated;
   bool adjacent;
+  bool quantized;  // the KV cache is Q8_0; offsets in a page still count 16-bit words
 
   __host__ __device__ int group() const { return heads / kv_heads; }
   __device__ float score_scale() const { return rsqrtf(static_cast<float>(size)); }
@@ -56,12 +66,28 @@ struct AttentionParams {
   __device__ int64_t key_at(int64_t row, int kv_head) const { return (row * kv_heads + kv_head) * size; }
   __device__ int64_t out_at(int64_t row, int head) const { return (row * heads + head) * size; }
 
+  // The words of one position's key, without scales, and of a head's keys in a page.
+  __device__ int key_words() const { return quantized ? size / 2 : size; }
+  __device__ int head_words() const { return page_tokens * (key_words() + (quantized ? size / kv_block : 0)); }
+
   __device__ uint16_t* keys_in(uint16_t* page, int kv_head) const {
-    return page + page_offset + kv_head * page_tokens * size;
+    return page + page_offset + kv_head * head_words();
   }
-  __device__ int keys_to_values() const { return kv_heads * page_tokens * size; }
+  __device__ int keys_to_values() const { return kv_heads * head_words(); }
   __device__ uint16_t* cached_key(uint16_t* const* pages, int position, int kv_head) const {
-    return keys_in(pages[position / page_tokens], kv_head) + position % page_tokens * size;
+    return keys_in(pages[position / page_tokens], kv_head) + position % page_tokens * key_words();
+  }
+
+  // From a position's codes to the scale of one of their columns.
+  __device__ int codes_to_scale(int position, int column) const {
+    const int within = position % page_tokens;
+    return (page_tokens - within) * key_words() + (within * size + column) / kv_block;
+  }
+
+  // Eight columns of the cached key or value that starts at `place`.
+  __device__ Float8 read_cached(const uint16_t* place, int position, int column) const {
+    if (!quantized) return from_half8(*reinterpret_cast<const uint4*>(place + column));
+    return dequantize_kv(*reinterpret_cast<const uint2*>(place + column / 2), place[codes_to_scale(position, column)]);
   }
 
   __device__ Float8 load(const float* head) const { return load_aligned_float8(head, 8 * lane_index(), size); }
@@ -122,9 +148,28 @@ struct AttentionParams {
     return prepare(load(q + query_at(row, head)), preparation(q_norm, angles), scratch);
   }
 
-  __device__ void cache(uint16_t* place, const Float8& prepared_key, const Float8& value) const {
-    store(place, prepared_key);
-    store(place + keys_to_values(), value);
+  __device__ void write_cached(uint16_t* place, int position, Float8 x) const {
+    if (!quantized) return store(place, x);
+    float largest = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) largest = fmaxf(largest, fabsf(x[i]));
+    const uint16_t scale = to_half(warp_reduce<kv_block / 8>(largest, Max{}) / 127);
+    const float inverse = scale == 0 ? 0 : 1 / from_half(scale);
+    uint2 codes{};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int code = min(max(__float2int_rn(x[i] * inverse), -127), 127);
+      (i < 4 ? codes.x : codes.y) |= (static_cast<uint32_t>(code) & 0xffU) << 8 * (i % 4);
+    }
+    const int column = 8 * lane_index();
+    if (column >= size) return;
+    *reinterpret_cast<uint2*>(place + column / 2) = codes;
+    if (column % kv_block == 0) place[codes_to_scale(position, column)] = scale;
+  }
+
+  __device__ void cache(uint16_t* place, int position, const Float8& prepared_key, const Float8& value) const {
+    write_cached(place, position, prepared_key);
+    write_cached(place + keys_to_values(), position, value);
   }
 };
 
@@ -148,13 +193,14 @@ inline AttentionParams describe_attention(const Attention& op, const Run& run) {
           .q_norm = norm(op.q_norm),
           .k_norm = norm(op.k_norm),
           .frequencies = floats_of(op.frequencies),
-          .page_offset = op.page_offset,
+          .page_offset = static_cast<int64_t>(byte_count(run.kv_type, op.page_offset) / sizeof(uint16_t)),
           .rotary_pairs = op.frequencies->columns,
           .heads = op.heads,
           .kv_heads = op.kv_heads,
           .size = op.head_size,
           .gated = op.gated,
-          .adjacent = op.pairs == RopePairs::adjacent};
+          .adjacent = op.pairs == RopePairs::adjacent,
+          .quantized = run.kv_type != Type::f16};
 }
 
 }  // namespace silt::cuda

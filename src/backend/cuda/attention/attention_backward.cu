@@ -53,9 +53,9 @@ struct TileOperands {
   __device__ void load_keys(const AttentionParams& op, uint16_t* const* pages, int position, int rows, int kv_head,
                             int slice) {
     load(rows, slice, op.size, [&](int row, int column, Float8& key, Float8& value) {
-      const uint16_t* cached = op.cached_key(pages, position + row, kv_head) + column;
-      key = from_half8(*reinterpret_cast<const uint4*>(cached));
-      value = from_half8(*reinterpret_cast<const uint4*>(cached + op.keys_to_values()));
+      const uint16_t* cached = op.cached_key(pages, position + row, kv_head);
+      key = op.read_cached(cached, position + row, column);
+      value = op.read_cached(cached + op.keys_to_values(), position + row, column);
     });
   }
 };

@@ -8,7 +8,8 @@
 
 namespace silt::cuda {
 
-// A KV page holds, for each layer, the F16 keys [kv_heads, page_tokens, head_size] and then the values. A recurrent
+// A KV page holds, for each layer, the F16 keys [kv_heads, page_tokens, head_size] and then the values. In Q8_0, a
+// head has its int8 codes [page_tokens, head_size] and then its F16 scales [page_tokens, head_size / 32]. A recurrent
 // state holds, for each layer, the F32 matrices [value_heads, value_size, key_size] and then the conv state [3,
 // channels].
 struct DeviceState : State {

@@ -71,6 +71,14 @@ __device__ __forceinline__ void cp_async(void* shared, const void* global, bool 
 }
 
 // Waits for this thread's copies.
+// The same for 4 or 8 bytes.
+template <int bytes>
+__device__ __forceinline__ void cp_async_small(void* shared, const void* global, bool present) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(shared)), "l"(global), "n"(bytes),
+               "r"(present ? bytes : 0)
+               : "memory");
+}
+
 __device__ __forceinline__ void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Commits this thread's copies as a group. cp_async_wait() waits for all but the last `pending` groups.

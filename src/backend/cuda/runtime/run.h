@@ -51,6 +51,7 @@ struct Run {
   const Graph& graph;
   const MemoryPlan& plan;
   const ExpertCache* expert_cache = nullptr;
+  Type kv_type = Type::f16;
   BatchView batch;
   bool dry_run = false;  // launches nothing, and only measures the scratch memory
   float* arena = nullptr;
