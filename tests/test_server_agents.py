@@ -293,7 +293,7 @@ def test_tokens_and_properties(server):
     assert [each["piece"] for each in pieces] == [[0xC3], [0xA9], END]
     assert server.call("/tokenize", {"prompt": END, "parse_special": False})["count"] == len(END)
     properties = server.call("/props")
-    assert (properties["default_generation_settings"]["n_ctx"], properties["total_slots"]) == (131072, 16)
+    assert (properties["default_generation_settings"]["n_ctx"], properties["total_slots"]) == (131072, 32)
     assert server.attempt("/props", headers={"Authorization": ""})[0].status == 401
 
 

@@ -127,8 +127,12 @@ void add_reply_options(CLI::App& command, ReplyOptions& reply) {
   command.add_option("--system", reply.system, "The system prompt");
   command.add_option("-n,--max-tokens", reply.max_tokens, "The most tokens in a reply, reasoning included")
       ->check(between(1, max_tokens));
-  command.add_flag_callback("--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
-  command.add_flag_callback("--no-think", [&] { reply.thinking = false; }, "Answer at once")->excludes("--think");
+  command.add_flag_callback(
+      "--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
+  command
+      .add_flag_callback(
+          "--no-think", [&] { reply.thinking = false; }, "Answer at once")
+      ->excludes("--think");
 
   const std::string group = "SAMPLING (the model's recommended values unless given)";
   SamplingChoices& sampling = reply.sampling;
@@ -230,7 +234,9 @@ void define_serving(CLI::App& app, Arguments& given) {
       ->type_name("FILE");
   list("--allow-host", options.allowed_hosts, "A further name by which a server without keys may be addressed");
   list("--allow-origin", options.allowed_origins, "Another site whose pages may call the server");
-  count("--parallel", options.parallel, "Replies that are generated side by side", 1, 512);
+  serve
+      .add_option("--parallel", options.parallel, "Replies that are generated side by side (as the memory plan allows)")
+      ->check(between(1, 512));
   count("--queue", options.queue, "Replies that may wait for their turn", 0, 1000);
   serve.add_option("--cache-mb", options.cache_megabytes, "Memory for reusing prompts (see `silt info`)")
       ->check(between(0, 1e9));

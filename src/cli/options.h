@@ -61,7 +61,7 @@ struct ServeOptions {
   std::optional<std::string> key_file;
   std::vector<std::string> allowed_hosts;
   std::vector<std::string> allowed_origins;
-  int parallel = 16;
+  std::optional<int> parallel;
   int queue = 256;
   std::optional<double> cache_megabytes;
   std::optional<double> pocket_megabytes;

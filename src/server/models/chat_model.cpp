@@ -28,7 +28,9 @@ ChatModel::ChatModel(ModelFile file, const InstalledModel& installed, const Mode
       prompter_(assistant_),
       pockets_(assistant_.engine(), default_pocket(assistant_.engine(), settings, installed.name),
                shelf_budget(assistant_.engine(), settings), note),
-      worker_(assistant_.engine(), {settings.slots, settings.queue, cache_budget(assistant_.engine(), settings)},
+      worker_(assistant_.engine(),
+              {settings.slots.value_or(assistant_.engine().capacity().outputs), settings.queue,
+               cache_budget(assistant_.engine(), settings)},
               pockets_, metrics, note) {
   choose_sampling({}, assistant_.file(), {.thinking = true});  // bad values in the model's files fail here, once
   Engine& engine = assistant_.engine();

@@ -5,6 +5,8 @@
 namespace silt {
 namespace {
 
+constexpr int default_slots = 32;  // an encoder has no memory plan
+
 constexpr const char* embedder_closing = "the server is shutting down";
 
 }  // namespace
@@ -36,7 +38,7 @@ EmbeddingModel::EmbeddingModel(ModelFile file, const ModelSettings& settings, Me
     : file_(std::move(file)),
       embedder_(file_, settings.placement, note),
       metrics_(metrics),
-      max_jobs_(settings.slots + settings.queue) {
+      max_jobs_(settings.slots.value_or(default_slots) + settings.queue) {
   footprint_ = {embedder_.backend().name(), embedder_.max_tokens(), embedder_.totals().bytes};
 }
 

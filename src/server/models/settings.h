@@ -17,7 +17,7 @@ struct ModelSettings {
   std::optional<std::string> chat_template;
   // The file of a model's default pocket. Without this function the server uses no pockets.
   std::function<Path(const Model& model, const std::string& name)> default_pocket;
-  int slots = 1;
+  std::optional<int> slots;  // by default, as many as the model's memory plan decodes together
   int queue = 0;
   std::optional<size_t> cache_bytes;   // for each model
   std::optional<size_t> pocket_bytes;  // likewise

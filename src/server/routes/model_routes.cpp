@@ -96,7 +96,7 @@ HttpResponse report_properties(Models& models, const HttpRequest& request) {
   const JsonValue settings = JsonValue::object({{"n_ctx", assistant.engine().context()}, {"params", parameters}});
   const JsonValue properties =
       JsonValue::object({{"default_generation_settings", settings},
-                         {"total_slots", models.settings().slots},
+                         {"total_slots", models.settings().slots.value_or(assistant.engine().capacity().outputs)},
                          {"model_alias", target.name},
                          {"model_path", target.name},
                          {"modalities", JsonValue::object({{"vision", false}, {"audio", false}})},
