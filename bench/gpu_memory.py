@@ -1,12 +1,13 @@
 #!/usr/bin/env python3
 """Runs models under --gpu-memory on an NVIDIA GPU, beside the driver's own count, and prints the table of docs/memory.md.
 
-Nothing else may use the GPU meanwhile. The models that FOLDER lacks are written there first: about 40 GB.
+The models that FOLDER lacks are written there first: about 40 GB.
 """
 
 import argparse
 import json
 import random
+import re
 import subprocess
 import threading
 import time
@@ -23,14 +24,13 @@ REPLY_TOKENS = 64
 
 
 class DriverCount:
-    """The most memory in use on the GPU while the `with` block runs, as nvidia-smi samples it."""
+    """The most GPU memory that each process holds while the `with` block runs, as nvidia-smi samples it."""
 
     def __enter__(self) -> "DriverCount":
-        command = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=50"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        lines = iter(self.process.stdout or ())
-        self.mebibytes = [int(next(lines))]
-        self.reader = threading.Thread(target=lambda: self.mebibytes.extend(map(int, lines)))
+        query = ["--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits", "--loop-ms=50"]
+        self.process = subprocess.Popen(["nvidia-smi", *query], stdout=subprocess.PIPE, text=True)
+        self.mebibytes: dict[int, int] = {}
+        self.reader = threading.Thread(target=self.read)
         self.reader.start()
         return self
 
@@ -39,17 +39,24 @@ class DriverCount:
         self.reader.join()
         self.process.wait()
 
-    def __str__(self) -> str:
-        return f"{max(self.mebibytes) * 2**20 / 1e9:.2f} GB"
+    def read(self) -> None:
+        for line in self.process.stdout or ():
+            if found := re.fullmatch(r"(\d+), (\d+)\n", line):
+                pid, used = map(int, found.groups())
+                self.mebibytes[pid] = max(used, self.mebibytes.get(pid, 0))
+
+    def of(self, pid: int) -> str:
+        return f"{self.mebibytes[pid] * 2**20 / 1e9:.2f} GB" if pid in self.mebibytes else "not reported"
 
 
 def print_speeds(silt: Path, path: Path, name: str, cap: str, repeats: int) -> None:
     command = [silt, "bench", path, "--device", "cuda", "-p", 4096, "-n", 32, "-r", repeats, "--json"]
-    with DriverCount() as count:
-        result = json.loads(subprocess.check_output([*map(str, command), *(["--gpu-memory", cap] if cap else [])]))
+    command += ["--gpu-memory", cap] if cap else []
+    with DriverCount() as count, subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE) as bench:
+        result = json.loads(bench.communicate()[0])
     hits = "" if result["expert_hit_rate"] is None else f"{result['expert_hit_rate']:.0%}"
     rates = f"{result['decode_tok_s']:.1f} | {result['prefill_tok_s']:,.0f}"
-    print(f"| {name} | {cap or 'none'} | {count} | {rates} | {hits} |", flush=True)
+    print(f"| {name} | {cap or 'none'} | {count.of(bench.pid)} | {rates} | {hits} |", flush=True)
 
 
 def print_crowds(silt: Path, path: Path, cap: str) -> None:
@@ -61,14 +68,14 @@ def print_crowds(silt: Path, path: Path, cap: str) -> None:
             response, reply = server.attempt("/v1/completions", body)
             return response.status == 200 and reply["usage"]["completion_tokens"] == REPLY_TOKENS
 
-        print(server.log[0], end="")
+        print(server.log[0], end="", flush=True)
         for clients, length in CROWDS:
             start = time.monotonic()
             with ThreadPoolExecutor(clients) as pool:
                 answered = sum(pool.map(ask, range(clients), [length] * clients))
             print(
                 f"{answered} of {clients} clients with {length:,} tokens answered in {time.monotonic() - start:.1f} s;",
-                f"{server.metric('preemptions_total'):.0f} preemptions and at most {count} so far",
+                f"{server.metric('preemptions_total'):.0f} preemptions and at most {count.of(server.process.pid)}",
                 flush=True,
             )
 
@@ -81,7 +88,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    print("| Model | Cap | The driver's count | Decode | Prefill 4,096 | Experts' hit rate |\n|---|--:|--:|--:|--:|--:|")
+    print(
+        "| Model | Cap | The driver's count | Decode | Prefill 4,096 | Experts' hit rate |\n|---|--:|--:|--:|--:|--:|"
+    )
     for part in options.parts:
         shape, cap = SPEEDS.get(part, ("27B", "23GB"))
         Model(shape).provide(options.folder)
