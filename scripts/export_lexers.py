@@ -111,7 +111,8 @@ class Tables:
 
 
 def export() -> dict[str, Any]:
-    tables, languages = Tables(), {}
+    tables = Tables()
+    languages: dict[str, int] = {}
     for name in LANGUAGES:
         lexer = get_lexer_by_name(name)
         languages |= dict.fromkeys(lexer.aliases, tables.state(lexer, "php" if name == "php" else "root"))

@@ -261,6 +261,9 @@ def test_a_file_is_taught_fired_compared_replaced_and_carried(browser, serve, si
         page.click(".start")
         page.expect(f".{kind} li", text_of(gone))
         assert text_of(gone) in page.texts("#facts span")
+        if kind == "outdated":
+            assert not page.find(".outdated button").is_enabled()
+            page.click(".outdated input")
         page.click(f".{kind} button")
         page.click("#ask-yes")
         page.expect(".offer")

@@ -34,7 +34,7 @@ class FiringProbe {
 
 struct Firing {
   const Group* group;
-  float strength;  // the largest share of its value that it adds to a token
+  float strength;  // the largest multiple of its value that it adds to a token
 };
 
 // The groups that add a hundredth of their value or more to any of these rows, in the pocket's order.

@@ -41,7 +41,7 @@ Matrix watch(const ChatTarget& target, const HttpRequest& request, const Convers
 }  // namespace
 
 HttpResponse report_fired(Models& models, Replies& replies, const HttpRequest& request) {
-  const JsonValue json = JsonValue::parse(request.read_body(), "the body");
+  const JsonValue json = read_json_body(request);
   const ChatTarget target = models.acquire_chat(request, json);
   const CompletionRequest ask = replies.read_chat(target, request, json);
   if (ask.conversation.messages.empty() || ask.conversation.messages.back().role != "user")

@@ -59,7 +59,7 @@ void LessonBoard::make_room(const std::string& pocket, size_t passages) {
   for (const bool spares_unstarted : {true, false}) {
     entries_.remove_if([&](const Entry& entry) {
       const bool is_own = entry.pocket == pocket;
-      if (passages <= max_passages && !(is_own && own >= max_lessons)) return false;
+      if (passages <= max_passages && (!is_own || own < max_lessons)) return false;
       if (entry.lesson.is_active() || (spares_unstarted && !entry.lesson.journal)) return false;
       passages -= weight_of(entry.lesson);
       own -= is_own ? 1 : 0;

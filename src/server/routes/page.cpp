@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "chat/json_repair.h"
 #include "render/markdown.h"
-#include "server/routes/fields.h"
+#include "server/routes/replies.h"
 
 namespace silt {
 
@@ -66,9 +65,7 @@ HttpResponse describe_session(Models& models, const Access& access, const HttpRe
 }
 
 HttpResponse parse_markdown(const HttpRequest& request) {
-  std::string content = request.read_body();
-  replace_lone_surrogates(content);
-  const JsonValue json = JsonValue::parse(content, "the body");
+  const JsonValue json = read_json_body(request);
   JsonValue tree = render_markdown(Fields(json, "").required_string("text"));
   return {.body = JsonValue::object().set("tree", std::move(tree)).dump(), .is_routine = true};
 }

@@ -69,17 +69,19 @@ function readingView(lesson, pocket) {
   return [read, longList(passages, row), skipped, time, passages.length > 0 && start];
 }
 
-// The facts stay until the user says otherwise.
+// The facts stay until the user says otherwise. That one is outdated is a guess, so each must be ticked.
 function offerView(kind, note, ids, pocket) {
   const facts = ids.map((id) => pocket.factsById.get(id)).filter((fact) => fact && !fact.pinned);
-  const chosen = new Set(facts);
-  const forget = button("", "Forget these", () => confirmForgetting([...chosen], pocket));
+  const checked = kind === "departed";
+  const chosen = new Set(checked ? facts : []);
+  const forget = button("", "Forget those ticked", () => confirmForgetting([...chosen], pocket));
+  forget.disabled = !checked;
   const row = (fact) => {
     const onchange = ({ target }) => {
       chosen[target.checked ? "add" : "delete"](fact);
       forget.disabled = !chosen.size;
     };
-    return make("li", {}, make("label", {}, make("input", { type: "checkbox", checked: true, onchange }), fact.text));
+    return make("li", {}, make("label", {}, make("input", { type: "checkbox", checked, onchange }), fact.text));
   };
   return facts.length ? make(`div.offer.${kind}`, {}, make("p", {}, note), longList(facts, row), forget) : null;
 }
