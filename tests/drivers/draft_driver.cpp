@@ -78,7 +78,7 @@ void print_head_logits(Engine& engine, const Tokens& tokens) {
 
 // The head's drafts are replaced by the first reply's tokens in the second, so that steps settle several rows.
 void print_drafts(Engine& engine, const Tokens& prompt) {
-  PromptCache cache(engine, SIZE_MAX);
+  PromptCache cache(engine, SIZE_MAX, [](const PocketView&) { return true; });
   std::vector<Outcome> outcomes(2);
   for (Outcome& outcome : outcomes) {
     Request request = request_for(prompt, 0, outcome);
