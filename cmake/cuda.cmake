@@ -16,6 +16,8 @@ enable_language(CUDA)
 foreach(dialect STANDARD EXTENSION)
   set(CMAKE_CUDA20_${dialect}_COMPILE_OPTION -std=c++20) # which CMake 3.25.1, the one in Debian 12, does not know
 endforeach()
+# FindCUDAToolkit would take the libraries of another toolkit in the system's folders before those of this nvcc.
+find_library(CUDA_CUDART cudart PATHS ${CMAKE_CUDA_HOST_IMPLICIT_LINK_DIRECTORIES} NO_DEFAULT_PATH)
 find_package(CUDAToolkit ${oldest_nvcc} REQUIRED)
 
 add_library(silt_cuda OBJECT)
