@@ -88,10 +88,11 @@ def test_fp8_keeps_the_large_weights_and_barely_moves_the_small(silt, tmp_path):
     assert (np.abs(found - expected) <= np.where(np.abs(expected) >= largest / 8, 0, largest / 128)).all()
 
 
-def test_a_system_prompt_that_ollama_would_drop_is_named(silt, learner, tmp_path):
+def test_what_ollama_would_drop_of_the_template_is_named(silt, learner, tmp_path):
     folder = shutil.copytree(learner, tmp_path / "model")
     plant_pocket(silt, folder)
-    assert "Ollama" not in silt.run("export", folder, tmp_path / "a.gguf", "--no-check").stderr
+    said = silt.run("export", folder, tmp_path / "a.gguf", "--no-check").stderr
+    assert "RENDERER qwen3.5" in said and "SYSTEM" not in said
     (folder / "chat_template.jinja").write_text(vocabularies.chat_template("qwen2_5"))
     said = silt.run("export", folder, tmp_path / "b.gguf", "--no-check").stderr
     assert 'SYSTEM """You are Qwen, created by Alibaba Cloud. You are a helpful assistant."""' in said

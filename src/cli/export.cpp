@@ -38,6 +38,15 @@ void write_with_progress(const Export& plan, const Path& path, size_t shard_byte
   plan.write(path, shard_bytes, std::ref(on_written));
 }
 
+// Ollama replaces a GGUF's chat template: with one that has no default system prompt, or for Qwen3.5 with none.
+void advise_on_ollama(const ModelFile& file) {
+  std::vector<std::string> lines;
+  if (ModelConfig(file).family() == Family::qwen35) lines = {"RENDERER qwen3.5", "PARSER qwen3.5"};
+  const std::string system = default_system_prompt(file);
+  if (!system.empty()) lines.push_back(text(R"(SYSTEM """{}""")", system));
+  for (const std::string& line : lines) note("in Ollama, its Modelfile needs the line: " + line);
+}
+
 void print_result(const ExportResult& result, const ExportOptions& options, size_t facts) {
   if (!result.lost) return print(text("wrote {}; its {} facts were not asked\n", options.out, facts));
   for (const Fact& fact : *result.lost) print(text("lost  {}  {}\n", fact.id, printable(fact.text)));
@@ -87,11 +96,7 @@ void export_command(const ModelOptions& model, const ExportOptions& options) {
   if (!options.no_check) result.lost = lost_facts(staging.path(), facts, model);
   staging.publish();
 
-  if (const std::string system = default_system_prompt(file); container == Container::gguf && !system.empty()) {
-    note(text(
-        R"(Ollama drops this model's own system prompt, which the facts need; add to its Modelfile: SYSTEM """{}""")",
-        system));
-  }
+  if (container == Container::gguf) advise_on_ollama(file);
   model.json ? print_json(result) : print_result(result, options, facts.size());
   if (result.lost && !result.lost->empty()) {
     fail("the export lost {} of {} facts; the model that it was made from keeps them", result.lost->size(),
