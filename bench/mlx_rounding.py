@@ -61,9 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a GGUF of SmolLM2-135M in F16 or BF16")
     parser.add_argument("--llama-quantize", type=Path, required=True)
-    parser.add_argument(
-        "--formats", nargs="+", default=["Q3_K", "Q6_K"], help="the default: those that are rounded anew"
-    )
+    parser.add_argument("--formats", nargs="+", default=["Q3_K", "IQ4_XS", "Q6_K"])
     parser.add_argument("--tokens", type=int, default=100, help="of Python's language reference")
     parser.add_argument("--binary", type=Path, default=Path(__file__).resolve().parent.parent / "build/silt")
     options = parser.parse_args()

@@ -19,19 +19,21 @@ inline constexpr int chunk_columns = 256;
 inline constexpr int plane_bytes = 512;
 
 // `levels4` index a table of 16 levels. `quads` and `octets` index grids with rows of four and of eight.
-enum class Codes : uint8_t { bits2, bits4, levels4, bits5, bits6, bits8, halves, quads, octets };
+enum class Codes : uint8_t {
+  octets = 1,
+  bits2 = 2,
+  quads = 3,
+  bits4 = 4,
+  bits5 = 5,
+  bits6 = 6,
+  bits8 = 8,
+  halves = 16,
+  levels4 = 32 + 4,
+};
 
 // Which is also the number of planes. Types of the same codes that need more bits keep those among their scales.
-__host__ __device__ constexpr int code_bits(Codes codes) {
-  return codes == Codes::halves   ? 16
-         : codes == Codes::bits8  ? 8
-         : codes == Codes::bits6  ? 6
-         : codes == Codes::bits5  ? 5
-         : codes == Codes::quads  ? 3
-         : codes == Codes::bits2  ? 2
-         : codes == Codes::octets ? 1
-                                  : 4;
-}
+// Kernels ask in their inner loops, so it has no branches.
+__host__ __device__ constexpr int code_bits(Codes codes) { return static_cast<int>(codes) % 32; }
 
 // Each lane has a word of scales for each of its rows, or half a word in the wide layouts. A second word, if any,
 // follows those of all the lanes.
