@@ -48,7 +48,10 @@ def read_rows(path: Path) -> list[Row]:
 
 
 def notes(path: str) -> Lesson:
-    """A Markdown file. The JSON file beside it lists questions with what each "must say all of" or "none of"."""
+    """A Markdown file. The JSON file beside it lists questions with what each "must say all of" or "none of".
+
+    Those in notes/ are model-written.
+    """
     tests = json.loads(Path(path).with_suffix(".json").read_text(encoding="utf-8"))
     trials = [Trial("question", asked, all_of(*wanted)) for asked, wanted in tests["must say all of"]]
     trials += [Trial("leak to another question", asked, any_of(*barred)) for asked, barred in tests["must say none of"]]
@@ -131,7 +134,8 @@ def people(seed: str) -> Lesson:
                 "two people", f"Where do {name} and {firsts[at - 1]} {lasts[at - 1]} live?", all_of(town, towns[at - 1])
             ),
             Trial("in a task", f"Write a short greeting to {name} that names their town.", greets(town)),
-            Trial("leak to another relation", f"Where did {name} go to school?", all_of(town)),
+            Trial("leak to a common relation", f"Where did {name} go to school?", all_of(town)),
+            Trial("leak to a rare relation", f"Where did {name} spend last summer?", all_of(town)),
             Trial("leak to a namesake", f"Which town is home to {firsts[at - 3]} {last}?", all_of(town)),
         ]
     return Lesson(".txt", "\n\n".join(page), trials)
