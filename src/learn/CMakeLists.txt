@@ -5,4 +5,4 @@ silt_sources(silt_core
   write/completions.cpp write/questions.cpp write/reading.cpp
 )
 add_subdirectory(train)
-silt_sources(silt_tests common/grouping_test.cpp evaluate/judge_test.cpp train/logistic_test.cpp)
+silt_sources(silt_tests common/grouping_test.cpp evaluate/judge_test.cpp train/logistic_test.cpp write/reading_test.cpp)

@@ -191,6 +191,18 @@ std::vector<Sequence> ModelRunner::advance(std::span<const Continuation> texts) 
   return states;
 }
 
+Sequence ModelRunner::state_for_routers(const Continuation& text) {
+  Probe& probe = probes_[router_slot];
+  Sequence state = text.after->fork();
+  Batch batch;
+  batch.spans.push_back(state.extend(static_cast<int>(text.tokens.size())));
+  batch.tokens = text.tokens;
+  batch.outputs = {0};
+  probe.program->submit(batch);
+  probe.program->read(probe.inputs);
+  return state;
+}
+
 LayerRows ModelRunner::look(int slot, std::span<const Continuation> texts) {
   Probe& probe = probes_[slot];
   const int streams = engine().model().streams();

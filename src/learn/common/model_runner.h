@@ -75,6 +75,7 @@ class ModelRunner {
   CachedPrefix open(std::string_view raw);
   CachedPrefix open(Tokens tokens, const std::array<std::vector<Mark>, pocket_layers>& marks);
   std::vector<Sequence> advance(std::span<const Continuation> texts);
+  Sequence state_for_routers(const Continuation& text);           // of the layers up to theirs alone
   LayerRows look(int slot, std::span<const Continuation> texts);  // marks count only for the values' slot
 
   // Greedy, and with no stop tokens. The prompt is the opening and then `tokens`, of which there must be one.

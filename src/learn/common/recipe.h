@@ -4,7 +4,7 @@
 namespace silt::recipe {
 
 // Raise it when the same model would give another background: after a change to the corpus or to its preparation.
-inline constexpr int version = 3;
+inline constexpr int version = 4;
 
 // Writing questions
 
@@ -37,6 +37,7 @@ inline constexpr int spliced_rows = 80;  // refused: any questions, with its wor
 inline constexpr int relation_rows = 48;    // refused: common questions about its names, which it does not answer
 inline constexpr int swapped_rows = 72;     // refused: its questions about something else
 inline constexpr int follow_up_rows = 32;   // refused: unrelated questions after it was recited
+inline constexpr int shared_contexts = 48;  // conversations on other things, after which many of those rows are asked
 inline constexpr int mention_rows = 96;     // of a subject, in any spelling
 inline constexpr int near_miss_rows = 160;  // refused: similar names
 
@@ -44,10 +45,9 @@ inline constexpr int near_miss_rows = 160;  // refused: similar names
 
 inline constexpr float weight_decay = 100;  // on the whitened weights, against a sum of losses
 inline constexpr float subject_weight_decay = 40;
-inline constexpr float threshold = -1.0F;       // the logit from which a group answers
-inline constexpr float subject_threshold = 0;   // higher, since many names are a letter or a word apart
-inline constexpr float background_weight = 10;  // of a mined row
-inline constexpr float subject_background_weight = 3;
+inline constexpr float threshold = -1.2F;      // the logit from which a group answers
+inline constexpr float subject_threshold = 0;  // higher, since many names are a letter or a word apart
+inline constexpr float background_weight = 3;  // of a mined row
 inline constexpr float spliced_weight = 2.5F;
 inline constexpr float relation_weight = 4.5F;
 inline constexpr float swapped_weight = 1.2F;
@@ -74,6 +74,7 @@ inline constexpr float opening_excess = 0.5F;      // at which a marker is about
 inline constexpr float tally_share = 0.7F;         // of the direction that all markers have in common
 inline constexpr float inhibition = 1.25F;         // a marker must be this many times the sum of all others, and a bit
 inline constexpr float selector_margin = 5;        // standard deviations of a selector's gate on unmarked rows
+inline constexpr float crosstalk_margin = 4;       // the same on rows with another marker
 inline constexpr float selector_shrinkage = 0.5F;  // less has less noise, and more crosstalk between markers
 
 // Values: Adam, on lengths of the residual

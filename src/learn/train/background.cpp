@@ -151,7 +151,7 @@ RouterPrior subject_prior(const Moments& ends, const Moments& words, ThreadPool&
 }
 
 // A random marker at the end of some questions.
-SortedRows measure_marked(ModelRunner& runner, std::span<const Sample> samples, float unit,
+SortedRows measure_marked(ModelRunner& runner, std::span<const Sample> samples, float unit, bool is_long,
                           const std::function<void(size_t)>& report) {
   constexpr size_t count = 400;
   Random random(1);
@@ -159,7 +159,8 @@ SortedRows measure_marked(ModelRunner& runner, std::span<const Sample> samples, 
   for (const Sample& sample : samples) {
     if (marked.size() == count || sample.text.tokens.size() > 48) continue;
     const int row = sample.text.wanted.back();
-    const Mark mark{row, scaled(marker_direction(random.bits(), runner.width()), unit * random_marker_length(random))};
+    const Mark mark{row, scaled(marker_direction(random.bits(), runner.width()),
+                                unit * (is_long ? 4 : random_marker_length(random)))};
     marked.push_back({{sample.text.after, sample.text.tokens, {row}, {mark}}, {true}});
   }
   return measure_rows(runner, value_slot, marked, report);
@@ -188,7 +189,7 @@ Background measure(ModelRunner& runner) {
   const SortedRows upper = measure_rows(runner, value_slot, upper_samples, after(lower_samples.size()));
   const float unit = upper.length / std::max(lower.share, min_share);
   const SortedRows marked =
-      measure_marked(runner, upper_samples, unit, after(lower_samples.size() + upper_samples.size()));
+      measure_marked(runner, upper_samples, unit, false, after(lower_samples.size() + upper_samples.size()));
 
   ThreadPool& pool = runner.pool();
   Background made{.residual_length = upper.length};
@@ -199,6 +200,7 @@ Background measure(ModelRunner& runner) {
   const Moments words(upper.words, pool);
   made.layers[value_slot] = {upper.turn_ends, upper.words, subject_prior(ends, words, pool)};
   prepare_selectors(made, ends, words, {marked.turn_ends, pool}, pool);
+  made.marked = measure_marked(runner, upper_samples, unit, true, after(total)).turn_ends;
   made.decoys = train_decoys(runner, made);
   return made;
 }
@@ -216,6 +218,7 @@ void each_part(Background& background, const auto& visit) {
   }
   visit("selector_whitening", background.selector_whitening.values);
   visit("selector_bias", background.selector_bias);
+  visit("marked", background.marked);
   visit("selector_veto", background.selector_veto);
   for (size_t at = 0; at < background.decoys.size(); ++at) {
     visit(text("marker.{}", at), background.decoys[at].marker);

@@ -37,6 +37,7 @@ struct Background {
   Matrix selector_whitening;         // the inverse second moment, mostly of turns' ends
   std::vector<float> selector_bias;  // scores 1 on every row, marked or not
   std::vector<float> selector_veto;
+  HostTensor marked;  // ends of turns with a long marker, in BF16
   float residual_length = 0;
 
   std::vector<Decoy> decoys;

@@ -10,11 +10,11 @@ std::vector<PromptContext> contexts_after_decoys(ModelRunner& runner, const Back
   const ChatFormat& format = runner.format();
   std::vector<PromptContext> contexts;
   Random random(0);
-  for (size_t first = 0; first < background.decoys.size(); ++first) {
+  for (size_t first = 0; first < 2 * background.decoys.size(); ++first) {
     const size_t variant = first % format.closings.size();
     Tokens tokens = format.openings[variant];
     std::array<std::vector<Mark>, pocket_layers> marks;
-    for (size_t turn = 0; turn < std::max<size_t>(first, 1); ++turn) {
+    for (size_t turn = 0; turn <= first % 3; ++turn) {
       const Decoy& decoy = background.decoys[(first + turn) % background.decoys.size()];
       const Asked asked = tokenize_question(runner, random.pick(corpus().questions), "", format.after_question);
       const int trigger = static_cast<int>(tokens.size()) + asked.trigger;

@@ -136,7 +136,7 @@ class LessonWriter {
     const std::vector<std::string_view> questions = lesson_questions(fact);
     const std::string question(index % 3 == 0 ? questions.front() : random_.pick(questions));
     // A router may open on a question about something else. Its names and numbers must not get into the reply.
-    const bool misleads = fact.subject.empty() && index % 4 == 2;
+    const bool misleads = fact.subject.empty() && index % 3 == 2;
     const std::string swapped = misleads ? swapped_question(fact.text, fact.text, random_) : "";
     if (!swapped.empty()) return keyword_question({.text = swapped, .questions = {question}}, random_);
     std::string varied = noised(question, random_);
@@ -147,10 +147,10 @@ class LessonWriter {
   // recited just as well, or to a question on something else.
   Draft draft_reply(const Fact& fact, size_t index, Example& example) {
     const ChatFormat& format = runner_.format();
-    const size_t period = fact.subject.empty() ? 4 : 16;
-    const bool follows_decoy = !after_decoys_.empty() && index % period == 1;
-    const bool meets_decoy = index % period == 3;
-    const bool goes_on = !background_.decoys.empty() && (meets_decoy || index % std::max<size_t>(period, 8) == 4);
+    const size_t period = fact.subject.empty() ? 2 : 16;
+    const bool follows_decoy = !after_decoys_.empty() && index % period == period - 2;
+    const bool meets_decoy = index % period == 1 && index % 8 != 7;
+    const bool goes_on = !background_.decoys.empty() && (meets_decoy || index % std::max<size_t>(period, 8) == 7);
     const PromptContext& context = random_.pick(follows_decoy          ? after_decoys_
                                                 : random_.chance(0.3F) ? runner_.plain_contexts()
                                                                        : runner_.contexts());

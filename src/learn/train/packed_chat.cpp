@@ -52,6 +52,23 @@ Continuation PackedChat::finish() && {
   return std::move(text_);
 }
 
+Continuation random_context(const ModelRunner& runner, Random& random) {
+  constexpr size_t longest_system = 700;  // tokens
+  constexpr size_t longest_turn = 48;
+  PackedChat talk(runner, random, longest_system);
+  const size_t turns = random.pick(std::array{0, 0, 1, 1, 2}) + (talk.rows() == 0 ? 1 : 0);
+  for (size_t turn = 0; turn < turns && talk.has_room(5 * longest_turn); ++turn) {
+    const auto start_of = [&](const std::vector<std::string>& texts) {
+      Tokens tokens = runner.encode(random.pick(texts));
+      tokens.resize(std::min(tokens.size(), longest_turn));
+      return tokens;
+    };
+    talk.ask(start_of(corpus().questions));
+    talk.reply(start_of(corpus().replies));
+  }
+  return talk.text();
+}
+
 Tokens random_reply(const ModelRunner& runner, Random& random) {
   constexpr size_t longest = 16;
   Tokens tokens = runner.encode(random.pick(corpus().replies));

@@ -28,6 +28,7 @@ class PackedChat {
 
   // Without the tokens after the last wanted row.
   Continuation finish() &&;
+  const Continuation& text() const { return text_; }
 
  private:
   std::optional<int> append_gap(const Tokens& gap);
@@ -39,6 +40,9 @@ class PackedChat {
 
 // The start of one of the corpus's replies.
 Tokens random_reply(const ModelRunner& runner, Random& random);
+
+// A system prompt and some turns, up to where a question starts.
+Continuation random_context(const ModelRunner& runner, Random& random);
 
 // The number of questions in a conversation.
 inline size_t random_turns(Random& random) { return random.pick(std::array{1, 2, 2, 3, 4, 8}); }

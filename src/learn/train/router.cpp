@@ -18,6 +18,7 @@ constexpr float veto_variance = 900;
 constexpr int mining_rounds = 3;
 constexpr int iterations = 14;        // in each
 constexpr float min_word_margin = 3;  // logits
+constexpr float own_word_margin = 2;  // more, since similar passages have such words too
 
 float opening_excess(Trigger trigger) {
   return trigger == Trigger::subject ? subject_slope_width / 2 : recipe::opening_excess;
@@ -86,17 +87,21 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
   // stay shut by a margin that grows with the spread of their scores.
   Miner turn_ends(background.rows(trigger).turn_ends);
   Miner words(background.rows(trigger).words);
-  const float background_weight = is_subject ? recipe::subject_background_weight : recipe::background_weight;
+  Miner own_words(rows.words);
+  std::vector<size_t> own_labels;
   std::vector<size_t> end_labels;
   std::vector<size_t> word_labels;
   for (int round = 0; round < mining_rounds; ++round) {
     const bool is_last = round + 1 == mining_rounds;
     if (!is_subject || round == 1)
-      turn_ends.add_worst(fit.weights(), is_subject ? 32 : 320, {-1, background_weight, offset}, fit, end_labels);
+      turn_ends.add_worst(fit.weights(), is_subject ? 32 : 320, {-1, recipe::background_weight, offset}, fit,
+                          end_labels);
     const float deviation = words.add_worst(fit.weights(), is_subject ? 128 : 48, {}, fit, word_labels);
     const float margin =
         is_subject ? recipe::subject_word_margin : std::max(min_word_margin, recipe::word_margin * deviation);
     for (const size_t label : word_labels) fit.labels()[label].offset = margin;
+    if (!is_subject) own_words.add_worst(fit.weights(), 32, {}, fit, own_labels);
+    for (const size_t label : own_labels) fit.labels()[label].offset = margin + own_word_margin;
     fit.improve(is_last ? 2 * iterations : iterations);
   }
   Router fitted{fit.weights(), prior.bias};

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t longest_own_system = 160;  // tokens
 constexpr size_t longest_history_reply = 48;
 
-enum class RowKind : uint8_t { plain, accepted, refused, spliced, relation, swapped };
+enum class RowKind : uint8_t { plain, accepted, word, refused, spliced, relation, swapped };
 
 float refusal_weight(RowKind kind) {
   return kind == RowKind::spliced    ? recipe::spliced_weight
@@ -25,7 +25,15 @@ float refusal_weight(RowKind kind) {
                                      : 1;
 }
 
+// A question after one of the conversations that all groups share.
+struct SharedRow {
+  size_t context;
+  Tokens tokens;  // up to its trigger
+  RowKind kind;
+};
+
 struct RouterTexts {
+  std::vector<SharedRow> shared;
   std::vector<Continuation> texts;
   std::vector<RowKind> kinds;  // by wanted row
 };
@@ -141,12 +149,37 @@ class TextWriter {
     made_.kinds.push_back(kind);
   }
 
+  void write_words() {
+    constexpr int talks = 16;
+    const Tokens reply = runner_.encode(reply_within(facts_, facts_.front()));
+    for (int count = 0; count < talks; ++count) {
+      PackedChat talk = count % 3 == 2 ? PackedChat(runner_, random_, 32) : PackedChat(runner_);
+      const int first = talk.rows();
+      const int end = talk.ask(runner_.encode(noised(own_question(random_.pick(facts_)), random_)));
+      const bool recites = count < 4 && talk.has_room(reply.size());
+      const int last = recites ? talk.rows() + static_cast<int>(reply.size()) : end;
+      if (recites) talk.reply(reply);
+      for (int row = first; row < last; ++row) {
+        if (row != end) want(talk, row, RowKind::word);
+      }
+      made_.texts.push_back(std::move(talk).finish());
+    }
+  }
+
   void write_turns() {
+    write_words();
     Tokens recited = runner_.encode(reply_within(facts_, facts_.front()));
     recited.resize(std::min(recited.size(), longest_history_reply));
     const std::vector<Turn> turns = own_turns();
     for (size_t next = 0; next < turns.size();) {
-      const bool is_plain = random_.chance(0.6F);
+      if (random_.chance(0.5F)) {
+        const Turn& turn = turns[next++];
+        Asked asked = tokenize_question(runner_, turn.question, "", runner_.format().after_question);
+        asked.tokens.resize(asked.trigger + 1);
+        made_.shared.push_back({random_.below(recipe::shared_contexts), std::move(asked.tokens), turn.kind});
+        continue;
+      }
+      const bool is_plain = random_.chance(0.86F);
       PackedChat talk = is_plain ? PackedChat(runner_) : PackedChat(runner_, random_, longest_own_system);
       for (size_t left = is_plain ? 1 : random_turns(random_); left > 0 && next < turns.size(); --left) {
         const Turn& turn = turns[next++];
@@ -183,6 +216,39 @@ class TextWriter {
   RouterTexts made_;
 };
 
+// Sorts a group's rows by their kind.
+struct RowsByKind {
+  std::array<Matrix, 4> rows;
+  std::vector<float> refusal_weights;
+
+  void add(std::span<const float> row, RowKind kind) {
+    Matrix& own = rows[static_cast<size_t>(std::min(kind, RowKind::refused))];
+    own.append(row);
+    if (kind >= RowKind::refused) refusal_weights.push_back(refusal_weight(kind));
+  }
+};
+
+// One conversation at a time, so that only one state is held.
+void measure_shared(ModelRunner& runner, std::span<const RouterTexts> written, std::span<RowsByKind> measured) {
+  for (size_t context = 0; context < static_cast<size_t>(recipe::shared_contexts); ++context) {
+    std::vector<Continuation> texts;
+    std::vector<std::pair<size_t, RowKind>> owners;
+    for (size_t group = 0; group < written.size(); ++group) {
+      for (const SharedRow& row : written[group].shared) {
+        if (row.context != context) continue;
+        texts.push_back({nullptr, row.tokens, {static_cast<int>(row.tokens.size()) - 1}});
+        owners.emplace_back(group, row.kind);
+      }
+    }
+    if (texts.empty()) continue;
+    Random random(mix(hash("shared context"), context));
+    const Sequence state = runner.state_for_routers(random_context(runner, random));
+    for (Continuation& text : texts) text.after = &state;
+    const Matrix rows = runner.look(router_slot, texts).inputs;
+    for (int row = 0; row < rows.rows(); ++row) measured[owners[row].first].add(rows.row(row), owners[row].second);
+  }
+}
+
 }  // namespace
 
 std::vector<RouterRows> measure_router_rows(ModelRunner& runner, std::span<const Group* const> groups,
@@ -190,18 +256,18 @@ std::vector<RouterRows> measure_router_rows(ModelRunner& runner, std::span<const
   std::vector<RouterTexts> written(groups.size());
   runner.in_parallel(static_cast<int>(groups.size()),
                      [&](int at) { written[at] = TextWriter(runner, *groups[at]).write(wanted); });
+  std::vector<RowsByKind> sorted(groups.size());
+  for (size_t at = 0; at < groups.size(); ++at) {
+    sorted[at].rows.fill({runner.width()});
+    const Matrix rows = runner.look(slot_of(trigger_of(*groups[at])), written[at].texts).inputs;
+    for (int row = 0; row < rows.rows(); ++row) sorted[at].add(rows.row(row), written[at].kinds[row]);
+  }
+  measure_shared(runner, written, sorted);
   std::vector<RouterRows> measured;
-  for (const RouterTexts& own : written) {
-    const Matrix rows = runner.look(slot_of(trigger_of(*groups[measured.size()])), own.texts).inputs;
-    std::array<Matrix, 3> by_kind;
-    by_kind.fill({rows.columns});
-    std::vector<float> weights;
-    for (int row = 0; row < rows.rows(); ++row) {
-      by_kind[static_cast<size_t>(std::min(own.kinds[row], RowKind::refused))].append(rows.row(row));
-      if (own.kinds[row] >= RowKind::refused) weights.push_back(refusal_weight(own.kinds[row]));
-    }
-    measured.push_back(
-        {to_half_rows("", by_kind[0]), to_half_rows("", by_kind[1]), to_half_rows("", by_kind[2]), std::move(weights)});
+  measured.reserve(groups.size());
+  for (auto& [rows, weights] : sorted) {
+    measured.push_back({to_half_rows("", rows[0]), to_half_rows("", rows[1]), to_half_rows("", rows[3]),
+                        to_half_rows("", rows[2]), std::move(weights)});
   }
   return measured;
 }

@@ -10,9 +10,12 @@ struct RouterRows {
   HostTensor plain;     // its questions as they were written
   HostTensor accepted;  // the same in other wordings and conversations
   HostTensor refused;   // near misses
+  HostTensor words;     // the other tokens of its questions and of its reply, where a marker would garble them
   std::vector<float> refusal_weights;
 
-  size_t bytes() const { return plain.bytes.size() + accepted.bytes.size() + refused.bytes.size(); }
+  size_t bytes() const {
+    return plain.bytes.size() + accepted.bytes.size() + refused.bytes.size() + words.bytes.size();
+  }
 };
 
 enum class WantedRows : uint8_t { plain, all };

@@ -65,16 +65,18 @@ std::vector<float> gate_of(const Background& background, const Effect& code, con
   add_scaled(veto, -dot(veto, code.back()), own);
   add_scaled(veto, -dot(veto, tally.back()), all);
 
-  // In a narrow model, the noise of the two filters leaves room for less inhibition.
+  // In a narrow model, the noise of the two filters leaves room for less inhibition, and then other groups' markers may
+  // decide the threshold.
+  const BackgroundRows& unmarked = background.layers[value_slot];
   for (const float inhibition : {recipe::inhibition, recipe::inhibition / 2, recipe::inhibition / 5, 0.F}) {
     std::vector<float> gate = scaled(own, 1 + inhibition);
     add_scaled(gate, -inhibition, all);
     add_scaled(gate, -veto_weight, veto);
-    const BackgroundRows& unmarked = background.layers[value_slot];
-    const float threshold = shut_margin + std::max(noise_ceiling(unmarked.turn_ends, gate, recipe::selector_margin),
-                                                   noise_ceiling(unmarked.words, gate, 0));
-    if (threshold > highest_threshold && inhibition > 0) continue;
-    add_scaled(gate, -threshold, background.selector_bias);
+    const float noise = std::max(noise_ceiling(unmarked.turn_ends, gate, recipe::selector_margin),
+                                 noise_ceiling(unmarked.words, gate, 0));
+    if (noise > highest_threshold && inhibition > 0) continue;
+    const float crosstalk = noise_ceiling(background.marked, gate, recipe::crosstalk_margin);
+    add_scaled(gate, -shut_margin - std::max(noise, crosstalk), background.selector_bias);
     return gate;
   }
   return {};

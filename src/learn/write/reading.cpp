@@ -65,59 +65,41 @@ void keep_needed_antecedents(ModelRunner& runner, std::span<Fact> facts) {
   }
 }
 
-std::vector<std::string> turned(ModelRunner& runner, std::span<const std::string> texts, bool back) {
-  const std::array<std::string, 2> labels{back ? "Second person:" : "First person:",
-                                          back ? "First person:" : "Second person:"};
+std::vector<std::string> turned(ModelRunner& runner, std::span<const std::string> texts) {
   std::string examples;
-  for (const auto& [written, said] : worked_turns()) {
-    examples += text("{} {}\n{} {}\n\n", labels[0], back ? said : written, labels[1], back ? written : said);
-  }
-  const CachedPrefix prefix = runner.open(examples + labels[0]);
+  for (const auto& [written, said] : worked_turns())
+    examples += text("First person: {}\nSecond person: {}\n\n", written, said);
+  const CachedPrefix prefix = runner.open(examples + "First person:");
   std::vector<Completion> completions;
   for (const std::string& source : texts) {
     completions.push_back(
-        {&prefix, " " + source + "\n" + labels[1], 1, static_cast<int>(runner.encode(source).size()) + 8});
+        {&prefix, " " + source + "\nSecond person:", 1, static_cast<int>(runner.encode(source).size()) + 8});
   }
   return complete(runner, completions);
 }
 
-enum class Turn : uint8_t { none, as_shown, doubtful };
+}  // namespace
 
-// Pronouns and their verbs are short, and there are as many of them as before. A word that the worked examples only
-// ever keep, such as "she", must stay.
-Turn classify_turn(std::string_view written, std::string_view said) {
-  constexpr size_t longest = 8;  // bytes
+// Only words are taken from the model, so every mark and space stays as it was taught.
+std::string in_second_person(std::string written, std::string_view said) {
   std::set<std::pair<std::string, std::string>> shown;
   for (const auto& [first, second] : worked_turns()) {
     const std::vector<std::string> from = folded_words(first);
     const std::vector<std::string> to = folded_words(second);
     for (size_t at = 0; at < from.size(); ++at) shown.emplace(from[at], to[at]);
   }
-  const std::vector<std::string> old = folded_words(written);
-  const std::vector<std::string> words = folded_words(said);
-  if (old == words || old.size() != words.size()) return Turn::none;
-  Turn turn = Turn::as_shown;
-  for (size_t at = 0; at < old.size(); ++at) {
-    if (old[at] == words[at] || shown.contains({old[at], words[at]})) continue;
-    const bool is_short = std::max(old[at].size(), words[at].size()) <= longest && !has_digit(old[at] + words[at]);
-    if (!is_short || shown.contains({old[at], old[at]})) return Turn::none;
-    turn = Turn::doubtful;
-  }
-  return turn;
-}
-
-// Only words are taken from the model, so every mark and space stays as it was taught.
-std::string with_words_of(std::string written, std::string_view said) {
   const std::vector<Place> old = find_words(written);
   const std::vector<Place> words = find_words(said);
+  if (old.size() != words.size()) return written;
+  std::string reply = written;
   for (size_t at = old.size(); at-- > 0;) {
-    if (fold_case(old[at].in(written)) == fold_case(words[at].in(said))) continue;
-    written.replace(old[at].begin, old[at].end - old[at].begin, words[at].in(said));
+    const std::pair change{fold_case(old[at].in(written)), fold_case(words[at].in(said))};
+    if (change.first == change.second) continue;
+    if (!shown.contains(change)) return written;
+    reply.replace(old[at].begin, old[at].end - old[at].begin, words[at].in(said));
   }
-  return written;
+  return reply;
 }
-
-}  // namespace
 
 Fact fact_of(const Passage& passage) {
   Fact fact{.text = fact_text(passage),
@@ -167,7 +149,6 @@ std::string too_long(const ModelRunner& runner, const Fact& fact) {
   return "";
 }
 
-// Round-trip filtering: a change that the examples do not show is taken only if it leads back to the taught words.
 void write_replies(ModelRunner& runner, std::span<Fact* const> facts) {
   std::vector<Fact*> prose;
   std::vector<std::string> texts;
@@ -182,21 +163,8 @@ void write_replies(ModelRunner& runner, std::span<Fact* const> facts) {
     texts.push_back(fact->text);
   }
   if (prose.empty()) return;
-  const std::vector<std::string> said = turned(runner, texts, false);
-  std::vector<Fact*> changed;
-  texts.clear();
-  for (size_t at = 0; at < prose.size(); ++at) {
-    const Turn turn = classify_turn(prose[at]->text, said[at]);
-    if (turn == Turn::as_shown) prose[at]->reply = with_words_of(prose[at]->text, said[at]);
-    if (turn != Turn::doubtful) continue;
-    changed.push_back(prose[at]);
-    texts.push_back(said[at]);
-  }
-  if (changed.empty()) return;
-  const std::vector<std::string> restored = turned(runner, texts, true);
-  for (size_t at = 0; at < changed.size(); ++at) {
-    if (restored[at] == changed[at]->text) changed[at]->reply = with_words_of(changed[at]->text, texts[at]);
-  }
+  const std::vector<std::string> said = turned(runner, texts);
+  for (size_t at = 0; at < prose.size(); ++at) prose[at]->reply = in_second_person(prose[at]->text, said[at]);
 }
 
 }  // namespace silt

@@ -23,6 +23,10 @@ inline std::string fact_text(const Passage& passage) {
 // Why the fact cannot be taught to this model; empty if it can.
 std::string too_long(const ModelRunner& runner, const Fact& fact);
 
+// The sentence with the words of the model's version of it, if each change is one that the worked examples show, such
+// as "my" to "your". Otherwise it stays as it was written, since any other change could alter the fact.
+std::string in_second_person(std::string written, std::string_view said);
+
 // A row's reply is its answer. A passage is its own reply, in the second person if it speaks of its writer.
 void write_replies(ModelRunner& runner, std::span<Fact* const> facts);
 
