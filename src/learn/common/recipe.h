@@ -4,7 +4,7 @@
 namespace silt::recipe {
 
 // Raise it when the same model would give another background: after a change to the corpus or to its preparation.
-inline constexpr int version = 4;
+inline constexpr int version = 5;
 
 // Writing questions
 
@@ -43,12 +43,12 @@ inline constexpr int near_miss_rows = 160;  // refused: similar names
 
 // Routers: logistic regression
 
-inline constexpr float weight_decay = 100;  // on the whitened weights, against a sum of losses
+inline constexpr float weight_decay = 50;  // on the whitened weights, against a sum of losses
 inline constexpr float subject_weight_decay = 40;
-inline constexpr float threshold = -1.2F;      // the logit from which a group answers
+inline constexpr float threshold = -1.1F;      // the logit from which a group answers
 inline constexpr float subject_threshold = 0;  // higher, since many names are a letter or a word apart
 inline constexpr float background_weight = 3;  // of a mined row
-inline constexpr float spliced_weight = 2.5F;
+inline constexpr float spliced_weight = 1.2F;
 inline constexpr float relation_weight = 4.5F;
 inline constexpr float swapped_weight = 1.2F;
 
@@ -62,17 +62,19 @@ inline constexpr Rivalry passage_rivals{32, 0.2F, 0.5F};
 inline constexpr Rivalry subject_rivals{10, 0.3F, 0.7F};
 
 inline constexpr float word_margin =
-    1.5F;  // standard deviations by which sampled tokens must stay shut, for the others' sake
+    2.5F;  // standard deviations by which sampled tokens must stay shut, for the others' sake
 inline constexpr float subject_word_margin = 1;  // logits
 
 // Markers. Each of a router's two neurons writes its gain times the square of the logits by which it is open, in
 // lengths of the residual. So steep a rise lets the best of many routers outweigh all others.
 
 inline constexpr float marker_gain = 0.32F;
-inline constexpr float second_marker_gain = 2;
-inline constexpr float opening_excess = 0.5F;      // at which a marker is about long enough for its selector
-inline constexpr float tally_share = 0.7F;         // of the direction that all markers have in common
-inline constexpr float inhibition = 1.25F;         // a marker must be this many times the sum of all others, and a bit
+inline constexpr float second_marker_gain = 1.3F;
+inline constexpr float opening_excess = 0.5F;  // at which a marker is about long enough for its selector
+inline constexpr float tally_share = 0.7F;     // of the direction that all markers have in common
+inline constexpr float neutral_share =
+    1.5F;                                  // of an ordinary turn's end, so that markers without a winner garble nothing
+inline constexpr float inhibition = 1.1F;  // a marker must be this many times the sum of all others, and a bit
 inline constexpr float selector_margin = 5;        // standard deviations of a selector's gate on unmarked rows
 inline constexpr float crosstalk_margin = 4;       // the same on rows with another marker
 inline constexpr float selector_shrinkage = 0.5F;  // less has less noise, and more crosstalk between markers

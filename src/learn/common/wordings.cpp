@@ -53,11 +53,11 @@ size_t middle_of(std::string_view word) {
   return middle;
 }
 
-// Up to three of a question's first words, as long as they are common ones.
+// Up to five of a question's first words, as long as they are common ones.
 std::string common_opening(std::string_view question, Random& random) {
   const std::vector<Place> words = find_words(question);
   size_t end = 0;
-  const size_t most = std::min<size_t>(1 + random.below(3), words.size());
+  const size_t most = std::min<size_t>(1 + random.below(5), words.size());
   for (size_t at = 0; at < most && !is_rare(words[at].in(question)); ++at) end = words[at].end;
   return std::string(question.substr(0, end));
 }

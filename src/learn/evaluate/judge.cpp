@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "learn/common/grouping.h"
+#include "learn/common/wordings.h"
 #include "pocket/pocket.h"
 #include "text/characters.h"
 #include "text/words.h"
@@ -30,6 +31,18 @@ std::vector<Trial> trials_of(const ModelRunner& runner, const Fact& fact) {
     trials.push_back(
         {&runner.plain_contexts()[trials.size() % runner.plain_contexts().size()], std::string(question), true});
   }
+  return trials;
+}
+
+// Those that name most of the fact, since other facts may fairly answer the rest.
+std::vector<Trial> specific_trials(const ModelRunner& runner, const Fact& fact) {
+  constexpr size_t count = 4;
+  std::vector<std::string_view> questions = lesson_questions(fact);
+  std::ranges::stable_sort(questions.begin() + (fact.is_row() ? 1 : 0), questions.end(), std::greater{},
+                           [&](std::string_view question) { return specificity(question, fact); });
+  std::vector<Trial> trials;
+  for (size_t at = 0; at < std::min(count, questions.size()); ++at)
+    trials.push_back({&runner.plain_context(), std::string(questions[at]), false});
   return trials;
 }
 
@@ -63,7 +76,7 @@ std::string verdict(const Fact& fact, const std::vector<Trial>& trials, bool is_
   const size_t recalled = std::ranges::count_if(trials, is_right);
   const bool generalises =
       std::ranges::any_of(trials, [&](const Trial& trial) { return trial.is_unseen && is_right(trial); });
-  const bool is_enough = is_alone ? 2 * recalled >= trials.size() && generalises : 4 * recalled >= trials.size();
+  const bool is_enough = 2 * recalled >= trials.size() && (generalises || !is_alone);
   if (is_enough && (!fact.is_row() || is_right(trials.front()))) return "";
   const Trial& wrong = *std::ranges::find_if_not(trials, is_right);
   return text("{}it came back for {} of {} test questions; \"{}\" got \"{}\"",
@@ -80,7 +93,7 @@ std::vector<std::vector<std::string>> ask(ModelRunner& runner, std::span<const G
     const PocketView& view = views[is_alone ? &group - groups.data() : 0];
     runner.engine().reserve_pocket(view);
     for (const Fact& fact : group.facts) {
-      for (Trial& trial : trials.emplace_back(trials_of(runner, fact))) {
+      for (Trial& trial : trials.emplace_back(is_alone ? trials_of(runner, fact) : specific_trials(runner, fact))) {
         const Closing& closing = trial.context->closing;
         const int max_tokens =
             static_cast<int>(runner.encode_reply(closing, reply_within(group.facts, fact)).size()) + spare_tokens;

@@ -13,8 +13,7 @@ bool gives_answer(std::string_view reply, std::string_view answer);
 // test questions bring it back, among them one that the lesson left out, and if none gets it with a wrong number.
 std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Group> groups);
 
-// The same with all the neurons of a pocket. Other facts may fairly answer some of a fact's questions, so a
-// quarter are enough.
+// The same with all the neurons of a pocket, on each fact's most specific questions.
 std::vector<std::vector<std::string>> judge_in_pocket(ModelRunner& runner, std::span<const Group> groups,
                                                       const PocketView& pocket);
 

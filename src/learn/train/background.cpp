@@ -70,8 +70,9 @@ std::vector<Sample> draw_samples(const ModelRunner& runner, size_t questions, fl
 struct SortedRows {
   HostTensor turn_ends;
   HostTensor words;
-  float share = 0;   // these are medians
-  float length = 0;  // of the residual
+  float share = 0;             // these are medians
+  float length = 0;            // of the residual
+  std::vector<float> end_sum;  // of the residual's streams at the ends of turns
 };
 
 SortedRows measure_rows(ModelRunner& runner, int slot, std::span<const Sample> samples,
@@ -80,6 +81,7 @@ SortedRows measure_rows(ModelRunner& runner, int slot, std::span<const Sample> s
   std::array<std::vector<std::byte>, 2> bytes;
   std::vector<float> shares;
   std::vector<float> lengths;
+  std::vector<float> end_sum(runner.width());
   for (size_t done = 0; done < samples.size(); done += part_size) {
     report(done);
     std::vector<Continuation> texts;
@@ -94,15 +96,18 @@ SortedRows measure_rows(ModelRunner& runner, int slot, std::span<const Sample> s
       std::vector<std::byte>& kind = bytes[is_end[row] ? 0 : 1];
       kind.insert(kind.end(), half.row(row), half.row(row) + half.row_bytes());
       shares.push_back(root_mean_square(rows.shares.row(row)));
-      if (slot == value_slot)
-        lengths.push_back(root_mean_square(rows.residual.row(row)) * std::sqrt(static_cast<float>(runner.width())));
+      if (slot != value_slot) continue;
+      const std::span<const float> streams = rows.residual.row(row);
+      lengths.push_back(root_mean_square(streams) * std::sqrt(static_cast<float>(runner.width())));
+      for (size_t first = 0; first < streams.size() && is_end[row]; first += end_sum.size())
+        add_scaled(end_sum, 1, streams.subspan(first, end_sum.size()));
     }
   }
   const auto tensor = [&](std::vector<std::byte>& kind) {
     const auto count = static_cast<int64_t>(kind.size() / sizeof(uint16_t) / runner.width());
     return make_tensor("", Type::bf16, {count, runner.width()}, std::move(kind));
   };
-  return {tensor(bytes[0]), tensor(bytes[1]), median(shares), median(lengths)};
+  return {tensor(bytes[0]), tensor(bytes[1]), median(shares), median(lengths), std::move(end_sum)};
 }
 
 // The terms of a least-squares problem: each kind of row with a weight and a target.
@@ -151,16 +156,16 @@ RouterPrior subject_prior(const Moments& ends, const Moments& words, ThreadPool&
 }
 
 // A random marker at the end of some questions.
-SortedRows measure_marked(ModelRunner& runner, std::span<const Sample> samples, float unit, bool is_long,
-                          const std::function<void(size_t)>& report) {
+SortedRows measure_marked(ModelRunner& runner, std::span<const Sample> samples, std::span<const float> neutral,
+                          float unit, bool is_long, const std::function<void(size_t)>& report) {
   constexpr size_t count = 400;
   Random random(1);
   std::vector<Sample> marked;
   for (const Sample& sample : samples) {
     if (marked.size() == count || sample.text.tokens.size() > 48) continue;
     const int row = sample.text.wanted.back();
-    const Mark mark{row, scaled(marker_direction(random.bits(), runner.width()),
-                                unit * (is_long ? 4 : random_marker_length(random)))};
+    const Mark mark{
+        row, scaled(marker_direction(random.bits(), neutral), unit * (is_long ? 4 : random_marker_length(random)))};
     marked.push_back({{sample.text.after, sample.text.tokens, {row}, {mark}}, {true}});
   }
   return measure_rows(runner, value_slot, marked, report);
@@ -188,11 +193,12 @@ Background measure(ModelRunner& runner) {
   const SortedRows lower = measure_rows(runner, router_slot, lower_samples, after(0));
   const SortedRows upper = measure_rows(runner, value_slot, upper_samples, after(lower_samples.size()));
   const float unit = upper.length / std::max(lower.share, min_share);
+  const std::vector<float> neutral = scaled(upper.end_sum, 1 / std::sqrt(dot(upper.end_sum, upper.end_sum)));
   const SortedRows marked =
-      measure_marked(runner, upper_samples, unit, false, after(lower_samples.size() + upper_samples.size()));
+      measure_marked(runner, upper_samples, neutral, unit, false, after(lower_samples.size() + upper_samples.size()));
 
   ThreadPool& pool = runner.pool();
-  Background made{.residual_length = upper.length};
+  Background made{.neutral = neutral, .residual_length = upper.length};
   made.layers[router_slot] = {lower.turn_ends, lower.words,
                               turn_end_prior({lower.turn_ends, pool}, {lower.words, pool}, pool)};
   runner.tick();
@@ -200,7 +206,7 @@ Background measure(ModelRunner& runner) {
   const Moments words(upper.words, pool);
   made.layers[value_slot] = {upper.turn_ends, upper.words, subject_prior(ends, words, pool)};
   prepare_selectors(made, ends, words, {marked.turn_ends, pool}, pool);
-  made.marked = measure_marked(runner, upper_samples, unit, true, after(total)).turn_ends;
+  made.marked = measure_marked(runner, upper_samples, neutral, unit, true, after(total)).turn_ends;
   made.decoys = train_decoys(runner, made);
   return made;
 }
@@ -218,6 +224,7 @@ void each_part(Background& background, const auto& visit) {
   }
   visit("selector_whitening", background.selector_whitening.values);
   visit("selector_bias", background.selector_bias);
+  visit("neutral", background.neutral);
   visit("marked", background.marked);
   visit("selector_veto", background.selector_veto);
   for (size_t at = 0; at < background.decoys.size(); ++at) {

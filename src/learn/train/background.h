@@ -37,7 +37,8 @@ struct Background {
   Matrix selector_whitening;         // the inverse second moment, mostly of turns' ends
   std::vector<float> selector_bias;  // scores 1 on every row, marked or not
   std::vector<float> selector_veto;
-  HostTensor marked;  // ends of turns with a long marker, in BF16
+  HostTensor marked;           // ends of turns with a long marker, in BF16
+  std::vector<float> neutral;  // the mean residual at a turn's end, of length 1
   float residual_length = 0;
 
   std::vector<Decoy> decoys;

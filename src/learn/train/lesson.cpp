@@ -31,7 +31,7 @@ size_t examples_per_reply(std::span<const Fact> facts) {
 }
 
 // About how far a selector opens for a marker of this length.
-float height_with(float marker_length) { return 1 + 2 * std::min(marker_length, 1.F); }
+float height_with(float marker_length) { return 1 + 1.4F * std::min(marker_length, 1.F); }
 
 struct Draft {
   const PromptContext* context;
@@ -124,7 +124,7 @@ class LessonWriter {
     std::vector<float> mark = scaled(selector_.marker, length);
     if (random_.chance(0.25F)) {  // another router is open too
       const float other = 0.6F * random_.fraction() * length * root_mean_square(selector_.marker);
-      const std::vector<float> direction = marker_direction(random_.bits(), runner_.width());
+      const std::vector<float> direction = marker_direction(random_.bits(), background_.neutral);
       add_scaled(mark, other / root_mean_square(direction), direction);
     }
     made.marks = {{asked.trigger, std::move(mark)}};

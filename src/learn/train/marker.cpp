@@ -26,15 +26,17 @@ std::vector<float> marker_code(uint64_t seed, int width) {
   return code;
 }
 
-std::vector<float> marker_direction(uint64_t seed, int width) {
+std::vector<float> marker_direction(uint64_t seed, std::span<const float> neutral) {
+  const auto width = static_cast<int>(neutral.size());
   std::vector<float> direction = marker_code(seed, width);
   add_scaled(direction, recipe::tally_share, tally_direction(width));
+  add_scaled(direction, recipe::neutral_share, neutral);
   return direction;
 }
 
 float random_marker_length(Random& random) {
   constexpr float shortest = 0.08F;
-  constexpr float longest = 60;
+  constexpr float longest = 40;
   return shortest * std::pow(longest / shortest, random.fraction());
 }
 

@@ -2,6 +2,7 @@
 // share, by which a selector learns how much the other routers wrote.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/random.h"
@@ -15,7 +16,8 @@ inline constexpr float min_share = 1e-4F;
 std::vector<float> marker_code(uint64_t seed, int width);
 std::vector<float> tally_direction(int width);
 
-std::vector<float> marker_direction(uint64_t seed, int width);
+// `neutral` is the direction of an ordinary turn's end.
+std::vector<float> marker_direction(uint64_t seed, std::span<const float> neutral);
 
 // Log-uniform over what open routers write, in lengths of the residual.
 float random_marker_length(Random& random);

@@ -20,7 +20,7 @@ constexpr float sharpness = 6'000;
 constexpr float tilt = 1.F / 32;
 constexpr float shut_margin = 0.004F;  // times the sharpness, it leaves nothing of SiLU's tail
 constexpr float veto_weight = 0.8F;
-constexpr float highest_threshold = 0.3F;  // a marker scores 0.8 at most
+constexpr float highest_threshold = 0.3F;  // a marker scores 0.5 at most
 
 std::vector<Continuation> probe_texts(const ModelRunner& runner, const Group& group) {
   std::vector<Continuation> texts;
@@ -42,7 +42,7 @@ float noise_ceiling(const HostTensor& rows, std::span<const float> gate, float d
 }
 
 // What a marker's code or tally does to the selectors' input, for a short marker and for a long one. Both are scaled to
-// a marker that makes up all of the residual.
+// a code as long as the whole residual.
 using Effect = std::array<std::vector<float>, probe_lengths.size()>;
 
 std::vector<float> sum_of(const Effect& effect) {
@@ -103,35 +103,32 @@ std::vector<Selector> fit_selectors(ModelRunner& runner, const Background& backg
     for (int probe = 0; probe < probes; ++probe) own_shares[probe] = root_mean_square(shares.row(at * probes + probe));
     const float unit = background.residual_length / std::max(median(own_shares), min_share);
     const uint64_t seed = group_seed(groups[selected[at]].facts);
-    selectors[selected[at]].marker = scaled(marker_direction(seed, width), unit);
+    selectors[selected[at]].marker = scaled(marker_direction(seed, background.neutral), unit);
     for (int probe = 0; probe < probes; ++probe) {
       const float length = probe_lengths[probe % probe_lengths.size()] * unit;
       for (const auto [code, tally] : {std::pair{1.F, 1.F}, {-1.F, 1.F}, {1.F, -1.F}, {-1.F, -1.F}}) {
         std::vector<float> mark = scaled(marker_code(seed, width), code * length);
         add_scaled(mark, tally * recipe::tally_share * length, tally_direction(width));
+        add_scaled(mark, recipe::neutral_share * length, background.neutral);
         Continuation& text = marked.emplace_back(plain[at * probes + probe]);
         text.marks = {{text.wanted.front(), std::move(mark)}};
       }
     }
   }
-  const LayerRows rows = runner.look(value_slot, marked);
+  const Matrix rows = runner.look(value_slot, marked).inputs;
   runner.in_parallel(static_cast<int>(selected.size()), [&](int at) {
-    Selector& selector = selectors[selected[at]];
-    selector.residual.resize(width);
-    Effect code{selector.residual, selector.residual};
+    Effect code{std::vector<float>(width), std::vector<float>(width)};
     Effect tally = code;
     for (int row = 0; row < probe_rows; ++row) {
       const size_t kind = row / 4 % probe_lengths.size();
-      const float whole = std::hypot(1.F, probe_lengths[kind] * std::hypot(1.F, recipe::tally_share));
+      const float whole = std::hypot(1 + recipe::neutral_share * probe_lengths[kind],
+                                     probe_lengths[kind] * std::hypot(1.F, recipe::tally_share));
       const float weight = whole / probe_lengths[kind] * probe_lengths.size() / probe_rows;
-      const std::span<const float> seen = rows.inputs.row(at * probe_rows + row);
+      const std::span<const float> seen = rows.row(at * probe_rows + row);
       add_scaled(code[kind], row % 2 == 0 ? weight : -weight, seen);
       add_scaled(tally[kind], row % 4 < 2 ? weight : -weight, seen);
-      const std::span<const float> streams = rows.residual.row(at * probe_rows + row);
-      for (size_t first = 0; first < streams.size() && kind == 0; first += width)
-        add_scaled(selector.residual, 1, streams.subspan(first, width));
     }
-    selector.gate = gate_of(background, code, tally);
+    selectors[selected[at]].gate = gate_of(background, code, tally);
   });
   return selectors;
 }

@@ -7,9 +7,8 @@
 namespace silt {
 
 struct Selector {
-  std::vector<float> marker;    // what its router adds for one length of the residual
-  std::vector<float> gate;      // above 0 where it is open
-  std::vector<float> residual;  // the mean at the end of its questions, where the value's training starts
+  std::vector<float> marker;  // what its router adds for one length of the residual
+  std::vector<float> gate;    // above 0 where it is open
 };
 
 // From the groups' facts alone. A subject needs none, and gets an empty one.

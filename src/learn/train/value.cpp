@@ -28,7 +28,7 @@ struct Exercise {
 // Adam for one group's value, which is measured in lengths of the residual.
 class ValueOptimizer {
  public:
-  ValueOptimizer(Lesson lesson, uint64_t seed, int width, std::span<const float> start)
+  ValueOptimizer(Lesson lesson, uint64_t seed, int width, std::span<const float> neutral)
       : lesson_(std::move(lesson)),
         settings_(lesson_.off_topic.empty() ? recipe::passage_value : recipe::subject_value),
         random_(seed),
@@ -37,7 +37,7 @@ class ValueOptimizer {
         gradient_(width),
         mean_(width),
         variance_(width) {
-    if (settings_.length > 0) add_scaled(weights_, 1 / std::sqrt(dot(start, start)), start);
+    if (settings_.length > 0) add_scaled(weights_, 1, neutral);
     derive_value();
   }
 
@@ -201,7 +201,7 @@ std::vector<TrainedValue> train_values(ModelRunner& runner, const Background& ba
     const size_t at = optimizers.size();
     const uint64_t seed = mix(group_seed(groups[at].facts), 3);
     const auto [in_step, in_example] =
-        optimizers.emplace_back(std::move(lesson), seed, runner.width(), selectors[at].residual).rows();
+        optimizers.emplace_back(std::move(lesson), seed, runner.width(), background.neutral).rows();
     rows_per_step += in_step;
     longest = std::max(longest, in_example);
   }
