@@ -4,7 +4,7 @@
 namespace silt::recipe {
 
 // Raise it when the same model would give another background: after a change to the corpus or to its preparation.
-inline constexpr int version = 5;
+inline constexpr int version = 6;
 
 // Writing questions
 
@@ -63,6 +63,7 @@ inline constexpr Rivalry subject_rivals{10, 0.3F, 0.7F};
 
 inline constexpr float word_margin =
     2.5F;  // standard deviations by which sampled tokens must stay shut, for the others' sake
+inline constexpr float other_end_margin = 4;     // logits, at the end of a system prompt or a reply
 inline constexpr float subject_word_margin = 1;  // logits
 
 // Markers. Each of a router's two neurons writes its gain times the square of the logits by which it is open, in

@@ -22,6 +22,7 @@ constexpr size_t longest_system = 700;  // tokens
 struct Sample {
   Continuation text;
   std::vector<bool> is_turn_end;
+  std::vector<int> other_ends;  // rows that end a system prompt or a reply
 };
 
 // All of `ends` are wanted, and some of the other rows, except for the ends of replies in `passed_over`.
@@ -43,12 +44,18 @@ std::vector<Sample> draw_samples(const ModelRunner& runner, size_t questions, fl
                                  uint64_t seed) {
   Random random(seed);
   std::vector<Sample> samples;
+  for (const Tokens& opening : runner.format().openings) {  // with the template's own system prompt
+    const auto end = std::ranges::find_first_of(opening, runner.format().end_of_reply);
+    const auto row = static_cast<int>(end - opening.begin());
+    if (end != opening.end()) samples.push_back({{&runner.empty_state(), opening, {row}}, {true}, {row}});
+  }
   for (size_t next = 0; next < questions;) {
     const bool is_plain = random.chance(plain_share);
     PackedChat talk = is_plain ? PackedChat(runner) : PackedChat(runner, random, longest_system);
     std::vector<int> ends;
     std::vector<int> passed_over;
     if (talk.system_end()) ends.push_back(*talk.system_end());
+    std::vector<int> others = ends;
     for (size_t left = is_plain ? 1 : random_turns(random); left > 0 && next < questions; --left) {
       const std::string pasted = !is_plain && random.chance(0.04F) ? random.pick(corpus().documents) + "\n\n" : "";
       const bool asks = pasted.empty() || random.chance(0.5F);
@@ -59,10 +66,11 @@ std::vector<Sample> draw_samples(const ModelRunner& runner, size_t questions, fl
       ends.push_back(talk.ask(question));
       const std::optional<int> end = talk.reply(reply);
       if (end) (left > 1 && random.chance(0.3F) ? ends : passed_over).push_back(*end);
+      if (end) others.push_back(*end);
     }
-    if (!ends.empty())
-      samples.push_back(
-          sample_of(std::move(talk), ends, passed_over, random, is_plain ? word_chance : word_chance / 2));
+    if (ends.empty()) continue;
+    samples.push_back(sample_of(std::move(talk), ends, passed_over, random, is_plain ? word_chance : word_chance / 2));
+    samples.back().other_ends = std::move(others);
   }
   return samples;
 }
@@ -70,6 +78,7 @@ std::vector<Sample> draw_samples(const ModelRunner& runner, size_t questions, fl
 struct SortedRows {
   HostTensor turn_ends;
   HostTensor words;
+  HostTensor other_ends;
   float share = 0;             // these are medians
   float length = 0;            // of the residual
   std::vector<float> end_sum;  // of the residual's streams at the ends of turns
@@ -78,7 +87,7 @@ struct SortedRows {
 SortedRows measure_rows(ModelRunner& runner, int slot, std::span<const Sample> samples,
                         const std::function<void(size_t)>& report) {
   constexpr size_t part_size = 256;
-  std::array<std::vector<std::byte>, 2> bytes;
+  std::array<std::vector<std::byte>, 3> bytes;
   std::vector<float> shares;
   std::vector<float> lengths;
   std::vector<float> end_sum(runner.width());
@@ -86,8 +95,10 @@ SortedRows measure_rows(ModelRunner& runner, int slot, std::span<const Sample> s
     report(done);
     std::vector<Continuation> texts;
     std::vector<bool> is_end;
+    std::vector<bool> is_other;
     for (const Sample& sample : samples.subspan(done, std::min(part_size, samples.size() - done))) {
       texts.push_back(sample.text);
+      for (const int row : sample.text.wanted) is_other.push_back(std::ranges::count(sample.other_ends, row) > 0);
       is_end.insert(is_end.end(), sample.is_turn_end.begin(), sample.is_turn_end.end());
     }
     const LayerRows rows = runner.look(slot, texts);
@@ -95,6 +106,7 @@ SortedRows measure_rows(ModelRunner& runner, int slot, std::span<const Sample> s
     for (int row = 0; row < rows.inputs.rows(); ++row) {
       std::vector<std::byte>& kind = bytes[is_end[row] ? 0 : 1];
       kind.insert(kind.end(), half.row(row), half.row(row) + half.row_bytes());
+      if (is_other[row]) bytes[2].insert(bytes[2].end(), half.row(row), half.row(row) + half.row_bytes());
       shares.push_back(root_mean_square(rows.shares.row(row)));
       if (slot != value_slot) continue;
       const std::span<const float> streams = rows.residual.row(row);
@@ -107,7 +119,7 @@ SortedRows measure_rows(ModelRunner& runner, int slot, std::span<const Sample> s
     const auto count = static_cast<int64_t>(kind.size() / sizeof(uint16_t) / runner.width());
     return make_tensor("", Type::bf16, {count, runner.width()}, std::move(kind));
   };
-  return {tensor(bytes[0]), tensor(bytes[1]), median(shares), median(lengths), std::move(end_sum)};
+  return {tensor(bytes[0]), tensor(bytes[1]), tensor(bytes[2]), median(shares), median(lengths), std::move(end_sum)};
 }
 
 // The terms of a least-squares problem: each kind of row with a weight and a target.
@@ -198,7 +210,7 @@ Background measure(ModelRunner& runner) {
       measure_marked(runner, upper_samples, neutral, unit, false, after(lower_samples.size() + upper_samples.size()));
 
   ThreadPool& pool = runner.pool();
-  Background made{.neutral = neutral, .residual_length = upper.length};
+  Background made{.other_ends = lower.other_ends, .neutral = neutral, .residual_length = upper.length};
   made.layers[router_slot] = {lower.turn_ends, lower.words,
                               turn_end_prior({lower.turn_ends, pool}, {lower.words, pool}, pool)};
   runner.tick();
@@ -225,6 +237,7 @@ void each_part(Background& background, const auto& visit) {
   visit("selector_whitening", background.selector_whitening.values);
   visit("selector_bias", background.selector_bias);
   visit("neutral", background.neutral);
+  visit("other_ends", background.other_ends);
   visit("marked", background.marked);
   visit("selector_veto", background.selector_veto);
   for (size_t at = 0; at < background.decoys.size(); ++at) {

@@ -33,6 +33,10 @@ struct BackgroundRows {
 struct Background {
   std::array<BackgroundRows, pocket_layers> layers;
 
+  // Those of the routers' turn ends that close a system prompt or a reply. A marker there would reach every later
+  // question.
+  HostTensor other_ends;
+
   // For selectors, at the values' layer.
   Matrix selector_whitening;         // the inverse second moment, mostly of turns' ends
   std::vector<float> selector_bias;  // scores 1 on every row, marked or not

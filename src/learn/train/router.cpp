@@ -32,6 +32,7 @@ class Miner {
   // Returns the standard deviation of all scores.
   float add_worst(std::span<const float> weights, size_t count, Label label, LogisticFit& fit,
                   std::vector<size_t>& labels) {
+    if (taken_.empty()) return 0;
     const std::vector<float> scores = dot_each(rows_, weights);
     std::vector<int> order(scores.size());
     std::iota(order.begin(), order.end(), 0);
@@ -87,6 +88,7 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
   // stay shut by a margin that grows with the spread of their scores.
   Miner turn_ends(background.rows(trigger).turn_ends);
   Miner words(background.rows(trigger).words);
+  Miner other_ends(background.other_ends);
   Miner own_words(rows.words);
   std::vector<size_t> own_labels;
   std::vector<size_t> end_labels;
@@ -100,7 +102,11 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
     const float margin =
         is_subject ? recipe::subject_word_margin : std::max(min_word_margin, recipe::word_margin * deviation);
     for (const size_t label : word_labels) fit.labels()[label].offset = margin;
-    if (!is_subject) own_words.add_worst(fit.weights(), 32, {}, fit, own_labels);
+    if (!is_subject) {
+      own_words.add_worst(fit.weights(), 32, {}, fit, own_labels);
+      other_ends.add_worst(fit.weights(), 48, {-1, recipe::background_weight, recipe::other_end_margin}, fit,
+                           end_labels);
+    }
     for (const size_t label : own_labels) fit.labels()[label].offset = margin + own_word_margin;
     fit.improve(is_last ? 2 * iterations : iterations);
   }
