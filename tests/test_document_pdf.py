@@ -15,14 +15,18 @@ def lines(texts, left=50, top=100, size=10, pitch=12):
     return [(text, left, top + index * pitch, size) for index, text in enumerate(texts) if text]
 
 
-def make_pdf(pages):
+def make_pdf(pages, behind="", over="", entries=""):
+    """`behind` and `over` are drawn on each page, and `entries` are added to its dictionary."""
     objects = ["<</Type/Catalog/Pages 2 0 R>>", "", "<</Type/Font/Subtype/Type1/BaseFont/Courier>>"]
     for page in pages:
         drawn = "".join(
             f"BT/F {size} Tf {left} {800 - top} Td<{text.encode().hex()}>Tj ET\n" for text, left, top, size in page
         )
+        drawn = f"q {behind} Q\n{drawn}{over}"
         objects.append(f"<</Length {len(drawn)}>>stream\n{drawn}\nendstream")
-        objects.append(f"<</Type/Page/Parent 2 0 R/Resources<</Font<</F 3 0 R>>>>/Contents {len(objects)} 0 R>>")
+        objects.append(
+            f"<</Type/Page/Parent 2 0 R/Resources<</Font<</F 3 0 R>>>>/Contents {len(objects)} 0 R{entries}>>"
+        )
     kids = " ".join(f"{5 + 2 * index} 0 R" for index in range(len(pages)))
     objects[1] = f"<</Type/Pages/MediaBox[0 0 600 800]/Count {len(pages)}/Kids[{kids}]>>"
     content, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
@@ -47,19 +51,48 @@ def word_boxes(pages):
     return "".join(f'<page width="600"><flow>{"".join(block(*line) for line in page)}</flow></page>' for page in pages)
 
 
-def stand_in(folder, script):
+def stand_in(folder, script, svg="<svg/>"):
+    (folder / "pdftocairo").write_text(f"#!/bin/sh\necho '{svg}'\n")
+    (folder / "pdftocairo").chmod(0o755)
     (folder / "pdftotext").write_text(f"#!{sys.executable} -IS\nimport sys\n{script}\n")
     (folder / "pdftotext").chmod(0o755)
     return with_path(folder)
 
 
+def drawing(page, behind, over):
+    """What pdftocairo -svg prints for a page with these rectangles."""
+
+    def paths(boxes):
+        return "".join(
+            f'<path d="M {x} {y} L {x + w} {y} L {x + w} {y + h} L {x} {y + h} Z M {x} {y} "/>' for x, y, w, h in boxes
+        )
+
+    glyphs = "".join(
+        f'<use href="#glyph-0-0" x="{left + index * size * ADVANCE}" y="{top}"/>'
+        for text, left, top, size in page
+        for index in range(len(text))
+    )
+    return f"<svg>{paths(behind)}<g>{glyphs}</g>{paths(over)}</svg>"
+
+
+def rectangles(boxes):
+    return "".join(f"{left} {800 - top - height} {width} {height} re f\n" for left, top, width, height in boxes)
+
+
+def through(line, words, rise=3, thickness=0.6):
+    """A rectangle along these words of a line in 10 points."""
+    text, left, top, _ = line
+    return left + 6 * text.index(words), top - rise - thickness / 2, 6 * len(words), thickness
+
+
 @pytest.fixture(params=["stand-in", "poppler"])
 def read(request, tmp_path):
-    def read_pages(*pages):
-        (tmp_path / "a.pdf").write_text(make_pdf(pages))
+    def read_pages(*pages, behind=(), over=()):
+        (tmp_path / "a.pdf").write_text(make_pdf(pages, rectangles(behind), rectangles(over)))
         if request.param == "poppler":
             return Document(tmp_path / "a.pdf", env=with_path(tool("pdftotext").parent))
-        return Document(tmp_path / "a.pdf", env=stand_in(tmp_path, f"print({word_boxes(pages)!r})"))
+        env = stand_in(tmp_path, f"print({word_boxes(pages)!r})", drawing(pages[0], behind, over))
+        return Document(tmp_path / "a.pdf", env=env)
 
     return read_pages
 
@@ -112,6 +145,53 @@ def test_like_headings_on_each_page_stay_and_dot_leaders_go(read):
         for week in (1, 2)
     ]
     assert read(*pages).texts == ["Week 1:\nTea: 1.10\nMilk: 1.20", "Week 2:\nTea: 2.10\nMilk: 2.20"]
+
+
+def test_struck_out_letters_are_skipped(read):
+    texts = ["The review is on Monday Tuesday.", "The code is 44179921 or 7.", "", "Bring:", "- a torch", "- a rope"]
+    page = lines(texts)
+    over = [through(page[0], "Monday"), through(page[1], "4417"), through(page[1], " or 7")]
+    document = read(page, over=over, behind=[through(page[3], "a torch")])
+    assert document.texts == ["The review is on Tuesday.", "The code is 9921.", "Bring:\n- a rope"]
+    assert document.skipped == [(1, words, "struck out") for words in ("Monday", "4417 or 7", "a torch")]
+
+
+def test_other_lines_strike_nothing_out(read):
+    page = lines(STORY[:5], pitch=20) + [("2", 50 + 6 * len(STORY[0]), 102.5, 6)]
+    underline, border = (50, 100.7, 400, 0.5), through(page[1], STORY[1], rise=8)
+    highlight, ruled_paper = through(page[2], "crew", thickness=6), (10, 157, 580, 0.5)
+    document = read(page, over=[underline, border, highlight, (100, 165, 0.5, 30)], behind=[ruled_paper])
+    assert (document.texts, document.skipped) == (read(page).texts, [])
+
+
+def annotation(kind, more=""):
+    corners = "/Rect[110 698 146 708]/QuadPoints[110 708 146 708 110 698 146 698]"
+    return f"<</Type/Annot/Subtype/{kind}/F 4/C[1 0 0]{corners}{more}>>"
+
+
+@pytest.mark.parametrize(
+    ("over", "entries"),
+    [
+        ("", f"/Annots[{annotation('StrikeOut')}]"),
+        ("", f"/Annots[{annotation('StrikeOut', '/CA 0.5')}{annotation('Highlight') * 40}]"),
+        ("2 0 0 2 0 0 cm 0.3 w 55 351.4 m 73 351.6 l S", "/CropBox[20 30 500 750]"),
+        ("0.5 w 110 702 m 146 702 l 110 704 m 146 704 l S", "/MediaBox[10 10 900 1000]"),
+    ],
+    ids=["annotation", "among highlights", "scaled and cropped", "double"],
+)
+def test_lines_as_other_programs_draw_them(tmp_path, over, entries):
+    (tmp_path / "a.pdf").write_text(make_pdf([lines(["Come on a Monday Tuesday."])], over=over, entries=entries))
+    assert Document(tmp_path / "a.pdf", env=with_path(tool("pdftotext").parent)).texts == ["Come on a Tuesday."]
+
+
+def test_a_line_of_right_to_left_text_goes_if_part_of_it_is_struck_out(tmp_path):
+    (tmp_path / "a.pdf").write_text("content")
+    page = lines(["םלוע םולש", "בוט רקוב"])
+    boxes, plain = word_boxes([page]), "שלום עולם\nבוקר טוב\n\f"
+    script = f"sys.stdout.buffer.write({boxes.encode()} if '-bbox-layout' in sys.argv else {plain.encode()})"
+    env = stand_in(tmp_path, script, drawing(page, [], [through(page[0], "םלוע")]))
+    document = Document(tmp_path / "a.pdf", env=env)
+    assert (document.texts, document.skipped) == (["בוקר טוב"], [(1, "שלום עולם", "part of it is struck out")])
 
 
 def test_right_to_left_text_is_taken_in_the_order_of_pdftotext(tmp_path):

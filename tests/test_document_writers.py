@@ -31,11 +31,19 @@ Die Küche liegt z. B. für Gäste im 2. Stock des Hauses. Ключи храня
 | Fjord | Meetings of the whole team, and interviews with candidates who come from far away by train | Mei |
 | Delta | | Arturo |
 """
+STRUCK = """
+## Changes
+
+The review is on ~~Monday~~ Tuesday. The code is ~~4417~~9921, and the ~~official~~staff door is open ~~at night~~.
+
+~~The old office was in Dock Street, where the team stayed until the flood of 2021 reached the second floor and the
+lease was given up.~~ The new one is dry.
+"""
 # What a PDF file or LibreOffice's HTML does not keep.
 MARKED = """
 ## Tasks
 
-The review is on ~~Monday~~ Tuesday. See [the wiki](https://example.com/team) for more.
+See [the wiki](https://example.com/team) for more.
 
 - [ ] The rent is paid
 - [x] The lease is signed
@@ -85,18 +93,18 @@ def without_backticks(found):
 
 @pytest.mark.parametrize("ending", [".docx", ".html"])
 def test_files_of_pandoc(tmp_path, ending):
-    source = notes(tmp_path, MARKED)
+    source = notes(tmp_path, STRUCK + MARKED)
     assert passages(pandoc(source, ending)) == passages(source)
 
 
 def test_docx_of_libreoffice(tmp_path, libreoffice):
-    source = notes(tmp_path, MARKED)
+    source = notes(tmp_path, STRUCK + MARKED)
     assert passages(libreoffice(pandoc(source, ".odt"), "docx")) == passages(source)
 
 
 @pytest.mark.parametrize("ending", ["html", "pdf"])
 @pytest.mark.parametrize("original", [".docx", ".odt"])
 def test_exports_of_libreoffice(tmp_path, libreoffice, original, ending):
-    source = notes(tmp_path)
+    source = notes(tmp_path, STRUCK)
     exported = libreoffice(pandoc(source, original), ending)
     assert without_backticks(passages(exported)) == without_backticks(passages(source))

@@ -11,8 +11,9 @@
 #include "document/inline_text.h"
 #include "document/pdf_flow.h"
 #include "document/pdf_page.h"
+#include "document/pdf_strikes.h"
 #include "document/pdf_table.h"
-#include "document/pdftotext.h"
+#include "document/poppler.h"
 #include "document/readers.h"
 #include "document/script.h"
 #include "document/unwrap.h"
@@ -23,6 +24,12 @@ namespace {
 
 constexpr double heading_size = 1.12;  // times that of the body
 constexpr double points_per_space = 4;
+constexpr size_t max_pdf_pages = 10'000;
+
+struct PageText {
+  std::vector<TextBox> boxes;
+  std::vector<StruckLine> struck;
+};
 
 // What XML can hold, whatever codes the file's fonts give.
 std::string valid_text(std::string_view bytes) {
@@ -34,39 +41,55 @@ std::string valid_text(std::string_view bytes) {
 bool is_upright(const TextBox& box) { return box.right - box.left >= box.size || display_width(box.text) < 6; }
 
 // Boxes give right-to-left text in the order in which it is drawn, and vertical text has no rows.
-bool runs_left_to_right(const std::vector<std::vector<TextBox>>& pages) {
+bool runs_left_to_right(const std::vector<PageText>& pages) {
   const auto is_right_to_left = [](char32_t code) {
     return (code >= 0x590 && code < 0x900) || (code >= 0xFB1D && code < 0xFE00) || (code >= 0xFE70 && code < 0xFF00);
   };
-  return std::ranges::all_of(pages, [&](const std::vector<TextBox>& boxes) {
+  return std::ranges::all_of(pages, [&](const PageText& page) {
+    const std::vector<TextBox>& boxes = page.boxes;
     const auto reversed = [&](const TextBox& box) { return std::ranges::any_of(to_codes(box.text), is_right_to_left); };
     return std::ranges::none_of(boxes, reversed) && 2 * std::ranges::count_if(boxes, is_upright) >= std::ssize(boxes);
   });
 }
 
-std::vector<std::vector<TextBox>> read_pages(std::string_view markup, const Outline& outline) {
+std::vector<std::vector<WordLine>> read_word_boxes(std::string_view markup, const Outline& outline) {
   constexpr std::string_view closer = "</page>";
-  std::vector<std::vector<TextBox>> pages;
+  std::vector<std::vector<WordLine>> pages;
   size_t size = 0;
   for (size_t start = markup.find("<page "); start != markup.npos; start = markup.find("<page ", start + 1)) {
     const size_t end = markup.find(closer, start);
     if (end == markup.npos) fail("the output of pdftotext for {} is cut off", outline.name());
     const XmlTree tree = parse_xml(valid_text(markup.substr(start, end + closer.size() - start)), outline.name());
-    for (const TextBox& box : pages.emplace_back(read_boxes(root_of(tree)))) {
-      outline.check_prose_size(size += box.text.size());
+    for (const WordLine& line : pages.emplace_back(read_words(root_of(tree)))) {
+      outline.check_prose_size(size += join_words(line).text.size());
     }
+    if (pages.size() > max_pdf_pages) fail("{} has more than {} pages; split it up", outline.name(), max_pdf_pages);
   }
   return pages;
 }
 
-void read_without_layout(std::string_view content, Outline& outline) {
-  for (int page = 1; !content.empty(); ++page) {
+std::vector<PageText> read_pages(const Poppler& poppler, const Outline& outline) {
+  std::vector<PageText> pages;
+  for (std::vector<WordLine>& lines : read_word_boxes(poppler.word_boxes(), outline)) {
+    PageText& page = pages.emplace_back();
+    if (lines.empty()) continue;
+    const int number = static_cast<int>(pages.size());
+    page.struck = mark_struck_letters(lines, read_drawing(poppler.drawing(number), outline.place(number)));
+    for (const WordLine& line : lines) page.boxes.push_back(join_words(line));
+  }
+  return pages;
+}
+
+void read_without_layout(std::string_view content, const std::vector<PageText>& pages, Outline& outline) {
+  for (int page = 1; !content.empty() && page <= std::ssize(pages); ++page) {
     const std::string_view words = content.substr(0, content.find('\f'));
     content.remove_prefix(std::min(words.size() + 1, content.size()));
     std::string plain;
     for (const char32_t code : to_codes(valid_text(words)))
       plain += code >= 0x202A && code <= 0x202E ? "" : to_utf8(code);
-    read_plain_lines(split_lines(plain, page, 0), outline);
+    std::vector<Line> lines = split_lines(plain, page, 0);
+    skip_struck_lines(lines, pages[page - 1].struck, outline);
+    read_plain_lines(std::move(lines), outline);
   }
 }
 
@@ -154,25 +177,25 @@ class PdfReader {
 void read_pdf(std::string_view pdf, Outline& outline) {
   if (pdf.empty()) return;
   outline.unit = "page";
-  std::vector<std::vector<TextBox>> boxes =
-      read_pages(run_pdftotext(pdf, PdfOutput::word_boxes, outline.name()), outline);
-  if (std::ranges::all_of(boxes, &std::vector<TextBox>::empty)) {
+  const Poppler poppler(pdf, outline.name());
+  std::vector<PageText> texts = read_pages(poppler, outline);
+  if (std::ranges::all_of(texts, [](const PageText& page) { return page.boxes.empty(); })) {
     outline.skipped.push_back({outline.source, 0, {}, "it has only pictures; run text recognition on a scan first"});
     return;
   }
-  for (int page = 1; page <= std::ssize(boxes); ++page) {
-    if (boxes[page - 1].empty()) outline.skip(page, "(a page without text)", "it is blank or a picture");
+  for (int page = 1; page <= std::ssize(texts); ++page) {
+    if (texts[page - 1].boxes.empty()) outline.skip(page, "(a page without text)", "it is blank or a picture");
   }
-  if (!runs_left_to_right(boxes))
-    return read_without_layout(run_pdftotext(pdf, PdfOutput::plain, outline.name()), outline);
+  if (!runs_left_to_right(texts)) return read_without_layout(poppler.plain_text(), texts, outline);
   std::vector<Page> pages;
-  for (std::vector<TextBox>& page : boxes) {
+  for (auto& [boxes, struck] : texts) {
     const int number = static_cast<int>(pages.size()) + 1;
-    for (const TextBox& box : page) {
+    for (const StruckLine& line : struck) outline.skip(number, line.struck, "struck out");
+    for (const TextBox& box : boxes) {
       if (!is_upright(box)) outline.skip(number, box.text, "it is turned on its side");
     }
-    std::erase_if(page, std::not_fn(is_upright));
-    pages.push_back(arrange_in_rows(std::move(page), number));
+    std::erase_if(boxes, std::not_fn(is_upright));
+    remove_struck_letters(pages.emplace_back(arrange_in_rows(std::move(boxes), number)));
   }
   remove_running_rows(pages, outline);
   std::vector<PageRow> rows;

@@ -70,23 +70,16 @@ void append_box(TextBox& line, const TextBox& next) {
   line.right = std::max(line.right, next.right);
 }
 
-TextBox read_line(const xmlNode* node) {
-  std::vector<TextBox> words;
+WordLine read_line(const xmlNode* node, int block) {
+  WordLine words;
   for (const xmlNode* word : Children(node)) {
     TextBox box{without_ligatures(trim(all_text(word))), coordinate(word, "xMin"), coordinate(word, "yMin"),
                 coordinate(word, "xMax"), coordinate(word, "yMax")};
     box.size = box.bottom - box.top;
+    box.block = block;
     if (!box.text.empty()) words.push_back(std::move(box));
   }
-  if (words.empty()) return {};
-  std::map<double, size_t> letters;
-  for (const TextBox& word : words) letters[word.size] += word.text.size();
-  const double size = std::ranges::max_element(letters, {}, [](const auto& entry) { return entry.second; })->first;
-  TextBox line = *std::ranges::find(words, size, &TextBox::size);
-  line = {words[0].text, words[0].left, line.top, words[0].right, line.bottom, size};
-  for (size_t index = 1; index < words.size(); ++index) append_box(line, words[index]);
-  line.text = without_leaders(line.text);
-  return line;
+  return words;
 }
 
 bool side_by_side(const TextBox& a, const TextBox& b) {
@@ -95,9 +88,7 @@ bool side_by_side(const TextBox& a, const TextBox& b) {
 
 // A bullet, a number or a footnote's mark, which poppler may set apart from its text.
 bool is_mark_of(const TextBox& mark, const TextBox& words) {
-  const bool is_marker = is_bullet(mark.text) || mark.text == "o" || has_tick_box(mark.text) ||
-                         list_marker(mark.text + " x").size() == mark.text.size() + 1;
-  return is_marker && count_words(mark.text) <= 1 && words.left - mark.right < 3 * words.size;
+  return is_list_mark(mark.text) && words.left - mark.right < 3 * words.size;
 }
 
 // Takes boxes in order from the top.
@@ -201,20 +192,35 @@ std::string PageRow::text() const {
   return joined;
 }
 
-std::vector<TextBox> read_boxes(const xmlNode* page) {
-  std::vector<TextBox> boxes;
+std::vector<WordLine> read_words(const xmlNode* page) {
+  std::vector<WordLine> lines;
   int number = 0;
   for (const xmlNode* flow : Children(page)) {
     for (const xmlNode* block : Children(flow)) {
       ++number;
       for (const xmlNode* line : Children(block)) {
-        TextBox box = read_line(line);
-        box.block = number;
-        if (!box.text.empty()) boxes.push_back(std::move(box));
+        if (WordLine words = read_line(line, number); !words.empty()) lines.push_back(std::move(words));
       }
     }
   }
-  return boxes;
+  return lines;
+}
+
+TextBox join_words(const WordLine& words) {
+  std::map<double, size_t> letters;
+  for (const TextBox& word : words) letters[word.size] += word.text.size();
+  const double size = std::ranges::max_element(letters, {}, [](const auto& entry) { return entry.second; })->first;
+  TextBox line = *std::ranges::find(words, size, &TextBox::size);
+  line = {words[0].text, words[0].left, line.top, words[0].right, line.bottom, size, line.block};
+  for (size_t index = 1; index < words.size(); ++index) append_box(line, words[index]);
+  line.text = without_leaders(line.text);
+  return line;
+}
+
+bool is_list_mark(const std::string& words) {
+  const bool is_marker =
+      is_bullet(words) || words == "o" || has_tick_box(words) || list_marker(words + " x").size() == words.size() + 1;
+  return is_marker && count_words(words) <= 1;
 }
 
 std::vector<PageRow> arrange_in_rows(std::vector<TextBox> boxes, int page) {

@@ -25,8 +25,15 @@ struct PageRow {
   std::string text() const;
 };
 
+using WordLine = std::vector<TextBox>;  // a box for each word; never empty
+
 // `page` is an element of the output of pdftotext -bbox-layout.
-std::vector<TextBox> read_boxes(const xmlNode* page);
+std::vector<WordLine> read_words(const xmlNode* page);
+
+TextBox join_words(const WordLine& words);
+
+// Whether the text is only a bullet, a tick box or an item's number.
+bool is_list_mark(const std::string& words);
 
 std::vector<PageRow> arrange_in_rows(std::vector<TextBox> boxes, int page);
 

@@ -1,4 +1,4 @@
-#include "document/pdftotext.h"
+#include "document/poppler.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -10,10 +10,7 @@
 #include <cerrno>
 #include <chrono>
 #include <csignal>
-#include <cstdio>
-#include <memory>
 #include <utility>
-#include <vector>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -30,7 +27,7 @@ constexpr size_t max_conversion_bytes = 100'000'000;  // a word's box takes abou
 class Pipe {
  public:
   Pipe() {
-    if (pipe(ends_.data()) != 0) fail_on("make a pipe for", "pdftotext");
+    if (pipe(ends_.data()) != 0) fail_on("make a pipe for", "poppler");
     for (const int end : ends_) fcntl(end, F_SETFD, FD_CLOEXEC);
   }
   Pipe(const Pipe&) = delete;
@@ -62,9 +59,9 @@ class Converter {
         posix_spawnp(&id_, arguments[0], &actions, nullptr, const_cast<char**>(arguments.data()), environ);
     posix_spawn_file_actions_destroy(&actions);
     if (error == ENOENT) {
-      fail("cannot read {}: PDF needs the program pdftotext; install poppler (poppler-utils on Debian)", source);
+      fail("cannot read {}: PDF needs the program {}; install poppler (poppler-utils on Debian)", source, arguments[0]);
     }
-    if (error != 0) fail("cannot run pdftotext for {}: {}", source, std::generic_category().message(error));
+    if (error != 0) fail("cannot run {} for {}: {}", arguments[0], source, std::generic_category().message(error));
   }
   Converter(const Converter&) = delete;
   Converter& operator=(const Converter&) = delete;
@@ -94,14 +91,15 @@ std::array<std::string, 2> read_pipes(const Pipe& first, const Pipe& second, con
   std::string piece(size_t{1} << 16, '\0');
   while (pipes[0].fd >= 0 || pipes[1].fd >= 0) {
     if (Clock::now() > deadline)
-      fail("pdftotext took over {} s for {}; split it up", max_conversion_time.count(), source);
+      fail("poppler took over {} s for {}; split it up", max_conversion_time.count(), source);
     if (poll(pipes.data(), pipes.size(), 1'000) <= 0) continue;
     for (size_t index = 0; index < pipes.size(); ++index) {
       if (pipes[index].revents == 0) continue;
       const ssize_t count = read(pipes[index].fd, piece.data(), piece.size());
       if (count > 0) contents[index].append(piece, 0, count);
       if (count == 0 || (count < 0 && errno != EINTR)) pipes[index].fd = -1;
-      if (contents[index].size() > max_conversion_bytes) fail("{} holds too much text; split it up", source);
+      if (contents[index].size() > max_conversion_bytes)
+        fail("{} holds too much text or too large a picture; split it up", source);
     }
   }
   return contents;
@@ -109,22 +107,37 @@ std::array<std::string, 2> read_pipes(const Pipe& first, const Pipe& second, con
 
 }  // namespace
 
-std::string run_pdftotext(std::string_view pdf, PdfOutput output, const std::string& source) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> input(std::tmpfile(), std::fclose);  // has no name, so none is left
-  if (!input) fail_on("make a temporary copy of", source);
-  write_all(fileno(input.get()), pdf, "a temporary copy of " + source);
-  lseek(fileno(input.get()), 0, SEEK_SET);
-  std::vector<const char*> arguments = {"pdftotext", "-enc", "UTF-8", "-eol", "unix", "-", "-"};
-  if (output == PdfOutput::word_boxes) arguments.insert(arguments.begin() + 1, "-bbox-layout");
+Poppler::Poppler(std::string_view pdf, std::string source)
+    : copy_(std::tmpfile(), std::fclose), source_(std::move(source)) {
+  if (!copy_) fail_on("make a temporary copy of", source_);
+  write_all(fileno(copy_.get()), pdf, "a temporary copy of " + source_);
+}
+
+std::string Poppler::plain_text() const { return run({"pdftotext", "-enc", "UTF-8", "-eol", "unix", "-", "-"}); }
+
+std::string Poppler::word_boxes() const {
+  return run({"pdftotext", "-bbox-layout", "-enc", "UTF-8", "-eol", "unix", "-", "-"});
+}
+
+// Given "-" for the file, it would read all of it for every page.
+std::string Poppler::drawing(int page) const {
+  const std::string number = std::to_string(page);
+  return run({"pdftocairo", "-svg", "-origpagesizes", "-nocrop", "-noshrink", "-nocenter", "-f", number.c_str(), "-l",
+              number.c_str(), "/dev/stdin", "-"});
+}
+
+std::string Poppler::run(const std::vector<const char*>& arguments) const {
+  lseek(fileno(copy_.get()), 0, SEEK_SET);
   Pipe results;
   Pipe messages;
-  Converter converter(arguments, {fileno(input.get()), results.writer(), messages.writer()}, source);
+  Converter converter(arguments, {fileno(copy_.get()), results.writer(), messages.writer()}, source_);
   results.close_writer();
   messages.close_writer();
-  auto [content, complaints] = read_pipes(results, messages, source);
+  auto [content, complaints] = read_pipes(results, messages, source_);
   if (!converter.succeeded()) {
     const std::string_view all = trim(complaints);
-    fail("{} is damaged or has a password; pdftotext says: {}", source, printable(all.substr(all.rfind('\n') + 1)));
+    fail("{} is damaged or has a password; {} says: {}", source_, arguments[0],
+         printable(all.substr(all.rfind('\n') + 1)));
   }
   return std::move(content);
 }
