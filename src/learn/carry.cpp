@@ -19,13 +19,10 @@ Fact untrained(Fact fact) {
   return fact;
 }
 
-}  // namespace
-
-std::vector<Verdict> carry_facts(Change& change, const Path& path, const Model& model, const PocketContents& source) {
+std::vector<Verdict> carry_listed(Change& change, const Path& path, const Model& model, const PocketContents& source,
+                                  std::span<const Fact> facts) {
   std::vector<Verdict> verdicts;
   std::map<std::string, const Fact*> wanted;
-  std::vector<Fact> facts = source.facts_and_waiting();
-  std::ranges::copy(waiting_facts(change.pocket(), path, model), std::back_inserter(facts));
   for (const Fact& fact : facts) {
     if (wanted.emplace(fact.id, &fact).second) verdicts.push_back({fact});
   }
@@ -55,6 +52,9 @@ std::vector<Verdict> carry_facts(Change& change, const Path& path, const Model& 
       if (verdict.reason.empty()) change.add(untrained(verdict.fact));
     }
     change.apply();
+    std::erase_if(wanted, [&](const auto& entry) { return change.facts().contains(entry.first); });
+    for (const auto& [id, fact] : wanted) change.mark_missed(id);
+    if (!wanted.empty()) change.apply();
   }
 
   for (Verdict& verdict : verdicts) {
@@ -63,6 +63,20 @@ std::vector<Verdict> carry_facts(Change& change, const Path& path, const Model& 
     if (change.reasons().contains(verdict.fact.id)) verdict.reason = change.reasons().at(verdict.fact.id);
   }
   return verdicts;
+}
+
+}  // namespace
+
+std::vector<Verdict> carry_facts(Change& change, const Path& path, const Model& model, const PocketContents& source) {
+  std::vector<Fact> facts = source.facts_and_waiting();
+  std::ranges::copy(waiting_facts(change.pocket(), path, model), std::back_inserter(facts));
+  return carry_listed(change, path, model, source, facts);
+}
+
+std::vector<Verdict> carry_untried_facts(Change& change, const Path& path, const Model& model) {
+  std::vector<Fact> facts = waiting_facts(change.pocket(), path, model);
+  std::erase_if(facts, [&](const Fact& fact) { return change.pocket().missed.contains(fact.id); });
+  return carry_listed(change, path, model, {}, facts);
 }
 
 }  // namespace silt

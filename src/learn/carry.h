@@ -11,4 +11,7 @@ namespace silt {
 // waiting.
 std::vector<Verdict> carry_facts(Change& change, const Path& path, const Model& model, const PocketContents& source);
 
+// The same before a lesson: only the waiting facts that these weights have not missed yet.
+std::vector<Verdict> carry_untried_facts(Change& change, const Path& path, const Model& model);
+
 }  // namespace silt

@@ -33,6 +33,7 @@ class Change {
 
   // A waiting fact is kept in the file until it is trained or forgotten.
   void keep_waiting(const Fact& fact);
+  void mark_missed(const std::string& id) { is_edited_ |= pocket_.missed.insert(id).second; }
   void forget_waiting(std::span<const Fact> facts);
 
   // Has the fact, and all that share its neurons from a pocket of version 1, trained again.

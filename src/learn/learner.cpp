@@ -186,7 +186,7 @@ LessonOutcome Learner::teach(const Document& document, const LessonOptions& opti
   Change change(assistant, pocket_path, threads, progress);
   check_room(change.pocket(), document);
   const Model& model = assistant.engine().model();
-  std::vector<Verdict> carried = carry_facts(change, pocket_path, model, {});
+  std::vector<Verdict> carried = carry_untried_facts(change, pocket_path, model);
   std::set<std::string> older;
   for (const auto& [id, fact] : change.facts()) older.insert(id);
   std::vector<Fact> facts = read_passages(change.runner(), document.passages);

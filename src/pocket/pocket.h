@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "engine/engine.h"
 #include "pocket/fact.h"
@@ -16,6 +17,7 @@ struct PocketContents {
   int width = 0;
   std::map<std::string, Group> groups;  // by group_name(), which is also the order of the neurons
   std::vector<Fact> waiting;            // facts without neurons, which the next lesson trains
+  std::set<std::string> missed;         // ids of waiting facts that these weights failed to learn
 
   std::vector<Fact> facts() const;  // of the groups, by source and line
   std::vector<Fact> facts_and_waiting() const;

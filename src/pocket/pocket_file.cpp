@@ -94,6 +94,7 @@ void read_contents(const Safetensors& file, int64_t layers, PocketContents& pock
   }
   std::ranges::for_each(readers, &RowReader::expect_end);
   pocket.waiting = contents.value("waiting", std::vector<Fact>());
+  pocket.missed = contents.value("missed", std::set<std::string>());
   for (const Fact& fact : pocket.waiting) {
     if (fact.id.empty() || fact.text.empty()) fail("a fact is incomplete");
   }
@@ -187,6 +188,9 @@ Safetensors pocket_entries(const PocketContents& pocket) {
   }
   Json contents{{"layers", pocket.layers}, {"groups", groups}};
   if (!pocket.waiting.empty()) contents["waiting"] = pocket.waiting;
+  for (const Fact& fact : pocket.waiting) {
+    if (pocket.missed.contains(fact.id)) contents["missed"].push_back(fact.id);
+  }
   Safetensors file{{{"format", format_name},
                     {"version", std::to_string(pocket_format_version)},
                     {"fingerprint", hexadecimal(pocket.fingerprint)},
