@@ -177,6 +177,37 @@ def test_another_quantisation_has_the_facts_waiting_and_another_model_has_not(si
     assert states(silt, first) == [] and not holds(silt.home, "Quillon")
 
 
+@pytest.mark.parametrize("kind", ["llama", "qwen3_5_text"])
+def test_a_fine_tune_in_another_quantisation_is_another_model(silt, tmp_path, kind):
+    """It is a merged LoRA of rank 4, which moves two kinds of matrices by less than rounding to four bits does."""
+    model = small_models.random_model(kind)
+    base, file = small_models.save(model, tmp_path / "base"), gguf_files.convert(model)
+    same = [file.write(tmp_path / f"{name}.gguf", gguf_files.Type[name]) for name in ("Q8_0", "Q4_0", "Q5_1")]
+    same.append(mlx_models.save(model, tmp_path / "mlx"))
+    for name, weight in model.named_parameters():
+        if name.endswith(("q_proj.weight", "v_proj.weight", "qkv.weight")):
+            weight += 0.05 * weight.std() * torch.randn(len(weight), 4) @ torch.randn(4, weight.shape[1]) / 2
+    tuned = gguf_files.convert(model).write(tmp_path / "tuned.gguf", gguf_files.Type.Q4_1)
+    plant(silt, base)
+    assert states(silt, base) == ["learned"] * 2
+    assert [states(silt, it) for it in same] == [["waiting"] * 2] * len(same)
+    assert states(silt, tuned) == silt.json("forget", tuned, "--all")["forgotten"] == []
+    assert states(silt, base) == ["learned"] * 2
+
+
+def test_a_missed_fact_is_carried_again_only_on_request(silt, taught, tmp_path):
+    model, known = taught
+    silt.run("forget", model, "--all")
+    plant(silt, model, ["word " * 300])  # too long for any lesson
+    silt.run("facts", model)
+    rows = tmp_path / "one.jsonl"
+    rows.write_text(json.dumps(as_row(known[0])))
+    first, second = (silt.json("teach", it, "--file", rows, *CPU) for it in (revise(model), model))
+    assert [fact["id"] for fact in first["carried"]] == ["f0"] and not second.get("carried")
+    assert states(silt, model) == ["learned", "waiting"]
+    assert "missed    f0" in silt.attempt("teach", model, *CPU).stdout
+
+
 def test_a_new_revision_keeps_the_neurons_that_pass(silt, taught):
     model, known = taught
     silt.run("facts", model, "--pin", known[1]["id"])

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "formats/conversion.h"
+#include "tensor/half.h"
 
 namespace silt {
 namespace {
@@ -193,7 +194,9 @@ const Weight* Weights::parameters(Names names, const std::function<float(float)>
   std::vector<float> values = filled(stored).to_floats();
   if (change) std::ranges::transform(values, values.begin(), change);
   if (found.name.ends_with("norm.weight")) {
-    const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+    std::vector<float> rounded = values;  // as MLX stores them once it has added 1
+    for (float& value : rounded) value = from_bf16(to_bf16(value));
+    const std::string_view bytes(reinterpret_cast<const char*>(rounded.data()), rounded.size() * sizeof(float));
     totals_.hash_of_norms = hash(bytes, totals_.hash_of_norms);
   }
   for (int64_t at = 0; at < std::min<int64_t>(gain.elements, std::ssize(values)); ++at) values[at] *= gain.factor;

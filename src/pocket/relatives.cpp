@@ -1,6 +1,7 @@
 #include "pocket/relatives.h"
 
 #include <algorithm>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -10,6 +11,7 @@
 #include "formats/json.h"
 #include "pocket/names.h"
 #include "pocket/pocket_file.h"
+#include "pocket/rank_sketch.h"
 
 namespace silt {
 namespace {
@@ -24,16 +26,21 @@ struct Label {
   std::string name;        // as a GGUF gives it
   std::string family;      // what quantisation leaves as it is: the norms, and the number of parameters
   std::string types;
+  std::string revision;  // of the repository
 
   bool operator==(const Label&) const = default;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Label, shape, place, repository, name, family, types)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Label, shape, place, repository, name, family, types, revision)
 
-bool are_related(const Label& a, const Label& b) {
+// `rounded_alike` compares the weights themselves. Another revision may have other weights.
+bool are_related(const Label& a, const Label& b, const std::function<bool()>& rounded_alike) {
   if (a.shape != b.shape) return false;
   if (a.place == b.place) return true;
   if (a.family.empty() || (a.name != b.name && !a.name.empty() && !b.name.empty())) return false;
-  return a.types != b.types && (a.family == b.family || (!a.repository.empty() && a.repository == b.repository));
+  if (a.types == b.types) return false;
+  const bool share_repository = !a.repository.empty() && a.repository == b.repository;
+  if (share_repository && a.revision != b.revision) return true;
+  return (share_repository || a.family == b.family) && rounded_alike();
 }
 
 // The folder models--org--name/snapshots/COMMIT that holds the model, or nothing.
@@ -58,6 +65,7 @@ Label label_of(const Model& model) {
     label.place = digest(fs::weakly_canonical(fs::absolute(file.path)));
   } else {
     label.repository = digest(snapshot.parent_path().parent_path().filename());
+    label.revision = digest(snapshot.filename());
     label.place = digest(label.repository + fs::absolute(file.path).lexically_relative(snapshot).string());
   }
   if (const auto name = file.metadata.entries.find("general.name"); name != file.metadata.entries.end()) {
@@ -69,6 +77,14 @@ Label label_of(const Model& model) {
 }
 
 Path label_path(Path pocket) { return pocket.replace_extension(".label"); }
+
+// Named pockets share it.
+Path sketch_path(const Path& pocket) { return pocket_folder() / pocket.filename().replace_extension(".ranks"); }
+
+// Empty if there is none, which agrees with any.
+std::string read_sketch(const Path& pocket) {
+  return fs::exists(sketch_path(pocket)) ? read_file(sketch_path(pocket), 200'000'000) : "";
+}
 
 std::optional<Label> read_label(const Path& pocket) {
   try {
@@ -84,6 +100,12 @@ void try_to_write(const Path& path, const std::string& content) {
   } catch (const std::runtime_error&) {
     return;
   }
+}
+
+void write_label(const Path& pocket, const Model& model) {
+  if (!fs::exists(sketch_path(pocket))) try_to_write(sketch_path(pocket), rank_sketch(model));
+  const Label label = label_of(model);
+  if (read_label(pocket) != label) try_to_write(label_path(pocket), Json(label).dump());
 }
 
 std::vector<Path> entries_of(const Path& folder) {
@@ -130,8 +152,7 @@ void label_old_pockets(const Model& model) {
       const ModelFile file = open_model_file(path);
       const Model neighbour(file, nullptr);
       const Path pocket = pocket_named(neighbour.sampled_fingerprint());
-      if (std::ranges::count(unlabelled, pocket) > 0)
-        try_to_write(label_path(pocket), Json(label_of(neighbour)).dump());
+      if (std::ranges::count(unlabelled, pocket) > 0) write_label(pocket, neighbour);
     } catch (const std::runtime_error&) {
       continue;
     }
@@ -147,11 +168,12 @@ bool is_in_data_folder(const Path& path, const Model& model) {
           fs::weakly_canonical(path) == fs::weakly_canonical(pocket_named(model.fingerprint())));
 }
 
-std::vector<Path> related_to(const Path& path, const Label& label) {
+std::vector<Path> related_to(const Path& path, const Label& label, const std::function<std::string()>& sketch) {
   std::vector<Path> paths = pockets_in(name_of_pocket(path) ? path.parent_path() : pocket_folder());
   std::erase_if(paths, [&](const Path& pocket) {
     const std::optional<Label> other = read_label(pocket);
-    return !other || !are_related(label, *other);
+    const auto rounded_alike = [&] { return sketches_agree(sketch(), read_sketch(pocket)); };
+    return pocket.filename() == path.filename() || !other || !are_related(label, *other, rounded_alike);
   });
   return paths;
 }
@@ -184,16 +206,33 @@ bool may_be_for(const Path& pocket, const std::string& mark) {
 }
 
 void label_pocket(const Path& path, const Model& model) {
-  if (!is_in_data_folder(path, model)) return;
-  const Label label = label_of(model);
-  if (read_label(path) != label) try_to_write(label_path(path), Json(label).dump());
+  if (is_in_data_folder(path, model)) write_label(path, model);
 }
 
 std::vector<Path> relatives_of(const Path& path, const Model& model) {
   if (!is_in_data_folder(path, model)) return {};
   if (!name_of_pocket(path)) label_old_pockets(model);
-  std::vector<Path> paths = related_to(path, label_of(model));
-  std::erase_if(paths, [&](const Path& other) { return other.filename() == path.filename(); });
+  return related_to(path, label_of(model), [&] { return rank_sketch(model); });
+}
+
+bool may_have_facts(const Model& model) {
+  if (model.file().appendix) return true;
+  if (!has_data_folder()) return false;
+  const std::string shape = label_of(model).shape;
+  return std::ranges::any_of(pockets_in(pocket_folder()), [&](const Path& pocket) {
+    const std::optional<Label> label = read_label(pocket);
+    return !label || label->shape == shape;
+  });
+}
+
+std::vector<Path> files_added_to_cache(const Path& model) {
+  const Path snapshot = snapshot_of(model);
+  std::vector<Path> paths;
+  if (snapshot.empty()) return paths;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot.parent_path().parent_path())) {
+    const bool is_blob = entry.path().parent_path().filename() == "blobs";
+    if (entry.is_regular_file() && !entry.is_symlink() && !is_blob) paths.push_back(entry);
+  }
   return paths;
 }
 
@@ -226,7 +265,7 @@ std::vector<Path> pockets_with_copies(const Path& path, const Model& model) {
   for (size_t at = 0; at < reached.size(); ++at) {  // NOLINT(modernize-loop-convert): it grows
     const Path pocket = fs::weakly_canonical(fs::absolute(reached[at]));
     if (const std::optional<Label> label = read_label(reached[at])) {
-      std::ranges::for_each(related_to(reached[at], *label), reach);
+      std::ranges::for_each(related_to(reached[at], *label, [&] { return read_sketch(reached[at]); }), reach);
     }
     for (const auto& [first, second] : links) {
       if (fs::weakly_canonical(fs::absolute(first)) == pocket) reach(second);

@@ -22,6 +22,9 @@ bool may_be_for(const Path& pocket, const std::string& mark);
 // pocket that lies elsewhere.
 std::vector<Path> relatives_of(const Path& path, const Model& model);
 
+// False only if the model's default pocket and its relatives are all missing. It needs no fingerprint.
+bool may_have_facts(const Model& model);
+
 // Notes that facts are carried between these two.
 void link_pockets(const Path& first, const Path& second);
 
@@ -31,6 +34,9 @@ void move_links(const Path& old, const Path& path);
 // Every other pocket that can be reached over relatives and links. No link leads into or out of a named pocket,
 // since whoever may change one pocket may not change another.
 std::vector<Path> pockets_with_copies(const Path& path, const Model& model);
+
+// Those in the folder of the model's repository that are neither blobs nor links. None outside the cache.
+std::vector<Path> files_added_to_cache(const Path& model);
 
 // Whether the model lies in the Hugging Face cache, whose files other programs share.
 bool is_in_hub_cache(const Path& model);
