@@ -1,69 +1,56 @@
-// A conversation in the terminal.
-#include <editline/readline.h>
-#include <unistd.h>
-
+// A conversation in the terminal, and the commands that can be typed into it.
 #include <algorithm>
-#include <clocale>
-#include <csignal>
-#include <iostream>
 #include <iterator>
+#include <set>
 #include <sstream>
 
 #include "base/error.h"
+#include "base/spelling.h"
+#include "base/system.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/dialogue.h"
+#include "cli/line_editor.h"
 #include "cli/load.h"
-#include "cli/speak.h"
+#include "cli/settings.h"
 #include "cli/teach.h"
+#include "cli/transcript.h"
 #include "learn/copies.h"
+#include "learn/input_history.h"
 #include "pocket/pocket_watch.h"
+#include "text/characters.h"
 
 namespace silt {
 namespace {
 
-constexpr std::string_view help = R"(/teach TEXT   learn the facts in TEXT
-/facts        list them
-/forget ID... remove some; /forget --all removes all
-/clear        start a new conversation
-/help         show this list
-/exit         leave, as Ctrl-D does
-A line that ends in \ goes on in the next. Ctrl-C stops a reply.
-)";
+constexpr const char* blanks = " \t\r\n";
 
-std::atomic<bool> interrupted = false;
+std::string first_word_of(std::string_view line) { return std::string(line.substr(0, line.find_first_of(blanks))); }
 
-// While it lives, Ctrl-C sets `interrupted` instead of ending the program.
-class Interruptible {
- public:
-  Interruptible() : previous_(std::signal(SIGINT, [](int) { interrupted = true; })) { interrupted = false; }
-  Interruptible(const Interruptible&) = delete;
-  Interruptible& operator=(const Interruptible&) = delete;
-  ~Interruptible() { std::signal(SIGINT, previous_); }
-
- private:
-  void (*previous_)(int);
-};
-
-std::optional<std::string> read_line(const char* prompt) {
-  std::string line;
-  if (isatty(STDIN_FILENO) == 0) {
-    if (!std::getline(std::cin, line)) return std::nullopt;
-    if (line.ends_with('\r')) line.pop_back();
-    return line;
-  }
-  const std::unique_ptr<char, void (*)(void*)> typed(readline(prompt), std::free);
-  if (!typed) return std::nullopt;
-  if (*typed != '\0') add_history(typed.get());
-  return typed.get();
+std::vector<std::string> words_of(const std::string& line) {
+  std::istringstream words(line);
+  return {std::istream_iterator<std::string>(words), {}};
 }
 
-std::optional<std::string> read_message() {
-  std::optional<std::string> message = read_line("> ");
-  while (message && message->ends_with('\\')) {
-    message->back() = '\n';
-    *message += read_line(". ").value_or("");
+// No shell has read it, and a file that is dragged onto a terminal comes in quotes.
+Path typed_path(std::string name) {
+  const bool is_quoted =
+      name.size() > 2 && (name.front() == '\'' || name.front() == '"') && name.back() == name.front();
+  if (is_quoted) name = name.substr(1, name.size() - 2);
+  const std::optional<std::string> home = environment("HOME");
+  return home && name.starts_with("~/") ? Path(*home) / name.substr(2) : Path(name);
+}
+
+std::vector<std::string> files_starting_with(const std::string& typed) {
+  const std::string folder = typed.substr(0, typed.rfind('/') + 1);
+  std::vector<std::string> names;
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(folder.empty() ? "." : typed_path(folder), unreadable)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with('.') && typed.size() == folder.size()) continue;
+    names.push_back(folder + name + (entry.is_directory(unreadable) ? "/" : ""));
   }
-  return message;
+  return names;
 }
 
 class Chat {
@@ -72,106 +59,196 @@ class Chat {
       : assistant_(load_untaught_assistant(model)),
         pocket_(assistant_->engine(), pocket_to_follow(assistant_->engine().model(), model), note),
         model_(model),
-        options_(options) {
+        dialogue_(*assistant_, options),
+        editor_({complete, [](std::string_view line) { return find(line) != nullptr; }, is_whole}),
+        keeps_history_(editor_.is_interactive() && !environment("SILT_NO_HISTORY")) {
     assistant_->chat_template();
-    clear();
   }
 
-  void take(const std::string& line) {
-    const std::string word = line.substr(0, line.find_first_of(" \n"));
-    if (word == "/help") {
-      print(help);
-    } else if (word == "/clear") {
-      clear();
-    } else if (word == "/teach") {
-      teach(*assistant_, model_, typed_input(line.substr(word.size())));
-    } else if (word == "/facts") {
-      list_facts(assistant_->engine().model(), model_);
-    } else if (word == "/forget") {
-      forget_named(line.substr(word.size()));
-    } else if (word.starts_with('/') && word.find('/', 1) == std::string::npos) {  // a path is no command
-      fail("there is no command {}; /help lists them", printable(word));
-    } else {
-      answer(line);
+  void run() {
+    attempt([&] { recall_history(); });
+    note("/help lists the commands; Ctrl-D leaves");
+    while (!has_ended_) {
+      const std::optional<std::string> line = editor_.read();
+      if (!line) return;
+      if (trim(*line).empty()) continue;
+      attempt([&] { record(*line); });
+      attempt([&] { take(*line); });
     }
   }
 
  private:
-  void clear() {
-    messages_.clear();
-    if (options_.system) messages_.push_back({"system", *options_.system});
+  struct Command {
+    std::string name;
+    std::string argument;  // as /help shows it
+    std::string help;
+    void (Chat::*action)(const std::string& argument);
+  };
+
+  static const std::vector<Command>& commands() {
+    static const std::vector<Command> all{
+        {"/teach", "TEXT|FILE", "learn the facts in it", &Chat::teach_typed},
+        {"/facts", "[SEARCH]", "list them", &Chat::list},
+        {"/forget", "ID...|--all", "remove some, or all", &Chat::forget_named},
+        {"/system", "[TEXT|--clear]", "show, set or remove the system prompt", &Chat::change_system},
+        {"/set", "[NAME VALUE]", "show or change a setting, as in /set temperature 0.8", &Chat::set},
+        {"/retry", "", "answer the last message again", &Chat::retry},
+        {"/save", "FILE", "write the conversation as .json, or as .md for reading", &Chat::save},
+        {"/load", "FILE", "go on with a conversation from a .json file", &Chat::load},
+        {"/clear", "", "start a new conversation", &Chat::clear},
+        {"/help", "", "show this list", &Chat::help},
+        {"/exit", "", "leave, as Ctrl-D does", &Chat::leave}};
+    return all;
   }
+
+  static std::vector<std::string> command_names() {
+    std::vector<std::string> names;
+    for (const Command& command : commands()) names.push_back(command.name);
+    return names;
+  }
+
+  static const Command* find(std::string_view line) {
+    if (!line.starts_with('/')) return nullptr;
+    std::string name = first_word_of(line);
+    if (name == "/bye" || name == "/quit") name = "/exit";
+    const auto found = std::ranges::find(commands(), name, &Command::name);
+    return found == commands().end() ? nullptr : &*found;
+  }
+
+  static bool is_whole(std::string_view line) {
+    const Command* command = find(line);
+    return command != nullptr && command->argument.find("TEXT") == std::string::npos;
+  }
+
+  static Completions complete(const std::string& typed) {
+    Completions found{typed.find(' ') + 1};
+    const Command* command = find(typed);
+    const std::string begun = typed.substr(found.start);
+    if (found.start == 0 || (command != nullptr && command->name == "/set")) {
+      found.words = found.start == 0 ? command_names() : setting_names();
+      for (std::string& word : found.words) word += ' ';
+    } else if (command != nullptr && command->argument.ends_with("FILE")) {
+      found.words = files_starting_with(begun);
+    }
+    std::erase_if(found.words, [&](const std::string& word) { return !word.starts_with(begun); });
+    std::ranges::sort(found.words);
+    return found;
+  }
+
+  static void attempt(const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const std::runtime_error& error) {
+      note(text("error: {}", error.what()));
+    }
+  }
+
+  void recall_history() { editor_.set_history(keeps_history_ ? read_input_history() : std::vector<std::string>()); }
+
+  // What names a fact is left out, since a fact that was missed could never be forgotten there.
+  void record(const std::string& line) const {
+    const std::string word = first_word_of(line);
+    const bool names_facts = closest_word(word, std::array<std::string, 3>{"/teach", "/facts", "/forget"}).has_value();
+    if (keeps_history_ && !word.empty() && !(word.starts_with('/') && names_facts)) add_to_input_history(line);
+  }
+
+  // A path, or a comment in pasted code, is no command.
+  void take(const std::string& line) {
+    const std::string word = first_word_of(line);
+    if (const Command* command = find(line)) {
+      const std::string argument(trim(std::string_view(line).substr(word.size())));
+      if (command->argument.empty() && !argument.empty()) fail("{} takes nothing after it", command->name);
+      return (this->*command->action)(argument);
+    }
+    if (word.starts_with('/') && word.find_first_of("/*.", 1) == std::string::npos) {
+      fail("there is no command {} (/help lists them){}", printable(word), suggestion(word, command_names()));
+    }
+    pocket_.follow();
+    dialogue_.answer(line);
+  }
+
+  void teach_typed(const std::string& typed) {
+    std::error_code no_name;
+    const Path file = typed_path(typed);
+    teach(*assistant_, model_, typed_input(std::filesystem::exists(file, no_name) ? file.string() : typed));
+  }
+
+  void list(const std::string& query) { list_facts(assistant_->engine().model(), model_, query); }
 
   void forget_named(const std::string& names) {
-    std::istringstream words(names);
-    const std::vector<std::string> queries{std::istream_iterator<std::string>(words), {}};
+    const std::vector<std::string> queries = words_of(names);
     if (queries.empty()) fail("/forget needs the ids that /facts lists, or --all");
-    if (queries != std::vector<std::string>{"--all"}) {
-      return forget(*assistant_, model_, choose_facts(assistant_->engine().model(), model_, queries, false));
-    }
     const Model& model = assistant_->engine().model();
-    check_not_exported(model, exported_facts(model));
-    forget_all(model, model_);
-  }
-
-  // A template may rewrite a reply once another message follows it, so the state is kept from just before the reply.
-  void reuse_state(Request& request, const std::vector<Message>& messages) {
-    const auto shared_length = [&](const std::vector<int32_t>& tokens) {
-      return static_cast<int>(std::ranges::mismatch(tokens, request.prompt).in1 - tokens.begin());
-    };
-    const int last = static_cast<int>(request.prompt.size()) - 1;
-    if (state_ && state_pocket_ == request.pocket && state_->length() <= std::min(shared_length(state_tokens_), last)) {
-      request.resume = state_->fork();
+    if (names == "--all") {
+      check_not_exported(model, exported_facts(model));
+      forget_all(model, model_);
+    } else {
+      forget(*assistant_, model_, choose_facts(model, model_, queries, false));
     }
-    Prompt settled = assistant_->chat_prompt(messages, {.thinking = options_.thinking, .add_generation_prompt = false});
-    request.checkpoints = {std::min(shared_length(settled.tokens), last)};
-    request.on_checkpoint = [this, tokens = std::move(settled.tokens), pocket = request.pocket](Sequence state) {
-      state_ = std::move(state);
-      state_tokens_ = tokens;
-      state_pocket_ = pocket;
-    };
+    recall_history();
   }
 
-  void answer(const std::string& line) {
-    pocket_.follow();
-    std::vector<Message> messages = messages_;
-    messages.push_back({"user", line});
-    const Prompt prompt = assistant_->chat_prompt(messages, {.thinking = options_.thinking});
-    Request request = make_request(*assistant_, prompt, options_);
-    reuse_state(request, messages);
-    const Interruptible interruptible;
-    const Reply reply = speak(*assistant_, std::move(request), prompt.start, interrupted);
-    explain_ending(reply);
-    messages.push_back({"assistant", reply.text.answer, reply.text.reasoning});
-    messages_ = std::move(messages);
+  void change_system(const std::string& prompt) {
+    std::optional<std::string>& system = dialogue_.options().system;
+    if (prompt.empty()) return system ? print(*system + "\n") : note("there is no system prompt");
+    system = prompt == "--clear" ? std::nullopt : std::optional(prompt);
   }
+
+  void set(const std::string& given) {
+    std::vector<std::string> words = words_of(given);
+    if (words.empty()) return print(describe_settings(dialogue_.options()));
+    if (words.size() == 3 && words[0] == "parameter") words.erase(words.begin());  // as Ollama has it
+    if (words.size() != 2) fail("/set takes a name and a value, as in /set temperature 0.8");
+    change_setting(dialogue_.options(), words[0], words[1]);
+  }
+
+  void retry(const std::string& /*nothing*/) {
+    pocket_.follow();
+    dialogue_.retry();
+  }
+
+  void save(const std::string& name) {
+    if (name.empty()) fail("/save needs a file's name, as in /save chat.json");
+    const std::vector<Message> messages = dialogue_.messages();
+    if (messages.empty()) fail("nothing has been said yet");
+    const Path path = typed_path(name);
+    if (std::filesystem::exists(path) && !saved_.contains(path)) {
+      const bool may_replace = std::filesystem::is_regular_file(path) && can_ask();
+      if (!may_replace || !confirm(text("replace {}?", printable(name)))) fail("{} exists; nothing was saved", name);
+    }
+    save_transcript(path, messages);
+    saved_.insert(path);
+    note(text("saved {} messages in {}", messages.size(), name));
+  }
+
+  void load(const std::string& name) {
+    if (name.empty()) fail("/load needs a file's name, as in /load chat.json");
+    dialogue_.replace(load_transcript(typed_path(name)));
+    note(text("loaded {} messages", dialogue_.messages().size()));
+  }
+
+  void clear(const std::string& /*nothing*/) { dialogue_.clear(); }
+
+  void help(const std::string& /*nothing*/) {  // NOLINT(readability-convert-member-functions-to-static): an action
+    for (const Command& command : commands())
+      print(text("{:<23} {}\n", command.name + " " + command.argument, command.help));
+    print("Tab completes a command. A line that ends in \\ goes on in the next. Ctrl-C stops a reply.\n");
+  }
+
+  void leave(const std::string& /*nothing*/) { has_ended_ = true; }
 
   std::unique_ptr<Assistant> assistant_;
   PocketWatch pocket_;
   const ModelOptions& model_;
-  const ReplyOptions& options_;
-  std::vector<Message> messages_;
-  std::optional<Sequence> state_;
-  std::vector<int32_t> state_tokens_;
-  PocketView state_pocket_;
+  Dialogue dialogue_;
+  LineEditor editor_;
+  bool keeps_history_;
+  std::set<Path> saved_;
+  bool has_ended_ = false;
 };
 
 }  // namespace
 
-void chat_command(const ModelOptions& model, const ReplyOptions& options) {
-  std::setlocale(LC_CTYPE, "");  // for editing lines that are not ASCII
-  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo:", 0);  // the toolchain's is not installed
-  Chat chat(model, options);
-  note("/help lists the commands; Ctrl-D leaves");
-  while (const std::optional<std::string> line = read_message()) {
-    if (*line == "/exit") return;
-    if (line->find_first_not_of(" \t\n") == std::string::npos) continue;
-    try {
-      chat.take(*line);
-    } catch (const Error& error) {
-      note(text("error: {}", error.what()));
-    }
-  }
-}
+void chat_command(const ModelOptions& model, const ReplyOptions& options) { Chat(model, options).run(); }
 
 }  // namespace silt

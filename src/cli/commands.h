@@ -18,5 +18,9 @@ void logits_command(const ModelOptions& model, const LogitsOptions& options);
 void tokenize_command(const ModelOptions& model, const std::optional<std::string>& raw);
 void pull_command(const ModelOptions& options);
 void info_command(const ModelOptions& options);
+void list_command(bool json);
+void rm_command(const std::vector<std::string>& names, bool json);
+void ps_command(const PsOptions& server, bool json);
+void default_command(const std::string& name, bool clear);
 
 }  // namespace silt

@@ -1,8 +1,9 @@
 #include "cli/console.h"
 
+#include <fcntl.h>
+#include <poll.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <iostream>
@@ -62,6 +63,19 @@ std::string argument_or_input(const std::optional<std::string>& argument) {
   return input;
 }
 
+std::string piped_input() {
+  constexpr int patience_milliseconds = 3'000;
+  pollfd input{STDIN_FILENO, POLLIN, 0};
+  if (isatty(STDIN_FILENO) != 0 || (fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) == O_WRONLY)
+    return "";  // as nohup has it
+  if (lseek(STDIN_FILENO, 0, SEEK_CUR) > 0) {
+    note("standard input is a file that another program is reading, so it stays out of the prompt");
+    return "";
+  }
+  if (poll(&input, 1, patience_milliseconds) == 0) note("waiting for standard input; add < /dev/null if there is none");
+  return (input.revents & POLLNVAL) != 0 ? "" : argument_or_input({});
+}
+
 bool can_ask() { return isatty(STDIN_FILENO) != 0 && notes_reach_terminal(); }
 
 bool confirm(const std::string& question) {
@@ -69,28 +83,6 @@ bool confirm(const std::string& question) {
   std::string answer;
   std::getline(std::cin, answer);
   return answer == "y" || answer == "Y" || answer == "yes";
-}
-
-void ProgressBar::show(std::string_view task, double fraction, std::string_view detail) {
-  using namespace std::chrono_literals;
-  constexpr int width = 24;
-  const bool redraws = notes_reach_terminal();
-  const auto now = std::chrono::steady_clock::now();
-  const bool is_news = task != task_ || (fraction >= 1 && fraction_ < 1);
-  if (!is_news && now - shown_ < (redraws ? 100ms : 5000ms)) return;
-  task_ = task;
-  fraction_ = std::clamp(fraction, 0.0, 1.0);
-  shown_ = now;
-  const std::string line =
-      text("{} [{:<{}}] {:3.0f}% {}", task, std::string(static_cast<size_t>(fraction_ * width), '#'), width,
-           fraction_ * 100, detail);
-  print_error_stream(redraws ? "\r" + shown_on(STDERR_FILENO, line) + "\x1b[K" : line + "\n");
-  on_screen_ = redraws;
-}
-
-void ProgressBar::clear() {
-  if (on_screen_) print_error_stream("\r\x1b[K");
-  on_screen_ = false;
 }
 
 }  // namespace silt

@@ -2,7 +2,6 @@
 // command a terminal: there its control characters are shown as escapes. A file or a pipe gets the exact bytes.
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,26 +19,12 @@ void print_aside(std::string_view piece);
 // The argument if there is one, else all of standard input.
 std::string argument_or_input(const std::optional<std::string>& argument);
 
+// What a pipe or a file gives on standard input. Empty for a terminal, and for a file that is partly read, as by a
+// shell's loop over its lines.
+std::string piped_input();
+
 // Whether someone is at a terminal to answer, and their answer. Only a yes counts.
 bool can_ask();
 bool confirm(const std::string& question);
-
-// A bar that is redrawn on a terminal. Elsewhere it prints a line for each new task, and one every few seconds.
-class ProgressBar {
- public:
-  ProgressBar() = default;
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar() { clear(); }
-
-  void show(std::string_view task, double fraction, std::string_view detail);
-  void clear();
-
- private:
-  std::string task_;
-  double fraction_ = 0;
-  std::chrono::steady_clock::time_point shown_;
-  bool on_screen_ = false;
-};
 
 }  // namespace silt

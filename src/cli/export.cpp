@@ -5,6 +5,7 @@
 #include "cli/console.h"
 #include "cli/json_output.h"
 #include "cli/load.h"
+#include "cli/progress_bar.h"
 #include "export/base_gguf.h"
 #include "export/staging.h"
 #include "export/system_prompt.h"
@@ -16,7 +17,7 @@ namespace {
 std::function<void(size_t)> writing_shown_on(ProgressBar& bar, const char* task, size_t total) {
   return [&bar, task, total, done = size_t{0}](size_t bytes) mutable {
     done += bytes;
-    bar.show(task, static_cast<double>(done) / static_cast<double>(total), "of " + human_bytes(total));
+    bar.show_bytes(task, done, total);
   };
 }
 
@@ -59,9 +60,8 @@ std::vector<Fact> lost_facts(const Path& path, std::span<const Fact> facts, cons
   placement.low_memory = true;  // a server may be holding the model already
   Assistant assistant(open_as_stored(path), placement, given_template(options), note);
   ProgressBar bar;
-  return unrecalled_facts(assistant, facts, [&](std::string_view, int at, int of) {
-    bar.show("asking the facts", static_cast<double>(at) / of, "");
-  });
+  return unrecalled_facts(assistant, facts,
+                          [&](std::string_view, int at, int of) { bar.show("asking the facts", at, of); });
 }
 
 }  // namespace

@@ -1,9 +1,8 @@
 #include "cli/fact_output.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "cli/console.h"
+#include "cli/progress_bar.h"
 #include "learn/write/reading.h"
 #include "text/characters.h"
 
@@ -35,11 +34,6 @@ void print_skipped(const Document& document) {
                one_line(skipped.text)));
     print_detail(skipped.reason);
   }
-}
-
-std::string about(double seconds) {
-  if (seconds < 90) return text("{:.0f} s", std::max(seconds, 1.0));
-  return seconds < 5400 ? text("{:.0f} min", seconds / 60) : text("{:.1f} h", seconds / 3600);
 }
 
 }  // namespace
@@ -84,8 +78,8 @@ void print_plan(const Document& document, const LessonEstimate& estimate, std::s
   }
   print_skipped(document);
   print(text("{} of {} passages are new: about {} on {}, and {} more if this is the model's first lesson\n",
-             estimate.new_passages, document.passages.size(), about(estimate.seconds), device,
-             about(estimate.preparation_seconds)));
+             estimate.new_passages, document.passages.size(), human_time(estimate.seconds), device,
+             human_time(estimate.preparation_seconds)));
 }
 
 }  // namespace silt

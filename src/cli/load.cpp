@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/json_output.h"
+#include "cli/progress_bar.h"
 #include "hub/hub.h"
 #include "learn/copies.h"
 #include "pocket/names.h"
@@ -14,10 +15,7 @@ namespace {
 constexpr size_t max_template_bytes = 1'000'000;
 
 DownloadProgress download_shown_on(ProgressBar& bar) {
-  return [&bar](std::string_view file, uint64_t done, uint64_t total) {
-    const auto bytes = static_cast<double>(total);
-    bar.show(printable(file), total == 0 ? 0 : static_cast<double>(done) / bytes, "of " + human_bytes(bytes));
-  };
+  return [&bar](std::string_view file, uint64_t done, uint64_t total) { bar.show_bytes(file, done, total); };
 }
 
 }  // namespace

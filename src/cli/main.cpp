@@ -6,13 +6,16 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
 #include "cli/console.h"
+#include "cli/settings.h"
+#include "cli/usage.h"
 #include "formats/conversion.h"
 
 namespace silt {
 namespace {
 
-constexpr int max_tokens = 100'000'000;
+constexpr int max_tokens = max_token_count;
 constexpr const char* model_group = "MODEL OPTIONS";
 constexpr int max_drafts = 15;
 
@@ -29,6 +32,9 @@ struct Arguments {
   BenchOptions bench;
   LogitsOptions logits;
   std::optional<std::string> text;
+  PsOptions ps;
+  std::vector<std::string> removed;
+  bool clears_default = false;
 };
 
 // CLI::Range lets "nan" through.
@@ -58,7 +64,7 @@ CLI::Validator size_in_bytes() {
   return {convert, ""};
 }
 
-CLI::Validator is_device() { return CLI::IsMember({"auto", "cpu", "cuda", "metal", "mlx", "reference"}); }
+CLI::Validator is_device() { return CLI::IsMember(device_names); }
 
 void add_json(CLI::App& command, ModelOptions& model) {
   command.add_flag("--json", model.json, "Print one JSON value and nothing else");
@@ -101,14 +107,14 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
       ->type_name("FILE")
       ->group(model_group);
   add_quantize(command, model);
-  auto* pocket = command.add_option("--pocket", model.pocket, "The file of taught facts (the model's, in SILT_HOME)");
-  pocket->type_name("FILE")->group(model_group);
+  auto* pocket = command.add_option("--pocket", model.pocket, "A pocket's name or file, in place of the model's own");
+  pocket->type_name("NAME|FILE")->group(model_group);
   command.add_flag("--no-pocket", model.no_pocket, "Leave the taught facts out")->excludes(pocket)->group(model_group);
 }
 
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary, ModelOptions& model) {
   CLI::App& command = *app.add_subcommand(name, summary);
-  command.add_option("MODEL", model.name, "A GGUF file, a Hugging Face folder, or a hub name: org/name[:Q4_K_M]")
+  command.add_option("MODEL", model.name, "A name such as smollm2 or org/name[:Q4_K_M], a GGUF file, or a folder")
       ->required();
   command.add_option("--device", model.placement.device, "auto takes the GPU if it works, else the CPU")
       ->check(is_device())
@@ -125,36 +131,21 @@ void add_drafting(CLI::App& command, ModelOptions& model) {
 
 void add_reply_options(CLI::App& command, ReplyOptions& reply) {
   command.add_option("--system", reply.system, "The system prompt");
-  command.add_option("-n,--max-tokens", reply.max_tokens, "The most tokens in a reply, reasoning included")
-      ->check(between(1, max_tokens));
-  command.add_flag_callback(
-      "--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
-  command
-      .add_flag_callback(
-          "--no-think", [&] { reply.thinking = false; }, "Answer at once")
-      ->excludes("--think");
+  const auto add = [&](const std::string& dashes, const ReplySetting& setting) {
+    const auto bind = [&](auto* value) { return command.add_option(dashes + setting.name, *value, setting.help); };
+    return std::visit(bind, setting.value)->check(between(setting.low, setting.high));
+  };
+  add("-n,--", length_setting(reply));
+  command.add_flag_callback("--think", [&] { reply.thinking = true; }, "Reason first, if the model can");
+  command.add_flag_callback("--no-think", [&] { reply.thinking = false; }, "Answer at once")->excludes("--think");
 
   const std::string group = "SAMPLING (the model's recommended values unless given)";
-  SamplingChoices& sampling = reply.sampling;
-  const auto number = [&](const char* flag, std::optional<float>& value, const char* help, double low, double high) {
-    command.add_option(flag, value, help)->check(between(low, high))->group(group);
-  };
-  number("--temperature", sampling.temperature, "0 always takes the likeliest token", 0, 100);
-  command.add_option("--top-k", sampling.top_k, "Draw from this many tokens; 0 is all")
-      ->check(between(0, max_tokens))
-      ->group(group);
-  number("--top-p", sampling.top_p, "Draw from the likeliest tokens that sum to this", 0, 1);
-  number("--min-p", sampling.min_p, "Leave out tokens under this share of the likeliest", 0, 1);
-  number("--presence-penalty", sampling.presence_penalty, "Subtracted for tokens that are in the reply", -100, 100);
-  number("--repeat-penalty", sampling.repeat_penalty, "Divides the logits of those tokens; 1 is off", 0.01, 100);
-  command.add_option("--seed", sampling.seed, "The same seed gives the same reply")
-      ->check(between(0, 0x1p64))
-      ->group(group);
+  for (const ReplySetting& setting : sampling_settings(reply.sampling)) add("--", setting)->group(group);
 }
 
 void define_talking(CLI::App& app, Arguments& given) {
-  CLI::App& run = add_command(app, "run", "Stream one reply", given.model);
-  run.add_option("PROMPT", given.run.prompt, "Standard input is read without it");
+  CLI::App& run = add_command(app, "run", "Stream one reply; without a prompt on a terminal, chat", given.model);
+  run.add_option("PROMPT", given.run.prompt, "What is piped in comes before it");
   add_reply_options(run, given.reply);
   add_drafting(run, given.model);
   run.add_flag("--raw", given.run.raw, "Continue the prompt as it is, with no chat template")
@@ -315,37 +306,56 @@ void define_files(CLI::App& app, Arguments& given) {
   add_json(tokenize, given.model);
   tokenize.callback([&] { tokenize_command(given.model, given.text); });
 
-  CLI::App& pull = *app.add_subcommand("pull", "Download or update a model in the Hugging Face cache");
-  pull.add_option("NAME", given.model.name, "org/name, or org/name:Q4_K_M for one GGUF")->required();
-  add_json(pull, given.model);
-  pull.callback([&] { pull_command(given.model); });
-
   CLI::App& info = add_command(app, "info", "Describe a model and the memory that it needs", given.model);
   add_drafting(info, given.model);
   add_json(info, given.model);
   info.callback([&] { info_command(given.model); });
 }
 
+void define_managing(CLI::App& app, Arguments& given) {
+  CLI::App& pull = *app.add_subcommand("pull", "Download or update a model in the Hugging Face cache");
+  pull.add_option("NAME", given.model.name, "A short name, org/name, org/name:Q4_K_M, or an address on the hub")
+      ->required();
+  pull.callback([&] { pull_command(given.model); });
+
+  CLI::App& list = *app.add_subcommand("list", "List the installed models");
+  list.callback([&] { list_command(given.model.json); });
+
+  CLI::App& rm = *app.add_subcommand("rm", "Delete downloaded models, and keep their facts");
+  rm.add_option("NAME", given.removed, "As `silt list` shows them")->required();
+  rm.callback([&] { rm_command(given.removed, given.model.json); });
+
+  CLI::App& ps = *app.add_subcommand("ps", "List the models that a server has loaded");
+  ps.add_option("--host", given.ps.host, "The server's address")->capture_default_str();
+  ps.add_option("--port", given.ps.port, "Its port")->check(between(1, 65535))->capture_default_str();
+  ps.add_option("--api-key", given.ps.key, "Its key, if it asks for one (SILT_API_KEY)");
+  ps.callback([&] { ps_command(given.ps, given.model.json); });
+  for (CLI::App* command : {&pull, &list, &rm, &ps}) add_json(*command, given.model);
+
+  CLI::App& choose = *app.add_subcommand("default", "Show or choose the model for commands that name none");
+  auto* name = choose.add_option("MODEL", given.model.name, "It is downloaded if need be");
+  choose.add_flag("--clear", given.clears_default, "Have none")->excludes(name);
+  choose.callback([&] { default_command(given.model.name, given.clears_default); });
+}
+
 int run_program(int count, char** words) {
   Arguments given;
   CLI::App app("Runs Qwen3.5 and related language models, and teaches them facts.", "silt");
   app.set_version_flag("--version", "silt " SILT_VERSION);
-  app.footer("Exit status: 0 done, 1 failed, 2 wrong usage. `silt COMMAND --help` lists a command's options.");
+  app.footer("Exit status: 0 done, 1 failed, 2 wrong usage. `silt help COMMAND` lists a command's options.");
   app.require_subcommand(0, 1);
   define_talking(app, given);
   define_teaching(app, given);
+  define_managing(app, given);
   define_serving(app, given);
   define_export(app, given);
   define_qa(app, given);
   define_measuring(app, given);
   define_files(app, given);
-  try {
-    app.parse(count, words);
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  }
-  return 0;
+  define_guidance(app);
+  use_default_model(app, {"run", "chat", "teach", "facts", "forget", "bench", "logits", "tokenize", "info"},
+                    given.model);
+  return parse_and_run(app, {words + std::min(count, 1), words + count});
 }
 
 }  // namespace

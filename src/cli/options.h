@@ -72,6 +72,12 @@ struct ServeOptions {
   bool slide = false;
 };
 
+struct PsOptions {
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  std::optional<std::string> key;
+};
+
 struct ExportOptions {
   std::string out;
   bool force = false;

@@ -4,11 +4,25 @@
 #include "cli/json_output.h"
 #include "cli/load.h"
 #include "cli/speak.h"
+#include "text/characters.h"
 
 namespace silt {
+namespace {
+
+// What is piped in comes first, so that the prompt can ask about it.
+std::string whole_prompt(const std::optional<std::string>& argument) {
+  if (!argument) return argument_or_input(argument);
+  std::string piped = piped_input();
+  if (trim(piped).empty()) return *argument;
+  piped.erase(piped.find_last_not_of("\r\n") + 1);
+  return argument->empty() ? piped : piped + "\n\n" + *argument;
+}
+
+}  // namespace
 
 void run_command(const ModelOptions& model, const ReplyOptions& options, const RunOptions& run) {
-  const std::string input = argument_or_input(run.prompt);
+  if (!run.prompt && !run.raw && !model.json && can_ask()) return chat_command(model, options);
+  const std::string input = whole_prompt(run.prompt);
   if (input.empty()) fail("the prompt is empty");
   const std::unique_ptr<Assistant> assistant = load_assistant(model);
 

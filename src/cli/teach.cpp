@@ -11,8 +11,10 @@
 #include "cli/fact_output.h"
 #include "cli/json_output.h"
 #include "cli/load.h"
+#include "cli/progress_bar.h"
 #include "export/rewrite.h"
 #include "learn/copies.h"
+#include "pocket/names.h"
 #include "pocket/relatives.h"
 #include "pocket/search.h"
 #include "text/characters.h"
@@ -21,7 +23,7 @@ namespace silt {
 namespace {
 
 Progress shown_on(ProgressBar& bar) {
-  return [&bar](std::string_view phase, int at, int of) { bar.show(phase, static_cast<double>(at) / of, ""); };
+  return [&bar](std::string_view phase, int at, int of) { bar.show(phase, at, of); };
 }
 
 Path pocket_to_change(const Model& model, const ModelOptions& options) {
@@ -57,7 +59,8 @@ void offer_to_forget(Assistant& assistant, const ModelOptions& options, const st
 // With those that an export's file holds although its pocket has lost them.
 std::vector<Fact> forgettable_facts(const Model& model, const ModelOptions& options) {
   const Path path = pocket_to_change(model, options);
-  if (options.pocket && !std::filesystem::exists(path)) fail("{} does not exist", path.string());
+  if (options.pocket && !std::filesystem::exists(path) && relatives_of(path, model).empty())
+    fail("{} does not exist", path.string());
   std::vector<Fact> facts = all_facts(path, model);
   std::set<std::string> listed;
   for (const Fact& fact : facts) listed.insert(fact.id);
@@ -76,9 +79,10 @@ PocketContents facts_to_carry(const std::string& name, const Path& target) {
   if (path.extension() == ".safetensors") {
     source = read_any_pocket(path);
   } else {
-    const ModelFile file = open_model(name);
+    const auto [given, pocket] = std::filesystem::exists(name) ? ModelAndPocket{name} : split_pocket_name(name);
+    const ModelFile file = open_model(given);
     const Model model(file, nullptr);
-    path = default_pocket_path(model);
+    path = pocket ? named_pocket_path(model, *pocket) : default_pocket_path(model);
     source = read_pocket(path, model);
     source.waiting = waiting_facts(source, path, model);
     is_export = file.appendix != nullptr;
@@ -261,7 +265,8 @@ void forget_command(const ModelOptions& options, const ForgetOptions& wanted) {
   const std::vector<Fact> exported = exported_facts(outline);
   if (wanted.all) {
     if (!exported.empty()) return forget_in_export(outline, options, {}, true);
-    if (options.pocket && !std::filesystem::exists(*options.pocket)) note(text("{} does not exist", *options.pocket));
+    if (options.pocket && !std::filesystem::exists(pocket_path(outline, options)))
+      note(text("{} does not exist", *options.pocket));
     return forget_all(outline, options);
   }
   const std::vector<std::string> ids = choose_facts(outline, options, wanted.queries, wanted.yes);

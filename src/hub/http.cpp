@@ -75,6 +75,7 @@ void set_request(CURL* curl, const DownloadRequest& request) {
     curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(request.offset));
   }
   if (request.headers_only) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+  if (request.without_proxy) curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
   if (!request.bearer_token.empty()) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());

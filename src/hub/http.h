@@ -15,6 +15,7 @@ struct DownloadRequest {
   uint64_t offset = 0;       // asks for the body from this byte on
   uint64_t length = 0;       // or for only so many of them
   bool headers_only = false;
+  bool without_proxy = false;
 };
 
 struct HttpResult {

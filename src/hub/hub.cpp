@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "base/system.h"
 #include "formats/appendix.h"
 #include "formats/gguf.h"
@@ -15,6 +16,7 @@
 #include "hub/preview.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
+#include "hub/short_names.h"
 
 namespace silt {
 namespace {
@@ -154,16 +156,20 @@ Path locate_model(std::string_view name, const DownloadProgress& progress) {
   std::error_code unreadable;
   if (fs::exists(name, unreadable)) return name;
   if (const auto installed = find_installed(name)) return installed->path;
-  const auto hub_name = parse_hub_name(name);
+  const auto hub_name = parse_hub_name(expand_name(name).value_or(std::string(name)));
   if (!hub_name || hub_name->repository.ends_with(".gguf")) {
-    fail("there is no file or folder {}, and it is not a hub name such as org/name or org/name:Q4_K_M", name);
+    fail("there is no file or folder {}, and it is not a hub name such as org/name or org/name:Q4_K_M{}", name,
+         suggestion(name, known_model_names()));
   }
   return obtain(*hub_name, true, progress);
 }
 
 Path pull_model(std::string_view name, const DownloadProgress& progress) {
-  const auto hub_name = parse_hub_name(name);
-  if (!hub_name) fail("{} is not a hub name such as org/name or org/name:Q4_K_M", name);
+  auto hub_name = parse_hub_name(expand_name(name).value_or(std::string(name)));
+  if (const auto installed = hub_name ? std::nullopt : find_installed(name)) hub_name = parse_hub_name(installed->name);
+  if (!hub_name) {
+    fail("{} is not a hub name such as org/name or org/name:Q4_K_M{}", name, suggestion(name, short_names()));
+  }
   return obtain(*hub_name, false, progress);
 }
 

@@ -11,6 +11,7 @@
 #include "hub/cache.h"
 #include "hub/hub.h"
 #include "hub/ollama_store.h"
+#include "hub/short_names.h"
 
 namespace silt {
 namespace {
@@ -65,6 +66,21 @@ std::optional<InstalledModel> find_in_hub_cache(std::string_view name) {
   return std::nullopt;
 }
 
+std::optional<InstalledModel> find_without_org(std::string_view name) {
+  const std::string repository_name(name.substr(0, name.find(':')));
+  std::vector<InstalledModel> found;
+  for (const std::string& repository : cached_repositories()) {
+    if (!is_same_name(repository.substr(repository.find('/') + 1), repository_name)) continue;
+    if (name.size() == repository_name.size()) {
+      std::ranges::move(models_of_repository(repository), std::back_inserter(found));
+    } else if (auto model = find_in_hub_cache(text("{}{}", repository, name.substr(repository_name.size())))) {
+      found.push_back(std::move(*model));
+    }
+  }
+  if (found.size() > 1) fail("{} could be {} or {}; give the whole name", name, found[0].name, found[1].name);
+  return found.empty() ? std::nullopt : std::optional(found.front());
+}
+
 }  // namespace
 
 InstalledModel describe_files(std::string name, const Path& path, InstalledModel::Store store) {
@@ -98,13 +114,23 @@ std::vector<InstalledModel> installed_models() {
 
 std::optional<InstalledModel> find_installed(std::string_view name) {
   constexpr std::string_view latest = ":latest";
-  constexpr std::string_view hub_host = "hf.co/";
   if (name.ends_with(latest)) name.remove_suffix(latest.size());
   if (auto model = find_in_hub_cache(name)) return model;
   const std::string tagged = text("{}{}", name, name.find(':', name.rfind('/') + 1) == name.npos ? latest : "");
   const auto ollamas = ollama_models([&](const std::string& each) { return is_same_name(each, tagged); });
   if (!ollamas.empty()) return ollamas.front();
-  return name.starts_with(hub_host) ? find_in_hub_cache(name.substr(hub_host.size())) : std::nullopt;
+  const std::optional<std::string> expanded = expand_name(name);
+  return expanded ? find_in_hub_cache(*expanded) : find_without_org(name);
+}
+
+std::vector<std::string> known_model_names() {
+  std::vector<std::string> names;
+  for (const InstalledModel& model : installed_models()) {
+    names.push_back(model.name);
+    if (model.store == InstalledModel::Store::hub) names.push_back(model.name.substr(model.name.find('/') + 1));
+  }
+  std::ranges::copy(short_names(), std::back_inserter(names));
+  return names;
 }
 
 uint64_t remove_installed(const InstalledModel& model) {

@@ -29,8 +29,12 @@ struct InstalledModel {
 // Whole models only, by name. What cannot be read is left out.
 std::vector<InstalledModel> installed_models();
 
-// Never takes the name for a path. As in Ollama, case does not matter, nor do ":latest" and a leading "hf.co/".
+// Never takes the name for a path. As in Ollama, case does not matter, nor does ":latest". Failing a model of that very
+// name, it may be a short name, an address, or a hub name without its org, which fails if it fits several.
 std::optional<InstalledModel> find_installed(std::string_view name);
+
+// For suggestions: the installed models' names, with and without their orgs, and the short names.
+std::vector<std::string> known_model_names();
 
 // Deletes it from every revision in the cache, and returns the bytes that this freed. Its facts stay. Fails for a model
 // of Ollama's, whose store silt only reads.

@@ -1,8 +1,13 @@
 // Takes the place of remote.cpp when SILT_DOWNLOADS is off.
 #include "base/error.h"
+#include "hub/http.h"
 #include "hub/remote.h"
 
 namespace silt {
+
+HttpResult http_get(const DownloadRequest& request, const std::function<void(std::string_view)>& /*sink*/) {
+  fail("cannot ask {}: this build has no HTTP client; build with SILT_DOWNLOADS", request.url);
+}
 
 std::optional<std::string> sha256_of(const Path& /*path*/) { return std::nullopt; }
 

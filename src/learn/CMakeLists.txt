@@ -1,5 +1,5 @@
 silt_sources(silt_core
-  carry.cpp change.cpp copies.cpp estimate.cpp learner.cpp
+  carry.cpp change.cpp copies.cpp estimate.cpp input_history.cpp learner.cpp
   common/chat_format.cpp common/corpus.cpp common/grouping.cpp common/model_runner.cpp common/trigger.cpp common/wordings.cpp
   evaluate/judge.cpp evaluate/recall.cpp
   write/completions.cpp write/questions.cpp write/reading.cpp

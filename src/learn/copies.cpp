@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "learn/change.h"
+#include "learn/input_history.h"
+#include "pocket/names.h"
 #include "pocket/relatives.h"
 
 namespace silt {
@@ -47,6 +49,14 @@ void edit_copies(const Path& path, const Model& model, const Progress& progress,
   }
 }
 
+bool is_pocket_file(const Path& path) {
+  try {
+    return read_safetensors(path).metadata["format"] == "silt-pocket";
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 std::vector<Fact> waiting_facts(const PocketContents& pocket, const Path& path, const Model& model) {
@@ -82,6 +92,7 @@ void remove_waiting(std::vector<Fact>& waiting, std::span<const Fact> facts) {
 }
 
 void forget_copies(const Path& path, const Model& model, std::span<const Fact> facts, const Progress& progress) {
+  forget_in_input_history(facts);
   const FactSet gone(facts);
   const auto is_touched = [&](const Fact& fact) { return gone.has(fact) || gone.precedes(fact); };
   edit_copies(path, model, progress, [&](PocketContents& pocket) {
@@ -119,6 +130,39 @@ void check_not_exported(const Model& model, std::span<const Fact> facts) {
   if (ids.empty()) return;
   fail("nothing was forgotten, since the export's own file holds that; to rewrite it, run: silt forget {}{}",
        model.file().path.string(), ids);
+}
+
+std::vector<Path> secure_facts(const Path& model_path) {
+  for (const Path& path : files_added_to_cache(model_path)) {
+    if (is_pocket_file(path))
+      fail("the pocket {} lies among the model's files; move it elsewhere first", path.string());
+  }
+  std::optional<ModelFile> file;
+  std::optional<Model> model;
+  try {
+    model.emplace(file.emplace(open_model_file(model_path)), nullptr);
+  } catch (const Error&) {  // it cannot have been taught, or is damaged; either way no pocket is touched
+    return {};
+  }
+  std::vector<Path> pockets;
+  if (may_have_facts(*model)) {
+    const Path path = default_pocket_path(*model);
+    if (file->appendix) {
+      const std::unique_ptr<FileLock> lock = lock_pocket(path, [](std::string_view, int, int) {});
+      if (!std::filesystem::exists(path)) write_pocket(path, read_pocket(path, *model));
+      label_pocket(path, *model);
+    }
+    pockets = relatives_of(path, *model);  // which labels those of version 1 while their revisions are still there
+    pockets.insert(pockets.begin(), path);
+  }
+  if (!pocket_names().empty()) {
+    for (const std::string& name : pocket_names(model->fingerprint()))
+      pockets.push_back(named_pocket_path(*model, name));
+  }
+  std::erase_if(pockets, [](const Path& path) {
+    return !std::filesystem::exists(path) || read_any_pocket(path).facts_and_waiting().empty();
+  });
+  return pockets;
 }
 
 void remove_cached_rows() { std::filesystem::remove_all(cache_folder() / "rows-1"); }

@@ -2,6 +2,8 @@
 
 #include "base/hash.h"
 #include "hub/hub.h"
+#include "hub/short_names.h"
+#include "learn/copies.h"
 #include "server/routes/ollama.h"
 
 namespace silt {
@@ -83,8 +85,7 @@ void check_may_manage(const Models& models, const HttpRequest& request) {
 // Ollama's clients put the hub's host before its names.
 std::string name_to_pull(std::string name) {
   if (name.ends_with(":latest")) name.resize(name.rfind(':'));
-  if (name.starts_with("hf.co/") || name.starts_with("huggingface.co/")) name.erase(0, name.find('/') + 1);
-  return name;
+  return expand_name(name).value_or(name);
 }
 
 // `report` returns whether the client is still there. A download that is cut off goes on with the next pull.
@@ -193,6 +194,7 @@ HttpResponse ollama_delete(Models& models, const HttpRequest& request) {
   }
   const std::optional<InstalledModel> installed = find_installed(name);
   if (!installed) throw HttpError(404, text("model '{}' not found", printable(name)));
+  secure_facts(installed->path);
   remove_installed(*installed);
   models.pool().unload(installed->name);
   return {.body = "{}"};
