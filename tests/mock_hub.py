@@ -1,5 +1,6 @@
 """A Hugging Face hub on the loopback interface, with one repository and faults to order."""
 
+import functools
 import hashlib
 import json
 import threading
@@ -45,7 +46,7 @@ class MockHub(ThreadingHTTPServer):
 
     @property
     def commit(self):
-        return hashlib.sha1(b"".join(self.files.values())).hexdigest()
+        return hashlib.sha1("".join(listed(*file)["oid"] for file in self.files.items()).encode()).hexdigest()
 
     def offsets(self, name):
         return [download.offset for download in self.downloads if download.name == name]
@@ -55,6 +56,7 @@ def is_large(name):
     return name.endswith((".safetensors", ".gguf"))
 
 
+@functools.lru_cache(32)
 def listed(name, content):
     git_object = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
     entry = {"type": "file", "path": name, "size": len(content), "oid": git_object}

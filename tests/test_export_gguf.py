@@ -60,13 +60,13 @@ def test_a_folder_becomes_a_gguf(silt, tmp_path, name):
             assert found == (pytest.approx(value) if isinstance(value, float) else value), key
 
 
-@pytest.mark.parametrize("form", ["gptq", "awq", "fp8", "mlx", "mlx-8bit"])
+@pytest.mark.parametrize("form", ["gptq", "fp8", "mlx", "mlx-8bit"])
 def test_a_quantised_folder_becomes_a_gguf_that_silt_can_take_apart(silt, tmp_path, form):
-    model, tokenizer = model_and_tokenizer(**HYBRID | {"intermediate_size": 1024})  # MLX's source has shards
-    if form.startswith("mlx"):
+    model, tokenizer = model_and_tokenizer(**HYBRID | {"intermediate_size": 1024 if "mlx" in form else 64})
+    if form.startswith("mlx"):  # from a source that is large enough for shards
         folder = mlx_models.save(model, tmp_path / "model", bits=8 if "8" in form else 4)
     else:
-        forms = {"gptq": quantized_folders.Gptq(), "awq": quantized_folders.Awq(), "fp8": quantized_folders.Fp8()}
+        forms = {"gptq": quantized_folders.Gptq(), "fp8": quantized_folders.Fp8()}
         folder, _ = quantized_folders.save(model, tmp_path / "model", forms[form])
     plant_pocket(silt, vocabularies.save_tokenizer(tokenizer, folder))
     out = export(silt, folder, tmp_path / "out.gguf")

@@ -140,22 +140,20 @@ def sent(hub):
     return sum(download.length for download in hub.downloads)
 
 
-@pytest.mark.parametrize(
-    ("name", "change", "cause"),
-    [
-        ("config.json", {"model_type": "mamba"}, "architecture 'mamba' is not supported"),
-        ("config.json", {"quantization_config": {"quant_method": "hqq"}}, "method 'hqq' is not supported"),
-        ("config.json", {"num_attention_heads": 8}, "do not fit the settings"),
-        ("tokenizer.json", {"normalizer": {"type": "NFKD"}}, "cannot follow the normalizer"),
-    ],
-)
-def test_a_folder_that_cannot_load_is_refused_before_its_weights(silt, hub, tmp_path, name, change, cause):
+def test_a_folder_that_cannot_load_is_refused_before_its_weights(silt, hub, tmp_path):
     tokenizer = vocabularies.qwen_tokenizer(300)
     model = small_models.model_for(tokenizer, kind="qwen3", head_dim=32, num_hidden_layers=1)
     folder, _ = quantized_folders.save(model, tmp_path / "model", quantized_folders.Gptq())
     sound = with_ballast(vocabularies.save_tokenizer(tokenizer, folder))
-    hub.files = sound | {name: json.dumps(json.loads(sound[name]) | change).encode()}
-    assert cause in silt.error("pull", REPOSITORY) and sent(hub) < 1_000_000
+    for name, change, cause in [
+        ("config.json", {"model_type": "mamba"}, "architecture 'mamba' is not supported"),
+        ("config.json", {"quantization_config": {"quant_method": "hqq"}}, "method 'hqq' is not supported"),
+        ("config.json", {"num_attention_heads": 8}, "do not fit the settings"),
+        ("tokenizer.json", {"normalizer": {"type": "NFKD"}}, "cannot follow the normalizer"),
+    ]:
+        hub.files = sound | {name: json.dumps(json.loads(sound[name]) | change).encode()}
+        assert cause in silt.error("pull", REPOSITORY)
+    assert sent(hub) < 2_000_000
     hub.files = sound
     assert (pull(silt) / WEIGHTS).read_bytes() == sound[WEIGHTS]
 

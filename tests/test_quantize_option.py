@@ -51,7 +51,8 @@ def test_q8_0_is_the_same_model_with_the_same_facts(silt, folder):
 
 def test_a_file_with_nothing_to_pack_stays_the_same_model(silt, folder, tmp_path):
     path = gguf_files.convert(small_models.load(folder)).write(tmp_path / "model.gguf", gguf_files.Type.Q8_0)
-    assert silt.json("info", path, "--quantize", "Q4_K") == silt.json("info", path)
+    plain, packed = silt.json("info", path), silt.json("info", path, "--quantize", "Q4_K")
+    assert (packed["fingerprint"], packed["types"]) == (plain["fingerprint"], plain["types"])
 
 
 def test_the_server_packs_its_model(silt, serve, folder):

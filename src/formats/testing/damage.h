@@ -14,7 +14,7 @@ inline std::span<const std::byte> bytes_of(std::string_view content) { return st
 
 template <class Parse>
 void expect_refusal(Parse parse, const std::string& content, const std::string& cause) {
-  EXPECT_THAT([&] { parse(bytes_of(content), "sample"); },
+  EXPECT_THAT([&] { parse(bytes_of(content), "sample", {}); },
               testing::ThrowsMessage<Error>(testing::AllOf(testing::StartsWith("sample"), testing::HasSubstr(cause))));
 }
 

@@ -13,7 +13,7 @@ namespace silt {
 template <class Parse>
 bool exercise(Parse parse, std::span<const std::byte> bytes) {
   try {
-    for (const auto& [name, tensor] : parse(bytes, "input").tensors) {
+    for (const auto& [name, tensor] : parse(bytes, "input", {}).tensors) {
       const bool inside =
           tensor.bytes.data() >= bytes.data() && std::to_address(tensor.bytes.end()) <= std::to_address(bytes.end());
       if (!inside || tensor.bytes.size() != tensor.rows() * tensor.row_bytes()) throw std::logic_error(name);
