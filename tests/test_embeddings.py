@@ -133,9 +133,8 @@ def test_the_kv_cache_keeps_to_the_memory_cap(serve, tmp_path):
 
 def test_word_piece_equals_tokenizers(server, bert):
     model, tokenizer, _ = bert
-    parts = [
-        *"the river bank un able ing ed Straße İst ÉÈ e\u0301 ЖУК οδυσσεύς 한각 がカ 中文 \uf900 😀 $5 a#b ##ed".split()
-    ]
+    words = "the river bank un able ing ed Straße İst ÉÈ e\u0301 ЖУК οδυσσεύς 한각 がカ 中文 \uf900 😀 $5 a#b ##ed"
+    parts = words.split()
     parts += [*" \t\n\r\x00\x0b\x85\xa0\xad\u200b\u2028\u3000\ue000\ufeff\ufffd«—。'^`€©\u037e", "a" * 50]
     rng = random.Random(0)
     texts = ["a" * 100, "a" * 101, *("".join(rng.choices(parts, k=rng.randint(1, 12))) for _ in range(150))]

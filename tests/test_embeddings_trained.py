@@ -27,10 +27,10 @@ def embed(server):
     return np.array([item["embedding"] for item in server.call("/v1/embeddings", {"input": TEXTS})["data"]])
 
 
-def assert_alike(found, reference, min_cosine=0.999):
+def assert_alike(found, reference):
     cosines = (found * reference.encode(TEXTS, normalize_embeddings=True)).sum(axis=1)
     print(f"the lowest cosine of {len(cosines)}: {cosines.min():.7f}")
-    assert cosines.min() > min_cosine
+    assert cosines.min() > 0.999
 
 
 def rerank(server, query):
@@ -63,3 +63,8 @@ def test_the_reranker(serve, fast, tmp_path):
         found = rerank(serve(model, "--device", fast), query)
         print(f"the largest difference of {len(found)} logits: {np.abs(found - expected).max():.6f}")
         assert found == pytest.approx(expected, abs=1e-3 if fast == "cpu" else 3e-2)
+
+
+def test_the_servers_packing_spares_an_embedding_model(serve, fast):
+    reference = sentence_transformers.SentenceTransformer(MINILM, device="cpu")
+    assert_alike(embed(serve(MINILM, "--device", fast, "--quantize", "q8_0")), reference)

@@ -116,8 +116,8 @@ std::unique_ptr<LoadedModel> load_model(const ModelCard& card, const ModelSettin
   if (card.installed.store != InstalledModel::Store::given) note(text("loading {}", card.installed.name));
   ModelSettings own = settings;
   own.placement = placement_for(card, settings.placement);
-  if (card.kind != ModelCard::Kind::chat) {
-    return std::make_unique<EmbeddingModel>(open_to_run(card, settings), own, metrics, note);
+  if (card.kind != ModelCard::Kind::chat) {  // as stored: --quantize would move new vectors away from those in an index
+    return std::make_unique<EmbeddingModel>(open_model_file(card.installed.path), own, metrics, note);
   }
   return std::make_unique<ChatModel>(open_to_run(card, settings), card.installed, own, metrics, note);
 }
