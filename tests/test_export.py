@@ -143,6 +143,17 @@ def test_mlx_lm_gives_the_taught_logits(silt, sources, tmp_path, name):
     assert cosines(taught, mlx_models.logits_of(out, TOKENS)).min() > 0.9995  # the neurons are rounded to eight bits
 
 
+def test_a_pocket_beside_experts_that_have_no_shared_one(silt, tmp_path, device):
+    sizes = {"hidden_size": 128, "num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+    model = small_models.random_model("qwen3_moe", **sizes)
+    pocket = plant_pocket(silt, small_models.save(model, tmp_path))
+    gate, up, down = (torch.tensor(values, dtype=torch.float32) for values in pocket.values())
+    model.model.layers[LAYER].mlp.register_forward_hook(
+        lambda _, inputs, out: out + (torch.nn.functional.silu(inputs[0] @ gate.T) * (inputs[0] @ up.T)) @ down
+    )
+    assert_agree(silt.logits(tmp_path, TOKENS, device), small_models.logits_of(model, TOKENS), device)
+
+
 def test_an_mlx_folder_keeps_every_value(silt, sources, tmp_path):
     def matrix(folder, module, bits):
         tensors = mx.load(str(folder / "model.safetensors"))

@@ -120,6 +120,7 @@ VARIANTS = {
     "smollm3-yarn": SMOLLM3 | {"rope_parameters": YARN},
     "qwen3-yarn": {"kind": "qwen3", "rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}, **NARROW},
     "qwen35-yarn": HYBRID | {"rope_parameters": PARTIAL_YARN},
+    "qwen4-yarn": HYBRID | {"kind": "qwen4_text", "rope_parameters": PARTIAL_YARN, "indexer_budget": 64},
     "qwen3-moe": EXPERTS | {"num_experts_per_tok": 4, "norm_topk_prob": True},  # so that no near-tie can matter
 }
 
