@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs models under --gpu-memory on an NVIDIA GPU, beside the driver's own count, and prints the table of docs/memory.md.
+"""Runs models under --gpu-memory on an NVIDIA GPU, beside the driver's count, for the table of docs/memory.md.
 
 The models that FOLDER lacks are written there first: about 40 GB.
 """

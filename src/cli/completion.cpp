@@ -154,7 +154,7 @@ std::string complete_line(const std::vector<CommandOutline>& commands, const std
   std::string lines;
   for (const auto& [word, description] : candidates(commands, words)) {
     if (!word.starts_with(words.back()) || word.find_first_of("\t\n") != word.npos) continue;
-    lines += word + (description.empty() ? "" : "\t" + description) + "\n";
+    lines += text("{}{}{}\n", word, description.empty() ? "" : "\t", description);
   }
   return lines;
 }

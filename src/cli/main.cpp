@@ -74,6 +74,7 @@ void add_quantize(CLI::App& command, ModelOptions& model) {
   std::map<std::string, Type> types;
   for (const Type type : quantize_types) types.emplace(info(type).name, type);
   std::vector<std::string> names;
+  names.reserve(quantize_types.size());
   for (const Type type : quantize_types) names.emplace_back(info(type).name);
   command
       .add_option_function<std::string>(

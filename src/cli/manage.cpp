@@ -81,7 +81,8 @@ JsonValue ask_server(const PsOptions& server, const std::string& route) {
                                 .bearer_token = server.key.value_or(environment("SILT_API_KEY").value_or("")),
                                 .without_proxy = true};
   const HttpResult result = http_get(request, [&](std::string_view piece) {
-    if ((body += piece).size() > max_reply_bytes) fail("{} is not a silt server", address);
+    body += piece;
+    if (body.size() > max_reply_bytes) fail("{} is not a silt server", address);
   });
   if (result.status == 401) fail("the server at {} needs its key; give --api-key, or set SILT_API_KEY", address);
   if (result.status == 0) fail("no server answers at {}; start one with `silt serve`, or give --port", address);

@@ -28,7 +28,11 @@ std::vector<double> decimals_in(std::string_view list) {
     double value = 0;
     for (; at < list.size() && is_digit(list[at]); ++at) value = 10 * value + (list[at] - '0');
     if (at < list.size() && list[at] == '.') {
-      for (double unit = 0.1; ++at < list.size() && is_digit(list[at]); unit /= 10) value += unit * (list[at] - '0');
+      double divisor = 1;
+      for (++at; at < list.size() && is_digit(list[at]); ++at) {
+        divisor *= 10;
+        value += (list[at] - '0') / divisor;
+      }
     }
     numbers.push_back(sign * value);
   }

@@ -229,7 +229,7 @@ bool MemoryBudget::offloads(Offload kind) const {
 
 // Where memory is short, the draft head stays only if it is small.
 MemoryBudget plan_budget(Backend& backend, const Model& model, const DraftHead* head, const BudgetWishes& wishes) {
-  const MemoryBudget plain = BudgetPlanner(backend, model, nullptr, wishes).plan();
+  MemoryBudget plain = BudgetPlanner(backend, model, nullptr, wishes).plan();
   if (head == nullptr) return plain;
   try {
     const MemoryBudget drafting = BudgetPlanner(backend, model, head, wishes).plan();

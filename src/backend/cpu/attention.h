@@ -49,8 +49,8 @@ struct Heads {
     return plane(span, at, 2 * kv_head + 1) + at % page_tokens * op.head_size;
   }
   uint16_t* plane(const Span& span, int at, int index) const {
-    const size_t bytes = byte_count(run.kv_type, op.page_offset + index * page_tokens * op.head_size);
-    return elements_of<uint16_t>(span.pages[at / page_tokens]) + bytes / sizeof(uint16_t);
+    const size_t words = byte_count(run.kv_type, op.page_offset + index * page_tokens * op.head_size) / 2;
+    return elements_of<uint16_t>(span.pages[at / page_tokens]) + words;
   }
 
   // These are in kv_cache.cpp, and take either type of cache. The last two return the page that holds `at` in the F16
