@@ -30,6 +30,8 @@ find_library(iconv_library iconv REQUIRED) # which the toolchain's iconv.h decla
 find_path(boost_folder boost/beast/http.hpp REQUIRED) # the headers alone come without a CMake package
 pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 pkg_check_modules(documents REQUIRED IMPORTED_TARGET libcmark-gfm libxml-2.0 libzip)
+pkg_check_modules(images REQUIRED IMPORTED_TARGET libjpeg libpng libwebpdemux libexif)
+find_package(GIF REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
@@ -38,7 +40,7 @@ set_target_properties(silt_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISI
 target_include_directories(silt_core PUBLIC src)
 target_link_libraries(silt_core PUBLIC Threads::Threads nlohmann_json::nlohmann_json
                       PRIVATE hwy::hwy PkgConfig::unicode PkgConfig::documents PkgConfig::xxhash ${iconv_library}
-                              Eigen3::Eigen)
+                              PkgConfig::images GIF::GIF Eigen3::Eigen)
 
 include(cmake/embed.cmake)
 silt_embed(silt_core src/learn/common/corpus.jsonl)
@@ -67,7 +69,8 @@ include(cmake/tools.cmake)
 
 include(cmake/sources.cmake)
 foreach(folder api backend backend/cpu backend/cuda backend/mlx backend/reference base chat cli document embedding
-        engine export formats generate grammar graph hub jinja learn models pocket qa render server tensor text tokenizer)
+        engine export formats generate grammar graph hub image jinja learn models pocket qa render server tensor text
+        tokenizer vision)
   add_subdirectory(src/${folder})
 endforeach()
 include(cmake/fuzz.cmake)

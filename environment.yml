@@ -20,6 +20,12 @@ dependencies:
   - pygments
   - libxml2-devel
   - libzip
+  - libjpeg-turbo
+  - libpng
+  - zlib
+  - libwebp-base
+  - giflib
+  - libexif
   - xxhash
   - libboost-headers
   - gtest

@@ -30,6 +30,13 @@ typedef struct {
   const char* content;
 } silt_message;
 
+// The bytes of a JPEG, PNG, WebP or GIF file. The model sees it before the text of the user's message of this index.
+typedef struct {
+  const void* data;
+  size_t size;
+  size_t message;
+} silt_image;
+
 // A negative number is the default: no limit, the model's recommendation, a random seed.
 typedef struct {
   int max_tokens;
@@ -66,6 +73,8 @@ const char* silt_device(const silt_model* model);
 
 // Starts a reply, which keeps the model alive. `settings` may be NULL.
 silt_reply* silt_start(silt_model* model, const silt_message* messages, size_t count, const silt_settings* settings);
+silt_reply* silt_start_with_images(silt_model* model, const silt_message* messages, size_t count,
+                                   const silt_image* images, size_t image_count, const silt_settings* settings);
 
 // Generates the next piece of text. Returns 1 if there is one, and 0 after the last.
 int silt_next(silt_reply* reply, silt_piece* piece);

@@ -28,6 +28,7 @@ dependencies:
       - markdown-it-py==4.4.0
       - prometheus_client==0.27.0
       - selenium==4.51.0
+      - pillow==13.0.0
       - pytest==9.2.0
       - ruff==0.17.8
       - mypy==2.5.0

@@ -7,6 +7,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import gguf_files
+import pictures
 import test_document_docx
 import test_document_markup
 import vocabularies
@@ -48,6 +49,17 @@ def write_document(folder):
         (folder / f"seed-{kind}").write_bytes(bytes([kind]) + seed.encode())
 
 
+def write_image(folder):
+    for name, data in pictures.every_kind((9, 7)).items():
+        (folder / name).write_bytes(data)
+
+
 if __name__ == "__main__":
-    writers = {"gguf": write_gguf, "safetensors": write_safetensors, "jinja": write_jinja, "document": write_document}
+    writers = {
+        "gguf": write_gguf,
+        "safetensors": write_safetensors,
+        "jinja": write_jinja,
+        "document": write_document,
+        "image": write_image,
+    }
     writers[sys.argv[1]](Path(sys.argv[2]))

@@ -1,6 +1,8 @@
 """Drives the web page in Firefox."""
 
+import base64
 import contextlib
+import mimetypes
 import os
 from pathlib import Path
 
@@ -98,10 +100,24 @@ class Page:
         self.find("#teach")
         self.run(
             """const dataTransfer = new DataTransfer();
-            for (const [name, bytes] of arguments[0]) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+            for (const [name, type, data] of arguments[0]) {
+              dataTransfer.items.add(new File([Uint8Array.from(atob(data), (it) => it.charCodeAt())], name, { type }));
+            }
             document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));""",
-            [(name, list(content)) for name, content in files.items()],
+            [(name, mimetypes.guess_type(name)[0] or "", base64.b64encode(it).decode()) for name, it in files.items()],
         )
+
+    def paste_image(self, data):
+        """Through the browser's clipboard, which takes one only in answer to a click."""
+        self.run(
+            """const image = new Blob([new Uint8Array(arguments[0])], { type: "image/png" });
+            const copy = () => navigator.clipboard.write([new ClipboardItem({ "image/png": image })]);
+            document.addEventListener("click", () => copy().then(() => (window.copied = true)), { once: true });""",
+            list(data),
+        )
+        self.click("#question")
+        self.wait(lambda: self.run("return window.copied"))
+        self.pasted()
 
     def pasted(self):
         self.type("#question", Keys.CONTROL, "v")

@@ -79,11 +79,25 @@ def test_shards_are_those_of_the_index(silt, hub):
 
 def test_one_gguf_is_chosen_with_all_its_parts(silt, hub):
     parts = [f"Q4_K_M/m-Q4_K_M-0000{part}-of-00002.gguf" for part in (1, 2)]
-    hub.files = {name: name.encode() for name in ["m-Q4_K_S.gguf", "mmproj-Q4_K_M.gguf", "m-Q8_0.gguf", *parts]}
+    hub.files = {name: name.encode() for name in ["m-Q4_K_S.gguf", "m-Q8_0.gguf", *parts]}
     assert pull(silt, f"{REPOSITORY}:q4_k_m").read_text() == parts[0]
     assert [download.name for download in hub.downloads] == parts
     assert "m-Q8_0.gguf" in silt.error("pull", f"{REPOSITORY}:Q2_K")
     assert "choose one" in silt.error("pull", REPOSITORY)
+
+
+@pytest.mark.parametrize(
+    "offered",
+    [
+        ["mmproj-F16.gguf", "mmproj-BF16.gguf", "mmproj-F32.gguf"],
+        ["mmproj-Seer-2B-Q8_0.gguf", "mmproj-Seer-9B-f16.gguf", "mmproj-model-f16.gguf"],
+        ["Seer-2B.mmproj-f16.gguf", "Seer-2B.mmproj-Q8_0.gguf"],
+    ],
+)
+def test_a_gguf_comes_with_its_mmproj(silt, hub, offered):
+    hub.files = {name: name.encode() for name in ["Seer-2B-Q8_0.gguf", *offered]}
+    assert pull(silt, f"{REPOSITORY}:Q8_0").read_text() == "Seer-2B-Q8_0.gguf"
+    assert [download.name for download in hub.downloads] == [offered[0], "Seer-2B-Q8_0.gguf"]
 
 
 def test_broken_connections_are_taken_up_again(silt, hub):

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from conftest import BINARY, ROOT
+from pictures import picture
+from vision_models import QwenSeer
 
 TOOLS = ROOT / "build/toolchain/bin"
 PIECES = ("Hm, ", "well.", "</think>", b"Gr\xc3", b"\xbc\xc3\x9fe", "<|im_end|>")
@@ -70,6 +72,19 @@ def test_python_replies_equal_the_programs(module, silt, babbler):
     with ThreadPoolExecutor() as pool:
         texts = pool.map(lambda _: model.generate("Hi", thinking=False, max_tokens=12, seed=5, temperature=0.5), "abc")
     assert {reply.text for reply in texts} == {silt.json("run", babbler, "Hi", *options)["text"]}
+
+
+def test_python_shows_images(module, silt, tmp_path):
+    folder, image = QwenSeer().save(tmp_path / "seer"), tmp_path / "a.png"
+    picture((200, 150)).save(image)
+    options = ["--no-think", "-n", 12, "--temperature", 0, "--device", "cpu"]
+    expected = silt.json("run", folder, "Hi", "--image", image, *options)["text"]
+    model, settings = module.load(folder, device="cpu"), {"thinking": False, "max_tokens": 12, "temperature": 0}
+    assert model.generate("Hi", images=[image], **settings).text == expected != model.generate("Hi", **settings).text
+    messages = [{"role": "user", "content": "Hi", "images": [image.read_bytes()]}]
+    assert model.generate(messages, **settings).text == expected
+    with pytest.raises(module.Error, match="not a JPEG"):
+        model.generate("Hi", images=[b"words"])
 
 
 def test_python_raises_errors(module, babbler, tmp_path):

@@ -51,7 +51,7 @@ def test_a_sound_tree_passes(tmp_path):
         ("engine/probe.h", '#include "backend/testing/rig.h"', ":1: engine may not include backend/testing/"),
         ("graph/fuse.h", '#include "graph/../engine/engine.h"', ":1: graph/../engine/engine.h must be a path from"),
         ("graph/fuse.h", '#include "ops.h"', ":1: ops.h must be a path from src/"),
-        ("image/png.h", "", ": its folder has no rule"),
+        ("audio/wave.h", "", ": its folder has no rule"),
         ("engine/old.cpp", "", ": no CMakeLists.txt lists it"),
         ("backend/cpu/devices.cpp", "", ": no CMakeLists.txt lists it"),
     ],

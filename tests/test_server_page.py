@@ -1,16 +1,21 @@
 """The web page in Firefox."""
 
+import base64
+import io
 import shutil
 import time
 
 import pytest
+from PIL import Image
 from selenium.webdriver.common.keys import Keys
 
 from page_driver import BROWSER, Page, firefox, printed_address, resize
+from pictures import data_url, encoded, picture
 from random_pocket import named_pocket, write_pocket
 from test_keeping import revise
 from test_learning import BOAT, CITY
 from test_server_lessons import locked, rows, text_of
+from vision_models import QwenSeer
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
 HELLO = ("Hm.", "</think>", "Hello", "<|im_end|>")
@@ -64,6 +69,40 @@ def test_markdown_is_shown_and_copied(browser, serve, scripted):
     page.run("Object.defineProperty(navigator, 'clipboard', { value: undefined })")  # as over HTTP from elsewhere
     page.click(".reply > .tools .copy")
     assert page.pasted() == "".join(pieces)
+
+
+def test_images_are_dropped_pasted_and_chosen_and_stay_in_the_chat(browser, serve, scripted, tmp_path):
+    def sent():
+        return [part["image_url"]["url"] for part in page.last_request()["messages"][0]["content"][:-1]]
+
+    small = encoded(picture((60, 40)))
+    (tmp_path / "photo.jpg").write_bytes(encoded(picture((3000, 2000)), "JPEG", 6, quality=98))
+    server = serve(QwenSeer().save(tmp_path / "seer"), "--context", 256, "--image-tokens", 16)
+    page = Page(browser, printed_address(server))
+    page.drop(**{"a.png": small, "b.png": b"not one", "c.png": small})
+    page.expect("#notice, #attachments li", "b.png is not an image that this browser can read.", "", "")
+    page.click("#attachments li:last-child .close")
+    page.paste_image(small)
+    page.expect("#attachments li", "", "")
+    browser.find_element("id", "image-file").send_keys(str(tmp_path / "photo.jpg"))
+    page.record_requests()
+    page.type("#question", "What?", Keys.ENTER)
+    page.expect(".question .thumbnail, #attachments li", "", "", "")
+    page.wait(lambda: page.texts(".footnote") != [""] and page.shows("#send"))
+    images = sent()
+    assert images[0] == data_url(small) and page.texts(".reply .error") == [""]
+    assert Image.open(io.BytesIO(base64.b64decode(images[2].partition(",")[2]))).size == (1673, 2509)
+
+    browser.refresh()
+    page.expect(".question .thumbnail", "", "", "")
+    page.record_requests()
+    page.click(".again")
+    assert page.wait(page.last_request) and sent() == images
+
+    page = Page(browser, printed_address(serve(scripted(*HELLO))))
+    page.drop(**{"a.png": small})
+    page.expect("#notice, #attachments li", "This model takes text only.")
+    assert not page.shows("#attach")
 
 
 def test_a_reply_streams_until_it_is_stopped_and_outlives_a_reload(browser, serve, scripted):

@@ -10,6 +10,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from silt import _library
@@ -17,7 +18,8 @@ from silt._library import library
 
 __all__ = ["Error", "Fact", "Model", "Reply", "Settings", "load"]
 
-Prompt = str | Sequence[Mapping[str, str]]
+Prompt = str | Sequence[Mapping[str, Any]]
+ImageSource = str | os.PathLike[str] | bytes
 
 
 class Error(RuntimeError):
@@ -75,6 +77,13 @@ def _c_settings(settings: Settings) -> _library.Settings:
     return _library.Settings(**dict.fromkeys(Settings.__annotations__, -1) | given)
 
 
+def _c_images(sources: Sequence[ImageSource], message: int) -> list[_library.Image]:
+    if isinstance(sources, str | bytes | os.PathLike):
+        raise TypeError("images must be a list")
+    files = [source if isinstance(source, bytes) else Path(source).read_bytes() for source in sources]
+    return [_library.Image(file, len(file), message) for file in files]
+
+
 class Model:
     """A loaded model, as `load` gives it. Its memory is freed with its last reference."""
 
@@ -86,12 +95,20 @@ class Model:
     def device(self) -> str:
         return str(library().silt_device(self._handle).decode())
 
-    def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Iterator[Reply]:
-        """Yields the reply in pieces. `prompt` is a user's message, or messages with a `role` and a `content`."""
-        turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    def stream(
+        self, prompt: Prompt, *, images: Sequence[ImageSource] = (), **settings: Unpack[Settings]
+    ) -> Iterator[Reply]:
+        """Yields the reply in pieces. `prompt` is a user's message, or messages with a `role` and a `content`.
+
+        `images`, each a path or a file's bytes, go with the last message. A user's message may have its own `images`.
+        """
+        turns: Sequence[Mapping[str, Any]] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         each = (_library.Message(_encoded(turn["role"]), _encoded(turn["content"])) for turn in turns)
         messages = (_library.Message * len(turns))(*each)
-        reply = _checked(library().silt_start(self._handle, messages, len(turns), _c_settings(settings)))
+        shown = [image for index, turn in enumerate(turns) for image in _c_images(turn.get("images", ()), index)]
+        shown += _c_images(images, len(turns) - 1)
+        given = (messages, len(turns), (_library.Image * len(shown))(*shown), len(shown), _c_settings(settings))
+        reply = _checked(library().silt_start_with_images(self._handle, *given))
         try:
             piece = _library.Piece()
             while _checked(library().silt_next(reply, piece)):
@@ -100,8 +117,8 @@ class Model:
         finally:
             library().silt_end(reply)
 
-    def generate(self, prompt: Prompt, **settings: Unpack[Settings]) -> Reply:
-        pieces = list(self.stream(prompt, **settings))
+    def generate(self, prompt: Prompt, *, images: Sequence[ImageSource] = (), **settings: Unpack[Settings]) -> Reply:
+        pieces = list(self.stream(prompt, images=images, **settings))
         text, reasoning = "".join(piece.text for piece in pieces), "".join(piece.reasoning for piece in pieces)
         return Reply(text, reasoning, pieces[-1].finish_reason)
 

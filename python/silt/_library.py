@@ -18,6 +18,10 @@ class Message(ctypes.Structure):
     _fields_ = [("role", c_char_p), ("content", c_char_p)]
 
 
+class Image(ctypes.Structure):
+    _fields_ = [("data", c_char_p), ("size", c_size_t), ("message", c_size_t)]
+
+
 class Settings(ctypes.Structure):
     _fields_ = [("max_tokens", c_int), ("thinking", c_int), ("temperature", c_float), ("seed", c_int64)]
 
@@ -37,7 +41,10 @@ SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "silt_load": (c_void_p, [c_char_p, POINTER(Options)]),
     "silt_close": (None, [c_void_p]),
     "silt_device": (c_char_p, [c_void_p]),
-    "silt_start": (c_void_p, [c_void_p, POINTER(Message), c_size_t, POINTER(Settings)]),
+    "silt_start_with_images": (
+        c_void_p,
+        [c_void_p, POINTER(Message), c_size_t, POINTER(Image), c_size_t, POINTER(Settings)],
+    ),
     "silt_next": (c_int, [c_void_p, POINTER(Piece)]),
     "silt_end": (None, [c_void_p]),
     "silt_teach": (c_int, [c_void_p, c_char_p, OnFact, c_void_p]),

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "generate/reply.h"
 #include "hub/hub.h"
+#include "hub/projector.h"
 #include "learn/copies.h"
 #include "learn/learner.h"
 #include "pocket/pocket_watch.h"
@@ -14,7 +15,7 @@ namespace silt {
 
 struct Loaded {
   Loaded(const char* name, const silt_options& options)
-      : assistant(open_model_file(locate_model(name, {})),
+      : assistant(open_with_projector(locate_model(name, {})),
                   {options.device != nullptr ? options.device : "auto", options.threads, options.context}, std::nullopt,
                   [](const std::string&) {}),
         device(assistant.engine().backend().name()),
@@ -106,6 +107,11 @@ void silt_close(silt_model* model) { delete model; }
 const char* silt_device(const silt_model* model) { return model->loaded->device.c_str(); }
 
 silt_reply* silt_start(silt_model* model, const silt_message* messages, size_t count, const silt_settings* settings) {
+  return silt_start_with_images(model, messages, count, nullptr, 0, settings);
+}
+
+silt_reply* silt_start_with_images(silt_model* model, const silt_message* messages, size_t count,
+                                   const silt_image* images, size_t image_count, const silt_settings* settings) {
   return silt::guarded(nullptr, [&] {
     const std::scoped_lock turn(model->loaded->turn);
     model->loaded->watch.follow();
@@ -115,6 +121,10 @@ silt_reply* silt_start(silt_model* model, const silt_message* messages, size_t c
     silt::ChatOptions options;
     if (given.thinking >= 0) options.thinking = given.thinking != 0;
     silt::Assistant& assistant = model->loaded->assistant;
+    for (const auto& [data, size, message] : std::span(images, image_count)) {
+      if (message >= count || conversation[message].role != "user") silt::fail("an image must go with a user's message");
+      conversation[message].images.push_back({0, assistant.images().read({static_cast<const char*>(data), size})});
+    }
     const silt::Prompt prompt = assistant.chat_prompt(conversation, options);
     return new silt_reply{model->loaded, {assistant, silt::make_request(assistant, prompt, given), prompt.start}, {}};
   });

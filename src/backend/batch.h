@@ -8,6 +8,8 @@
 #include <span>
 #include <vector>
 
+#include "graph/mrope.h"
+
 namespace silt {
 
 // An object's share of a memory budget, which is given back when the object is destroyed. Backends leave it alone.
@@ -54,6 +56,16 @@ struct Span {
   // BackendTraits::supports_rollback.
   State* rollback_state = nullptr;
   int rollback_rows = 0;
+  // The sequence's images, if the model has M-RoPE. No row of a decode batch is an image's.
+  std::span<const ImageGrid> images;
+
+  RopePosition rope_at(int index) const { return rope_position(images.data(), static_cast<int>(images.size()), index); }
+};
+
+// Consecutive rows that Embed takes from here instead of its table.
+struct GivenRows {
+  int first_row;
+  std::span<const float> values;
 };
 
 struct TokenCount {
@@ -117,6 +129,7 @@ struct Batch {
   std::vector<int32_t> outputs;    // rows, ascending; may be empty
   std::vector<Sampling> sampling;  // by output, or empty
   std::vector<Target> targets;     // by output, if the graph has a loss
+  std::vector<GivenRows> embedded;  // only in prefill batches
 
   int rows() const {
     int count = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <format>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -12,6 +13,9 @@ class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
+
+// Tells the user something that is no error.
+using Note = std::function<void(const std::string&)>;
 
 // std::vformat, compiled once instead of in every file.
 std::string format_arguments(std::string_view pattern, std::format_args arguments);

@@ -49,12 +49,31 @@ Value to_value(const ToolCall& call) {
   return Value(std::move(fields));
 }
 
-Value to_value(const Message& message) {
+Value content_parts(const Message& message) {
+  Values parts;
+  const auto add = [&](std::string_view type, std::optional<std::string_view> words) {
+    Items part;
+    part.set("type", Value::of_string(type));
+    if (words) part.set("text", user_text(*words));
+    parts.emplace_back(std::move(part));
+  };
+  const std::string_view content = message.content;
+  size_t done = 0;
+  for (const PlacedImage& image : message.images) {
+    if (image.offset > done) add("text", content.substr(done, image.offset - done));
+    add("image", std::nullopt);
+    done = image.offset;
+  }
+  if (done < content.size() || parts.empty()) add("text", content.substr(done));
+  return Value(std::move(parts));
+}
+
+Value to_value(const Message& message, bool needs_parts) {
   Items fields;
   if (!message.reasoning.empty()) fields.set("thinking", user_text(message.reasoning));
   const bool usual = std::ranges::find(usual_roles, message.role) != usual_roles.end();
   fields.set("role", usual ? Value::of_string(message.role) : user_text(message.role));
-  fields.set("content", user_text(message.content));
+  fields.set("content", needs_parts || !message.images.empty() ? content_parts(message) : user_text(message.content));
   if (!message.reasoning.empty()) fields.set("reasoning_content", user_text(message.reasoning));
   Values calls;
   for (const ToolCall& call : message.tool_calls) calls.push_back(to_value(call));
@@ -116,6 +135,7 @@ struct ChatTemplate::Parsed {
   jinja::Template program;
   Items constants;
   std::string no_tools;  // "[]" for a template that cannot do without the list
+  bool needs_parts = false;  // it would drop a content that is a string, as SmolVLM's first template does
 };
 
 ChatTemplate::ChatTemplate(const std::string& source, const BoundaryTokens& tokens)
@@ -128,6 +148,18 @@ ChatTemplate::ChatTemplate(const std::string& source, const BoundaryTokens& toke
     }
   };
   if (source.find("tools") != std::string::npos && !greets("") && greets("[]")) parsed_->no_tools = "[]";
+
+  const auto shows_content = [&] {
+    try {
+      return std::ranges::any_of(render({{"user", "Hello"}}, {}), &PromptPart::from_user);
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  if (source.find("image") != std::string::npos && !shows_content()) {
+    parsed_->needs_parts = true;
+    parsed_->needs_parts = shows_content();
+  }
 }
 
 ChatTemplate::ChatTemplate(const std::string& source, const Tokenizer& tokenizer)
@@ -144,7 +176,7 @@ std::vector<PromptPart> ChatTemplate::render(const std::vector<Message>& message
     if (!variables.find(constants.keys[index])) variables.set(constants.keys[index], constants.values[index]);
   }
   Values conversation;
-  for (const Message& message : messages) conversation.push_back(to_value(message));
+  for (const Message& message : messages) conversation.push_back(to_value(message, parsed_->needs_parts));
   variables.set("messages", Value(std::move(conversation)));
   const std::string& tools = options.tools.empty() ? parsed_->no_tools : options.tools;
   variables.set("tools", tools.empty() ? Value::none() : parse_as(Kind::list, tools, "the tools"));

@@ -6,26 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "chat/message.h"
 #include "formats/model_file.h"
 #include "tokenizer/tokenizer.h"
 
 namespace silt {
-
-struct ToolCall {
-  std::string id;
-  std::string name;
-  std::string arguments;  // a JSON object
-};
-
-// The template sees `role` and `content` always, and each other field unless it is empty.
-struct Message {
-  std::string role;
-  std::string content;
-  std::string reasoning;
-  std::vector<ToolCall> tool_calls;
-  std::string tool_call_id;  // the call that a tool's message answers
-  std::string name;          // that tool's
-};
 
 struct ChatOptions {
   std::optional<bool> thinking;  // unset leaves it to the template

@@ -90,6 +90,7 @@ class Chat {
         {"/teach", "TEXT|FILE", "learn the facts in it", &Chat::teach_typed},
         {"/facts", "[SEARCH]", "list them", &Chat::list},
         {"/forget", "ID...|--all", "remove some, or all", &Chat::forget_named},
+        {"/image", "FILE", "show it to the model with the next message", &Chat::attach},
         {"/system", "[TEXT|--clear]", "show, set or remove the system prompt", &Chat::change_system},
         {"/set", "[NAME VALUE]", "show or change a setting, as in /set temperature 0.8", &Chat::set},
         {"/retry", "", "answer the last message again", &Chat::retry},
@@ -188,6 +189,12 @@ class Chat {
     recall_history();
   }
 
+  void attach(const std::string& name) {
+    if (name.empty()) fail("/image needs a file's name, as in /image photo.jpg");
+    const ImageSize size = dialogue_.attach(typed_path(name));
+    note(text("an image of {} by {} pixels goes with your next message", size.width, size.height));
+  }
+
   void change_system(const std::string& prompt) {
     std::optional<std::string>& system = dialogue_.options().system;
     if (prompt.empty()) return system ? print(*system + "\n") : note("there is no system prompt");
@@ -223,7 +230,7 @@ class Chat {
 
   void load(const std::string& name) {
     if (name.empty()) fail("/load needs a file's name, as in /load chat.json");
-    dialogue_.replace(load_transcript(typed_path(name)));
+    dialogue_.replace(load_transcript(typed_path(name), assistant_->images()));
     note(text("loaded {} messages", dialogue_.messages().size()));
   }
 

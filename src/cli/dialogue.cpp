@@ -26,6 +26,19 @@ class Interruptible {
 
 }  // namespace
 
+Dialogue::Dialogue(Assistant& assistant, ReplyOptions options) : assistant_(assistant), options_(std::move(options)) {
+  for (const std::string& file : options_.images) attach(file);
+}
+
+void Dialogue::clear() {
+  turns_.clear();
+  attached_.clear();
+}
+
+ImageSize Dialogue::attach(const Path& image) {
+  return attached_.emplace_back(PlacedImage{0, assistant_.images().read_file(image)}).file->size;
+}
+
 std::vector<Message> Dialogue::messages() const { return with_system(turns_); }
 
 void Dialogue::replace(std::vector<Message> messages) {
@@ -39,8 +52,9 @@ void Dialogue::replace(std::vector<Message> messages) {
 
 void Dialogue::answer(const std::string& message) {
   std::vector<Message> turns = turns_;
-  turns.push_back({"user", message});
+  turns.push_back({.role = "user", .content = message, .images = attached_});
   reply_after(std::move(turns), retries_ = 0);
+  attached_.clear();
 }
 
 void Dialogue::retry() {
@@ -76,18 +90,20 @@ std::vector<Message> Dialogue::with_system(std::vector<Message> turns) const {
 
 // A template may rewrite a reply once another message follows it, so the state is kept from just before the reply.
 void Dialogue::reuse_state(Request& request, const std::vector<Message>& messages) {
-  const auto shared_length = [&](const std::vector<int32_t>& tokens) {
-    return static_cast<int>(std::ranges::mismatch(tokens, request.prompt).in1 - tokens.begin());
+  const std::vector<ImageMark> images = request.images.marks();
+  const auto shared_with = [&](const std::vector<int32_t>& tokens, const std::vector<ImageMark>& marks) {
+    return shared_length(tokens, marks, request.prompt, images);
   };
   const int last = static_cast<int>(request.prompt.size()) - 1;
-  if (state_ && state_pocket_ == request.pocket && state_->length() <= std::min(shared_length(state_tokens_), last)) {
+  if (state_ && state_pocket_ == request.pocket && state_->length() <= std::min(shared_with(state_tokens_, state_images_), last)) {
     request.resume = state_->fork();
   }
   Prompt settled = assistant_.chat_prompt(messages, {.thinking = options_.thinking, .add_generation_prompt = false});
-  request.checkpoints = {std::min(shared_length(settled.tokens), last)};
-  request.on_checkpoint = [this, tokens = std::move(settled.tokens), pocket = request.pocket](Sequence state) {
+  request.checkpoints = {std::min(shared_with(settled.tokens, images), last)};
+  request.on_checkpoint = [this, tokens = std::move(settled.tokens), images, pocket = request.pocket](Sequence state) {
     state_ = std::move(state);
     state_tokens_ = tokens;
+    state_images_ = images;
     state_pocket_ = pocket;
   };
 }

@@ -8,14 +8,17 @@ namespace silt {
 
 class Dialogue {
  public:
-  Dialogue(Assistant& assistant, ReplyOptions options) : assistant_(assistant), options_(std::move(options)) {}
+  Dialogue(Assistant& assistant, ReplyOptions options);
 
   ReplyOptions& options() { return options_; }  // with the system prompt
 
   // Beginning with the system prompt, if there is one.
   std::vector<Message> messages() const;
   void replace(std::vector<Message> messages);
-  void clear() { turns_.clear(); }
+  void clear();
+
+  // For the next message.
+  ImageSize attach(const Path& image);
 
   // These print the reply, which Ctrl-C stops. After an error the messages are as they were.
   void answer(const std::string& message);
@@ -29,9 +32,11 @@ class Dialogue {
   Assistant& assistant_;
   ReplyOptions options_;
   std::vector<Message> turns_;
+  std::vector<PlacedImage> attached_;
   uint64_t retries_ = 0;  // of the last reply
   std::optional<Sequence> state_;
   std::vector<int32_t> state_tokens_;
+  std::vector<ImageMark> state_images_;
   PocketView state_pocket_;
 };
 

@@ -7,6 +7,7 @@
 #include "cli/load.h"
 #include "cli/progress_bar.h"
 #include "export/base_gguf.h"
+#include "export/projector.h"
 #include "export/staging.h"
 #include "export/system_prompt.h"
 #include "learn/evaluate/recall.h"
@@ -37,6 +38,15 @@ void write_with_progress(const Export& plan, const Path& path, size_t shard_byte
   ProgressBar bar;
   auto on_written = writing_shown_on(bar, "writing", plan.new_bytes());
   plan.write(path, shard_bytes, std::ref(on_written));
+}
+
+// A tower that is not in the model's own GGUF goes beside the export.
+void keep_tower(const ModelFile& file, Staging& staging) {
+  if (!file.projector && (file.container == Container::gguf || !has_vision_tower(file))) return;
+  std::error_code missing;
+  if (file.projector && std::filesystem::equivalent(*file.projector, staging.projector_target(), missing)) return;
+  write_projector(open_vision_tower(file), staging.add_projector());
+  note(text("its vision tower goes into {}", staging.projector_target().string()));
 }
 
 // Ollama replaces a GGUF's chat template: with one that has no default system prompt, or for Qwen3.5 with none.
@@ -81,6 +91,7 @@ void export_command(const ModelOptions& model, const ExportOptions& options) {
   if (file.quantize && container != Container::gguf)
     fail("--quantize writes a GGUF; give OUT a name that ends in .gguf");
   Staging staging(options.out, container, options.force, sources);
+  if (container == Container::gguf) keep_tower(file, staging);
   std::optional<ModelFile> converted;
   if (container != file.container || file.quantize) converted = convert_to_gguf(outline, pocket, staging);
   const Export plan(converted ? *converted : file, pocket, options.no_text ? std::nullopt : std::optional(new_salt()));

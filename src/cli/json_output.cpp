@@ -95,6 +95,7 @@ void print_json(const ModelFile& file, const Model& model, const MemoryNeeds& me
                {"width", model.width()},
                {"vocabulary", model.vocabulary()},
                {"context", model.context()},
+               {"vision", has_vision_tower(file)},
                {"types", types},
                {"weight_bytes", model.totals().bytes},
                {"state_bytes_per_sequence", memory.per_sequence},

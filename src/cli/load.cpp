@@ -6,6 +6,7 @@
 #include "cli/json_output.h"
 #include "cli/progress_bar.h"
 #include "hub/hub.h"
+#include "hub/projector.h"
 #include "learn/copies.h"
 #include "pocket/names.h"
 
@@ -20,13 +21,13 @@ DownloadProgress download_shown_on(ProgressBar& bar) {
 
 }  // namespace
 
-ModelFile open_model(const std::string& name) {
+ModelFile open_model(const std::string& name, const std::optional<Path>& projector) {
   ProgressBar bar;
-  return open_model_file(locate_model(name, download_shown_on(bar)));
+  return open_with_projector(locate_model(name, download_shown_on(bar)), projector);
 }
 
 ModelFile open_model(const ModelOptions& options) {
-  ModelFile file = open_model(options.name);
+  ModelFile file = open_model(options.name, options.projector);
   file.quantize = options.quantize;
   return file;
 }

@@ -8,8 +8,8 @@
 namespace silt {
 
 // Downloads a hub model on first use.
-ModelFile open_model(const std::string& name);
-ModelFile open_model(const ModelOptions& options);  // with --quantize
+ModelFile open_model(const std::string& name, const std::optional<Path>& projector = {});
+ModelFile open_model(const ModelOptions& options);  // with --quantize and --mmproj
 
 Path pocket_path(const Model& model, const ModelOptions& options);
 

@@ -27,6 +27,16 @@ void logits_command(const ModelOptions& model, const LogitsOptions& options) {
   const std::unique_ptr<Engine> engine = load_engine(file, model);
   engine->check_tokens(options.tokens);
   const int count = static_cast<int>(options.tokens.size());
+  std::optional<Tokenizer> tokenizer;  // which a model need not have otherwise
+  std::optional<ImageProcessor> processor;
+  ImageFeed images;
+  if (!options.images.empty()) {
+    processor.emplace(*engine, tokenizer.emplace(file), model.placement.image_tokens);
+    std::vector<SharedImage> files;
+    files.reserve(options.images.size());
+    for (const std::string& path : options.images) files.push_back(processor->read_file(path));
+    images = ImageFeed(processor->locate(options.tokens, files));
+  }
   if (!options.step) engine->reserve_outputs(std::min(count, max_rows_at_once));
 
   std::ofstream out(options.out, std::ios::binary);
@@ -42,11 +52,12 @@ void logits_command(const ModelOptions& model, const LogitsOptions& options) {
   while (sequence.length() < count) {
     const int rows = options.step ? 1 : std::min(count - sequence.length(), engine->capacity().outputs);
     const auto first = options.tokens.begin() + sequence.length();
-    Batch batch{.role = options.step ? Role::decode : Role::prefill,
-                .spans = {sequence.extend(rows)},
+    Batch batch{.spans = {sequence.extend(rows)},
                 .tokens = {first, first + rows},
                 .outputs = std::vector<int32_t>(rows)};
     batch.spans[0].pocket = engine->pocket().ranges();
+    images.fill(batch, engine->images());
+    if (options.step && batch.embedded.empty()) batch.role = Role::decode;
     std::iota(batch.outputs.begin(), batch.outputs.end(), 0);
     engine->run(batch);
     const std::span<const float> logits = engine->logits();

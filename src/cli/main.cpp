@@ -11,6 +11,7 @@
 #include "cli/settings.h"
 #include "cli/usage.h"
 #include "formats/conversion.h"
+#include "generate/image_processor.h"
 
 namespace silt {
 namespace {
@@ -108,6 +109,10 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
       ->type_name("FILE")
       ->group(model_group);
   add_quantize(command, model);
+  command.add_option("--mmproj", model.projector, "A GGUF's vision tower (the one beside it)")->type_name("FILE")->group(model_group);
+  command.add_option("--image-tokens", model.placement.image_tokens, "The most tokens for one image (4096)")
+      ->check(between(1, ImageProcessor::max_image_tokens))
+      ->group(model_group);
   auto* pocket = command.add_option("--pocket", model.pocket, "A pocket's name or file, in place of the model's own");
   pocket->type_name("NAME|FILE")->group(model_group);
   command.add_flag("--no-pocket", model.no_pocket, "Leave the taught facts out")->excludes(pocket)->group(model_group);
@@ -130,7 +135,12 @@ void add_drafting(CLI::App& command, ModelOptions& model) {
       ->check(between(0, max_drafts));
 }
 
+void add_images(CLI::App& command, std::vector<std::string>& files, const std::string& help) {
+  command.add_option("--image", files, help)->type_name("FILE")->allow_extra_args(false);
+}
+
 void add_reply_options(CLI::App& command, ReplyOptions& reply) {
+  add_images(command, reply.images, "A JPEG, PNG, WebP or GIF for the model to see; may be repeated");
   command.add_option("--system", reply.system, "The system prompt");
   const auto add = [&](const std::string& dashes, const ReplySetting& setting) {
     const auto bind = [&](auto* value) { return command.add_option(dashes + setting.name, *value, setting.help); };
@@ -150,7 +160,7 @@ void define_talking(CLI::App& app, Arguments& given) {
   add_reply_options(run, given.reply);
   add_drafting(run, given.model);
   run.add_flag("--raw", given.run.raw, "Continue the prompt as it is, with no chat template")
-      ->excludes("--system", "--think", "--no-think");
+      ->excludes("--image", "--system", "--think", "--no-think");
   add_json(run, given.model);
   run.callback([&] { run_command(given.model, given.reply, given.run); });
 
@@ -216,6 +226,7 @@ void define_serving(CLI::App& app, Arguments& given) {
   CLI::Option* model = serve.get_option("MODEL")->required(false);
   model->description("The one model to serve; without it, requests choose among those that are installed");
   serve.add_option("--alias", options.alias, "The model's name for clients")->needs(model);
+  serve.get_option("--mmproj")->needs(model);
   count("--max-models", options.max_models, "Models that may be in memory together", 1, 64);
   serve.add_option("--keep-alive", options.keep_alive, "How long an idle model stays in memory; -1 is for ever")
       ->capture_default_str();
@@ -295,6 +306,7 @@ void define_measuring(CLI::App& app, Arguments& given) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->required();
+  add_images(logits, given.logits.images, "For each run of image tokens, in order");
   logits.add_option("--out", given.logits.out, "The .npy file")->type_name("FILE")->required();
   logits.add_flag("--step", given.logits.step, "Feed one token at a time, as decoding does");
   add_json(logits, given.model);

@@ -16,6 +16,7 @@ struct ModelOptions {
   Placement placement;
   std::optional<std::string> chat_template;  // a path
   std::optional<std::string> pocket;         // likewise
+  std::optional<std::string> projector;      // likewise
   std::optional<Type> quantize;
   bool no_pocket = false;
   bool json = false;
@@ -26,6 +27,7 @@ struct ReplyOptions {
   std::optional<int> max_tokens;
   std::optional<bool> thinking;
   SamplingChoices sampling;
+  std::vector<std::string> images;  // the files that go with the first message
 };
 
 struct RunOptions {
@@ -102,6 +104,7 @@ struct BenchOptions {
 
 struct LogitsOptions {
   std::vector<int32_t> tokens;
+  std::vector<std::string> images;
   std::string out;
   bool step = false;
 };

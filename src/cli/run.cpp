@@ -23,12 +23,13 @@ std::string whole_prompt(const std::optional<std::string>& argument) {
 void run_command(const ModelOptions& model, const ReplyOptions& options, const RunOptions& run) {
   if (!run.prompt && !run.raw && !model.json && can_ask()) return chat_command(model, options);
   const std::string input = whole_prompt(run.prompt);
-  if (input.empty()) fail("the prompt is empty");
+  if (input.empty() && options.images.empty()) fail("the prompt is empty");
   const std::unique_ptr<Assistant> assistant = load_assistant(model);
 
   std::vector<Message> messages;
   if (options.system) messages.push_back({"system", *options.system});
-  messages.push_back({"user", input});
+  Message& asked = messages.emplace_back(Message{"user", input});
+  for (const std::string& file : options.images) asked.images.push_back({0, assistant->images().read_file(file)});
   const Prompt prompt =
       run.raw ? assistant->raw_prompt(input) : assistant->chat_prompt(messages, {.thinking = options.thinking});
   Request request = make_request(*assistant, prompt, options);

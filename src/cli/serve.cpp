@@ -111,9 +111,10 @@ std::string model_name(const std::string& given) {
 }
 
 InstalledModel find_given(const ModelOptions& model, const ServeOptions& options) {
-  const Path path = open_model(model.name).path;
+  const Path path = open_model(model.name, model.projector).path;
   std::optional<InstalledModel> found = find_installed(model.name);  // which has what a Modelfile says
   if (!found || found->path != path) found = describe_files("", path, InstalledModel::Store::given);
+  if (model.projector) found->projector = *model.projector;
   found->name = options.alias.value_or(model_name(model.name));
   found->store = InstalledModel::Store::given;
   return *found;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "chat/chat_template.h"
+#include "generate/image_processor.h"
 
 namespace silt {
 
@@ -11,6 +11,6 @@ namespace silt {
 void save_transcript(const Path& path, const std::vector<Message>& messages);
 
 // Reads that JSON, or a bare list of messages.
-std::vector<Message> load_transcript(const Path& path);
+std::vector<Message> load_transcript(const Path& path, ImageProcessor& images);
 
 }  // namespace silt

@@ -1,5 +1,5 @@
 silt_sources(silt_core
-  budgeted_backend.cpp drafter.cpp engine.cpp memory_budget.cpp ngram_lookup.cpp placement.cpp probe.cpp
-  prompt_cache.cpp sampler.cpp scheduler.cpp sequence.cpp
+  budgeted_backend.cpp drafter.cpp engine.cpp image_encoder.cpp memory_budget.cpp ngram_lookup.cpp placement.cpp
+  probe.cpp prompt_cache.cpp prompt_images.cpp sampler.cpp scheduler.cpp sequence.cpp
 )
 silt_sources(silt_tests sampler_test.cpp)

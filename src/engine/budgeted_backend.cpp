@@ -47,6 +47,8 @@ bool BudgetedBackend::make_other_room(size_t bytes) {
   return true;
 }
 
+Charge BudgetedBackend::charge(size_t bytes) { return charge_to(others_, bytes); }
+
 // A row that the CPU multiplies costs what it does there, and one of offloaded experts brings its own misses.
 BackendTraits BudgetedBackend::traits() const {
   BackendTraits traits = device_->traits();

@@ -9,7 +9,7 @@
 
 namespace silt {
 
-// Holds states that can be given up when their memory is wanted.
+// Holds what can be given up when its memory is wanted.
 class Evictable {
  public:
   virtual ~Evictable() = default;
@@ -25,10 +25,15 @@ class BudgetedBackend final : public Backend {
 
   const MemoryBudget& budget() const { return budget_; }
   void set_cache(Evictable* cache) { cache_ = cache; }
+  void set_tower(Evictable* tower) { tower_ = tower; }  // which goes after the cache
 
   // Evicts from the cache until this many bytes of states can be allocated. Returns false if they still cannot.
   bool make_room(size_t bytes);
   bool could_make_room(size_t bytes) const { return bytes <= state_room() + cached_bytes(); }  // at best
+
+  // The same for programs, neurons and weights that the plan does not hold. Those weights are charged by their owner.
+  bool make_other_room(size_t bytes);
+  Charge charge(size_t bytes);
 
   // Replies must not fail, so this takes from their states whatever a large pocket adds to the program.
   std::unique_ptr<Program> compile_serving(const Graph& graph, Capacity capacity);
@@ -65,16 +70,16 @@ class BudgetedBackend final : public Backend {
 
   size_t room() const;
   size_t state_room() const;
-  size_t cached_bytes() const { return cache_ != nullptr ? cache_->bytes() : 0; }
-  bool evict() { return cache_ != nullptr && cache_->evict(); }
-  bool make_other_room(size_t bytes);
+  size_t cached_bytes() const { return (cache_ != nullptr ? cache_->bytes() : 0) + (tower_ != nullptr ? tower_->bytes() : 0); }
+  bool evict() { return (cache_ != nullptr && cache_->evict()) || (tower_ != nullptr && tower_->evict()); }
   std::unique_ptr<Program> compile_charged(const Graph& graph, Capacity capacity, size_t bytes);
 
   std::unique_ptr<Backend> device_;
   MemoryBudget budget_;
   Evictable* cache_ = nullptr;
+  Evictable* tower_ = nullptr;
   Account states_ = 0;
-  Account others_ = 0;  // programs and neurons
+  Account others_ = 0;  // programs, neurons and the vision tower
 
   // What the two accounts held and the device had free, when it was last asked.
   mutable size_t ceiling_ = 0;

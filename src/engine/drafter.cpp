@@ -90,7 +90,7 @@ void Drafter::run_head(const Batch& last_batch, std::span<const Reply> replies, 
     const bool is_new = position + count > reply.sequence.length();
     const std::span<State* const> pages =
         is_new ? reply.sequence.peek(position + count - reply.sequence.length()).pages : reply.sequence.pages();
-    batch.spans.push_back({.rows = count, .position = position, .pages = pages});
+    batch.spans.push_back({.rows = count, .position = position, .pages = pages, .images = last_batch.spans[index].images});
     batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
     states.insert(states.end(), rows.begin(), rows.begin() + count * width);
     if (std::ssize(reply.drafts.tokens) >= depths[index]) return;

@@ -9,6 +9,7 @@ namespace silt {
 Engine::Engine(const ModelFile& file, std::unique_ptr<Backend> backend, MemoryBudget budget)
     : backend_(std::make_unique<BudgetedBackend>(std::move(backend), std::move(budget))),
       model_(file, backend_.get()),
+      images_(model_, *backend_),
       context_(std::min(backend_->budget().context, model_.context())),
       vocabulary_(model_.vocabulary()),
       capacity_{backend_->batch_sizes().prefill, backend_->batch_sizes().decode} {

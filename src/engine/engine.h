@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "engine/budgeted_backend.h"
+#include "engine/image_encoder.h"
 #include "engine/sequence.h"
 #include "models/draft_head.h"
 
@@ -33,6 +33,7 @@ class Engine {
   BudgetedBackend& backend() { return *backend_; }
   const MemoryBudget& budget() const { return backend_->budget(); }
   const Model& model() const { return model_; }
+  ImageEncoder& images() { return images_; }
   int context() const { return context_; }  // the longest sequence that the model and the budget allow
   const StateShape& state() const { return draft_head_ ? draft_head_->state() : model_.state(); }
   Sequence new_sequence() { return {*backend_, state()}; }
@@ -81,6 +82,7 @@ class Engine {
 
   std::unique_ptr<BudgetedBackend> backend_;
   Model model_;
+  ImageEncoder images_;
   int context_;
   int vocabulary_;
   Capacity capacity_;

@@ -54,6 +54,7 @@ std::unique_ptr<Engine> load_on(std::string_view device, const Model& outline, c
       fail("{} failed the probe: {}; use --device cpu", engine->backend().description(), *fault);
     }
   }
+  engine->images().set_fallback(options.threads, note);
   engine->allow_drafts(placement.drafts);
   try {
     if (engine->budget().has_draft_head) engine->load_draft_head(file);

@@ -32,19 +32,21 @@ bool PromptCache::evict() {
   return true;
 }
 
-void PromptCache::compare(std::span<const int32_t> tokens, const PocketView& pocket, int owner) {
+void PromptCache::compare(const History& history, int length) {
   for (Entry& entry : entries_) {
-    const bool usable = entry.history->pocket == pocket && entry.history->owner == owner;
-    entry.shared = usable ? std::ranges::mismatch(tokens, entry.history->tokens).in1 - tokens.begin() : 0;
+    const History& other = *entry.history;
+    const bool usable = other.pocket == history.pocket && other.owner == history.owner;
+    entry.shared = usable ? shared_length(std::span(history.tokens).first(length), history.images, other.tokens, other.images) : 0;
   }
 }
 
 int PromptCache::attach(Request& request, std::span<const int> landmarks, int owner) {
   if (budget_ == 0) return 0;
   const int length = static_cast<int>(request.prompt.size());
-  compare(std::span(request.prompt).first(length - 1), request.pocket, owner);  // the last token gives the logits
+  const auto history = std::make_shared<History>(History{request.prompt, length, 0, request.pocket, owner, request.images.marks()});
+  compare(*history, length - 1);  // the last token gives the logits
   int reused = 0;
-  int branch = 0;
+  int& branch = history->branch;
   const Entry* best = nullptr;
   for (const Entry& entry : entries_) {
     const int usable = std::min(entry.shared, entry.state.length());
@@ -69,7 +71,6 @@ int PromptCache::attach(Request& request, std::span<const int> landmarks, int ow
   }
   entries_.splice(entries_.end(), renewed);
 
-  const auto history = std::make_shared<History>(History{request.prompt, length, branch, request.pocket, owner});
   request.checkpoints = plan_snapshots(*history, reused, landmarks);
   request.on_checkpoint = request.on_last_state = [this, history](Sequence state) { save(history, std::move(state)); };
   request.on_token = [history, pass_on = std::move(request.on_token)](const Sampled& sampled) {
@@ -101,7 +102,7 @@ void PromptCache::save(const std::shared_ptr<const History>& history, Sequence s
   const size_t own_bytes = sizeof(Entry) + sizeof(int32_t) * history->tokens.capacity() + 32 * state.pages().size();
   const size_t alone = own_bytes + page_bytes_ * state.pages().size() + (recurrent_ ? recurrent_bytes_ : 0);
   if (length == 0 || alone > budget_ || is_stale(history->pocket)) return;
-  compare(std::span(history->tokens).first(length), history->pocket, history->owner);
+  compare(*history, length);
   const auto has_it = [&](const Entry& entry) { return entry.shared == length && entry.state.length() > length; };
   if (!recurrent_ && std::ranges::any_of(entries_, has_it)) return;
   drop_if([&](const Entry& entry) {

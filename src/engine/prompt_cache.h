@@ -39,6 +39,7 @@ class PromptCache final : private Evictable {
     int branch;  // where the prompt left an earlier one
     PocketView pocket;
     int owner;
+    std::vector<ImageMark> images;
   };
   struct Entry {
     std::shared_ptr<const History> history;
@@ -48,7 +49,7 @@ class PromptCache final : private Evictable {
   };
 
   bool evict() override;
-  void compare(std::span<const int32_t> tokens, const PocketView& pocket, int owner);
+  void compare(const History& history, int length);
   std::vector<int> plan_snapshots(const History& history, int reused, std::span<const int> landmarks) const;
   void save(const std::shared_ptr<const History>& history, Sequence state);
   void count(const Entry& entry, int change);

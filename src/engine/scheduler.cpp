@@ -13,7 +13,8 @@ void Scheduler::add(Request request) {
   if (prompts_ == Prompts::alone) request.resume.reset();  // so that eviction can free it
   const Sampler sampler(request.sampling);
   std::vector<int32_t> tokens = std::exchange(request.prompt, {});
-  waiting_.push_back({std::move(tokens), std::move(request), std::move(sequence), sampler});
+  ImageFeed images(std::exchange(request.images, {}));
+  waiting_.push_back({std::move(tokens), std::move(request), std::move(sequence), sampler, std::move(images)});
 }
 
 // For the rest of its prompt and its next step: the drafts that it verifies, and those that the head then makes.
@@ -96,6 +97,7 @@ bool Scheduler::step() {
   batch_.tokens.clear();
   batch_.outputs.clear();
   batch_.sampling.clear();
+  batch_.embedded.clear();
   scheduled_.clear();
   sampled_.clear();
   const int budget =
@@ -173,6 +175,7 @@ void Scheduler::append(Job& job, int count, bool sample) {
   batch_.tokens.insert(batch_.tokens.end(), drafts.begin(), drafts.end());
   const auto drafted = static_cast<int>(drafts.size());
   batch_.spans.emplace_back(job.sequence.extend(count + drafted, drafted)).pocket = job.request.pocket.ranges();
+  job.images.fill(batch_, engine_.images());
   scheduled_.push_back(&job);
   if (!sample) return;
   const auto end = static_cast<int32_t>(batch_.tokens.size());

@@ -29,6 +29,7 @@ struct Request {
   int max_tokens = std::numeric_limits<int>::max();  // at least 1
   std::span<const int32_t> stop_tokens;
   PocketView pocket;
+  PromptImages images;
   std::optional<Sequence> resume;  // the cached state of a proper prefix of the prompt
   std::vector<int> checkpoints;    // ascending prefix lengths at which to pass a snapshot to on_checkpoint
 
@@ -77,6 +78,7 @@ class Scheduler {
     Request request;
     Sequence sequence;
     Sampler sampler;
+    ImageFeed images;
     Drafts drafts;
     int generated = 0;
     int recompute = 0;  // the tokens to prefill again, after a preemption that dropped the state

@@ -102,6 +102,23 @@ void Staging::check_only_model() const {
   }
 }
 
+Path Staging::add_projector() {
+  check_projector_target();
+  fs::remove(projector_.emplace(folder_ / "mmproj"));
+  return *projector_;
+}
+
+void Staging::check_projector_target() const {
+  const std::string name = projector_target();
+  if (!fs::exists(name)) return;
+  try {
+    open_as_stored(name).metadata.string("clip.projector_type");
+  } catch (const Error&) {
+    fail("{} exists, and is no mmproj; choose another name for the export", name);
+  }
+  if (!replace_) fail("{} exists; --force replaces it", name);
+}
+
 void Staging::require_room(size_t bytes) const {
   if (const size_t room = fs::space(folder_).available; bytes > room) {
     fail("the export needs {}, but the disk of {} has {} free", human_bytes(static_cast<double>(bytes)),
@@ -112,6 +129,10 @@ void Staging::require_room(size_t bytes) const {
 void Staging::publish() {
   const std::lock_guard guard(mutex_);
   check_target();
+  if (projector_) {
+    check_projector_target();
+    if (!move_path(*projector_, projector_target(), Move::replace)) fail_on("write", projector_target());
+  }
   // A rename cannot replace a folder that holds files. After an exchange the old one goes with the staging folder.
   const bool exchange = is_folder_ && fs::exists(target_) && !fs::is_empty(target_);
   if ((is_folder_ && !sync_folder(path())) || !move_path(path(), target_, exchange ? Move::exchange : Move::replace)) {

@@ -24,6 +24,10 @@ class Staging {
   // For a file that is needed on the way, and goes when this does.
   Path scratch() const { return folder_ / "scratch"; }
 
+  // Where to write an mmproj, which is published beside the model. Fails as the constructor does.
+  Path add_projector();
+  Path projector_target() const { return target_.parent_path() / ("mmproj-" + target_.filename().string()); }
+
   void require_room(size_t bytes) const;
 
   // The files have been finished.
@@ -32,12 +36,14 @@ class Staging {
  private:
   void check_target() const;
   void check_only_model() const;
+  void check_projector_target() const;
   void clear();
 
   Path target_;
   Path folder_;
   bool is_folder_;
   bool replace_;
+  std::optional<Path> projector_;
   std::vector<Path> sources_;
   std::optional<FileLock> lock_;
   std::mutex mutex_;  // keeps a signal's clean-up out of the steps that must be whole

@@ -26,6 +26,12 @@ std::string gguf_value(const std::vector<int32_t>& numbers) {
   return value;
 }
 
+std::string gguf_value(const std::vector<float>& numbers) {
+  std::string value = list_start(GgufKind::f32, numbers.size());
+  for (const float number : numbers) value += stored_bytes(number);
+  return value;
+}
+
 std::string gguf_value(const std::vector<std::string>& strings) {
   std::string value = list_start(GgufKind::string, strings.size());
   for (const std::string& string : strings) value += counted(string);

@@ -12,6 +12,7 @@ std::string gguf_value(int32_t number);
 std::string gguf_value(float number);
 std::string gguf_value(std::string_view string);
 std::string gguf_value(const std::vector<int32_t>& numbers);
+std::string gguf_value(const std::vector<float>& numbers);
 std::string gguf_value(const std::vector<std::string>& strings);
 std::string gguf_flag(bool flag);
 

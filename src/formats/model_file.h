@@ -45,10 +45,11 @@ struct ModelFile {
   std::shared_ptr<const MappedFile> mapping;  // of the first GGUF part
   std::shared_ptr<const Appendix> appendix;   // if it is an export, whose added neurons are then left out above
   std::optional<Type> quantize;               // what its float matrices are packed into as they load
+  std::optional<Path> projector;              // an mmproj: the GGUF that holds its vision tower
 
   bool has(std::string_view name) const { return tensors.contains(name) || unreadable.contains(name); }
 
-  // Fails if it is missing or unreadable. Tensors that nobody asks for, such as a vision tower's, do no harm.
+  // Fails if it is missing or unreadable. Tensors that nobody asks for do no harm.
   const HostTensor& tensor(std::string_view name) const;
 
   // Takes over the tensors of a shard. Fails if a name occurs twice.

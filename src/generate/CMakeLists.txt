@@ -1,1 +1,3 @@
-silt_sources(silt_core assistant.cpp call_ban.cpp history.cpp prompter.cpp reply.cpp thinking_guard.cpp)
+silt_sources(silt_core
+  assistant.cpp call_ban.cpp history.cpp image_processor.cpp prompter.cpp reply.cpp thinking_guard.cpp
+)

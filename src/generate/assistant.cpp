@@ -13,6 +13,7 @@ Assistant::Assistant(ModelFile file, const Placement& placement, const std::opti
   engine_ = load_engine(file_, placement, note);
   tokenizer.get();
   engine_->limit_vocabulary(tokenizer_->size());
+  images_.emplace(*engine_, *tokenizer_, placement.image_tokens);
 }
 
 const ChatTemplate& Assistant::chat_template() {
@@ -39,21 +40,29 @@ Prompt Assistant::raw_prompt(std::string_view raw) const {
 }
 
 Prompt Assistant::chat_prompt(const std::vector<Message>& messages, const ChatOptions& options, bool only_counted) {
-  const std::vector<PromptPart> parts = chat_template().render(messages, options);
+  std::vector<PromptPart> parts = chat_template().render(messages, options);
+  std::vector<SharedImage> images;
+  for (const Message& message : messages) {
+    for (const PlacedImage& image : message.images) images.push_back(image.file);
+  }
+  if (!images.empty()) images_->expand(parts, images);
   const ReplyParser::Start start = ReplyParser::start_after(parts);
   const bool switched_on = template_->has_thinking_switch() && options.thinking.value_or(thinks_by_default_);
-  return {tokenizer_->encode(parts, only_counted ? std::nullopt : std::optional(engine_->context())),
+  Prompt prompt{tokenizer_->encode(parts, only_counted ? std::nullopt : std::optional(engine_->context())),
           start,
           {.thinking = switched_on || start == ReplyParser::Start::thinking,
            .thinks_by_default = thinks_by_default_ || !template_->has_thinking_switch(),
            .keeps_reasoning = template_source_->find("preserve_thinking") != std::string::npos}};
+  if (!images.empty()) prompt.images = images_->locate(prompt.tokens, images);
+  return prompt;
 }
 
 Request Assistant::request(const Prompt& prompt, const SamplingChoices& choices) const {
   return {.prompt = prompt.tokens,
           .sampling = choose_sampling(choices, file_, prompt.mode),
           .stop_tokens = tokenizer_->stop_tokens(),
-          .pocket = engine_->pocket()};
+          .pocket = engine_->pocket(),
+          .images = prompt.images};
 }
 
 }  // namespace silt

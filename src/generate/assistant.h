@@ -7,6 +7,7 @@
 #include "chat/reply_parser.h"
 #include "engine/placement.h"
 #include "engine/scheduler.h"
+#include "generate/image_processor.h"
 
 namespace silt {
 
@@ -14,6 +15,7 @@ struct Prompt {
   std::vector<int32_t> tokens;
   ReplyParser::Start start = ReplyParser::Start::raw;
   ReplyMode mode;
+  PromptImages images;
 };
 
 class Assistant {
@@ -25,6 +27,7 @@ class Assistant {
   const ModelFile& file() const { return file_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
   Engine& engine() { return *engine_; }
+  ImageProcessor& images() { return *images_; }
 
   // The template is parsed on first use, so that raw prompts work with any. Fails if there is none.
   const ChatTemplate& chat_template();
@@ -44,6 +47,7 @@ class Assistant {
   std::optional<ChatTemplate> template_;
   bool thinks_by_default_ = false;
   std::unique_ptr<Engine> engine_;
+  std::optional<ImageProcessor> images_;
 };
 
 }  // namespace silt

@@ -105,9 +105,10 @@ Messages spell_results(Messages messages) {
     if (!is_result) {
       spelled.push_back(std::move(message));
     } else {
-      std::string& content =
-          after_result ? spelled.back().content += "\n" : spelled.emplace_back(Message{"user"}).content;
-      content += "<tool_response>\n" + message.content + "\n</tool_response>";
+      Message& turn = after_result ? spelled.back() : spelled.emplace_back(Message{"user"});
+      turn.content += after_result ? "\n<tool_response>\n" : "<tool_response>\n";
+      turn.append(message);
+      turn.content += "\n</tool_response>";
     }
     after_result = is_result;
   }
@@ -138,7 +139,8 @@ Messages alternate_turns(Messages messages, CallFormat format) {
   for (Message& message : spell_results(std::move(messages))) {
     const std::string role = message.role == "assistant" ? "assistant" : "user";
     if (turns.empty() || turns.back().role != role) turns.push_back({role});
-    append_paragraph(turns.back().content, message.content);
+    if (!turns.back().is_empty() && !message.is_empty()) turns.back().content += "\n\n";
+    turns.back().append(message);
   }
   if (turns.empty() || turns.front().role != "user") add_opening_turn(turns);
   return turns;

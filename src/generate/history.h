@@ -31,7 +31,7 @@ Messages::const_iterator first_turn(const Messages& messages);
 // Puts a user's message there, which says that earlier ones are missing.
 void add_opening_turn(Messages& messages);
 
-// The plainest shape: text alone, from the user and the assistant by turns.
+// The plainest shape: content alone, from the user and the assistant by turns.
 Messages alternate_turns(Messages messages, CallFormat format);
 
 }  // namespace silt

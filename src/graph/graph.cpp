@@ -114,8 +114,8 @@ Value Graph::add(Value a, Value b) {
   return out;
 }
 
-Value Graph::select(Value x) {
-  const Value out = make_value({Rows::outputs, width(x)});
+Value Graph::select(Value x, int joined_rows) {
+  const Value out = make_value({Rows::outputs, joined_rows * width(x)});
   ops.emplace_back(Select{x, out});
   return out;
 }

@@ -52,7 +52,7 @@ struct Graph {
   Value glu(Value gate, Value up);
   Value gelu(Value x, Gelu::Form form);
   Value add(Value a, Value b);
-  Value select(Value x);
+  Value select(Value x, int joined_rows = 1);
   Value attention(Attention op);
   Value bidirectional_attention(BidirectionalAttention op);
   Value delta_net(DeltaNet op);

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "graph/mrope.h"
 #include "tensor/type.h"
 
 namespace silt {
@@ -29,13 +30,13 @@ struct Weight {
   virtual ~Weight() = default;
 };
 
-// x RMSNorm: x / sqrt(mean(x^2) + epsilon) * scale(x^2) + epsilon) * scale
+// RMSNorm: x / sqrt(mean(x^2) + epsilon) * scale
 struct Norm {
   const Weight* scale = nullptr;
   float epsilon = 0;
 };
 
-// Embedding lookup: the table's row for each of the batch's tokens.
+// Embedding lookup: the table's row for each of the batch's tokens, unless the batch gives that row itself.
 struct Embed {
   const Weight* table;
   Value out;
@@ -94,7 +95,8 @@ struct Add {
   Value out;
 };
 
-// Gathers the rows of x that the batch names as outputs.
+// Gathers the rows of x that the batch names as outputs. If out is n times as wide, each is joined with the n - 1 after
+// it. Such an output must then be a multiple of n, as must the batch's rows, and there is no gradient.
 struct Select {
   Value x;
   Value out;
@@ -117,6 +119,7 @@ struct Attention {
   std::optional<Norm> k_norm;
   const Weight* frequencies = nullptr;  // [R/2]; RoPE rotates pair i by position * frequencies[i], in F32
   RopePairs pairs = RopePairs::halves;
+  RopeSections sections;
   int64_t page_offset = 0;  // set by the graph: this layer's offset in a KV page, in elements
   Value out;                // [heads, head_size]
 
@@ -157,6 +160,7 @@ struct SelectBlocks {
   Norm q_norm;
   Norm k_norm;
   const Weight* frequencies = nullptr;  // with RopePairs::halves
+  RopeSections sections;
   int64_t page_offset = 0;              // set by the graph
   Value out;                            // [budget]: the block indices, ascending, padded with -1
 };

@@ -30,6 +30,8 @@ const Names optional_files{"generation_config.json",
                            "special_tokens_map.json",
                            "chat_template.jinja",
                            "chat_template.json",
+                           "preprocessor_config.json",
+                           "processor_config.json",
                            safetensors_index_name,
                            appendix_file_name,
                            "modules.json",
@@ -115,7 +117,11 @@ class Pull {
       fail("{} has several files for {}; put one's name after the colon: {}", name_.repository, name_.quantization,
            list_of(models));
     }
-    fetch(gguf_part_names(models.front()), [&] { preview_gguf(revision_, models.front(), progress_); });
+    Names files = gguf_part_names(models.front());
+    if (const Names projectors = projectors_for(listed_, models.front()); !projectors.empty()) {
+      files.insert(files.begin(), projectors.front());
+    }
+    fetch(files, [&] { preview_gguf(revision_, models.front(), progress_); });
     return cache_.snapshot(revision_.commit) / models.front();
   }
 

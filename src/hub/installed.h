@@ -24,6 +24,8 @@ struct InstalledModel {
   // Of an Ollama model's Modelfile; empty if it has none.
   std::string system;
   std::string parameters;  // a JSON object
+
+  std::optional<Path> projector;  // the mmproj that its manifest or the user names
 };
 
 // Whole models only, by name. What cannot be read is left out.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <tuple>
 
 #include "formats/gguf.h"
 
@@ -42,7 +43,31 @@ bool holds_word(const std::string& file, std::string_view word) {
   return false;
 }
 
+// The letters and digits of a file's name, without the words that say nothing of which model it is.
+std::string model_stem(const std::string& file) {
+  std::string name = lower_case(Path(file).stem().string());
+  for (const std::string_view word : {"mmproj", "model", "bf16", "fp16", "f16", "fp32", "f32", "q8_0"}) {
+    if (const size_t at = name.find(word); at != std::string::npos) name.erase(at, word.size());
+  }
+  std::erase_if(name, [](unsigned char letter) { return letter < 128 && std::isalnum(letter) == 0; });
+  return name;
+}
+
 }  // namespace
+
+std::vector<std::string> projectors_for(const std::vector<std::string>& files, const std::string& model) {
+  std::vector<std::string> found;
+  std::ranges::copy_if(files, std::back_inserter(found), [&](const std::string& file) {
+    const std::string name = lower_case(Path(file).filename().string());
+    return name.ends_with(".gguf") && name.find("mmproj") != std::string::npos &&
+           model_stem(model).find(model_stem(file)) != std::string::npos;
+  });
+  std::ranges::sort(found, {}, [](const std::string& file) {
+    const int precision = holds_word(file, "f16") ? 0 : holds_word(file, "bf16") ? 1 : 2;
+    return std::tuple(-std::ssize(model_stem(file)), precision, file);
+  });
+  return found;
+}
 
 std::optional<HubName> parse_hub_name(std::string_view name) {
   const size_t colon = name.find(':');

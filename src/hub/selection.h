@@ -23,4 +23,8 @@ std::vector<std::string> gguf_models(const std::vector<std::string>& files);
 // so Q4_K_M means model-Q4_K_M.gguf rather than model-UD-Q4_K_M.gguf.
 std::vector<std::string> gguf_models(const std::vector<std::string>& files, std::string_view quantization);
 
+// The mmproj files that may be this model's, the likeliest first. One that names a model must name this one. Of those
+// that name it equally well, 16 bits come first.
+std::vector<std::string> projectors_for(const std::vector<std::string>& files, const std::string& model);
+
 }  // namespace silt

@@ -17,8 +17,8 @@ std::unique_ptr<Architecture> make_architecture(const ModelConfig& config, Weigh
   const Family family = config.family();
   if (family == Family::other) {
     fail(
-        "{}: the architecture '{}' is not supported; silt runs Qwen4, Qwen3.5, 3.6 and 3.8, Qwen3, dense Qwen2, Llama "
-        "and SmolLM3",
+        "{}: the architecture '{}' is not supported; silt runs Qwen4, Qwen3.5, 3.6 and 3.8, Qwen3, dense Qwen2, Llama, "
+        "SmolLM3 and SmolVLM",
         file.path.string(), printable(config.architecture()));
   }
   const auto make = family == Family::qwen4 ? make_qwen4 : family == Family::qwen35 ? make_qwen35 : make_llama;

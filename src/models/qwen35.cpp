@@ -31,6 +31,7 @@ Qwen35::Qwen35(const ModelConfig& config, Weights& weights)
   attention_.gated = true;
   rope_gain_ = {rope_magnitude(config), rotary_dimensions(config, attention_.head_size)};
   attention_.frequencies = weights.derived("RoPE's frequencies", rope_frequencies(config, rope_gain_.elements));
+  attention_.sections = rope_sections(config);
 
   delta_.key_heads = config.size({"linear_num_key_heads", "ssm.group_count"});
   delta_.value_heads = config.size({"linear_num_value_heads", "ssm.time_step_rank"});

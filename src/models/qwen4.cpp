@@ -28,6 +28,7 @@ class Qwen4 final : public Qwen35 {
     indexer_.budget = config.size({"indexer_budget", "attention.indexer.top_k"}) / indexer_.block_tokens;
     indexer_.context = context_length(config);
     indexer_.frequencies = attention_.frequencies;
+    indexer_.sections = attention_.sections;
   }
 
   Connection load_last_connection() override { return load_connection("hyper_connection_mixer", "output_hc"); }

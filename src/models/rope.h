@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "graph/mrope.h"
 #include "models/config.h"
 
 namespace silt {
@@ -23,6 +24,9 @@ RopeScaling rope_scaling(const ModelConfig& config);
 // The inverse frequencies (inv_freq): radians per position for each of the `rotated` / 2 pairs.
 std::vector<float> plain_rope_frequencies(const ModelConfig& config, int rotated);
 std::vector<float> rope_frequencies(const ModelConfig& config, int rotated);
+
+// M-RoPE's sections, for a model that has them.
+RopeSections rope_sections(const ModelConfig& config);
 
 // YaRN's attention factor (mscale), which multiplies the rotated elements of each query and key; 1 without YaRN. No op
 // applies it: the loader folds it into a norm's scale.

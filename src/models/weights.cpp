@@ -29,8 +29,13 @@ Weights::Weights(const ModelFile& file, Backend* backend)
   if (file.has("language_model.model.embed_tokens.weight")) {
     head_root_ = "language_model.";
     root_ = head_root_ + "model.";
+  } else if (file.has("language_model.embed_tokens.weight")) {  // mlx-vlm's SmolVLM
+    root_ = head_root_ = "language_model.";
   } else if (file.container == Container::safetensors) {
-    root_ = file.has("model.language_model.embed_tokens.weight") ? "model.language_model." : "model.";
+    root_ = "model.";
+    for (const std::string nested : {"model.language_model.", "model.text_model."}) {
+      if (file.has(nested + "embed_tokens.weight")) root_ = nested;
+    }
   }
   enter_layer(-1);
 }

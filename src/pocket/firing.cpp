@@ -30,10 +30,12 @@ float firing_strength(const NeuronRows& neurons, const Matrix& inputs) {
 
 }  // namespace
 
-FiringProbe::FiringProbe(Engine& engine, PocketView pocket, std::vector<int32_t> tokens, int first,
+FiringProbe::FiringProbe(Engine& engine, PocketView pocket, std::vector<int32_t> tokens, PromptImages images, int first,
                          std::optional<Sequence> resume)
-    : pocket_(std::move(pocket)),
+    : encoder_(engine.images()),
+      pocket_(std::move(pocket)),
       tokens_(std::move(tokens)),
+      images_(std::move(images)),
       first_(first),
       batch_rows_(
           std::min({max_probe_rows, engine.capacity().tokens, engine.backend().traits().max_interleaved_prefill})),
@@ -58,6 +60,7 @@ bool FiringProbe::step() {
   const int rows = std::min(batch_rows_, static_cast<int>(tokens_.size()) - done);
   Batch batch{.spans = {state_.extend(rows)}, .tokens = {tokens_.begin() + done, tokens_.begin() + done + rows}};
   batch.spans.front().pocket = pocket_.ranges();
+  images_.fill(batch, encoder_);
   for (int row = std::max(first_ - done, 0); row < rows; ++row) batch.outputs.push_back(row);
   program_->submit(batch);
   if (!batch.outputs.empty()) inputs_.append(program_->read(watched_));

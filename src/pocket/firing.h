@@ -13,7 +13,7 @@ namespace silt {
 class FiringProbe {
  public:
   // It watches the tokens from `first` on. `resume` is the state after some of those before, with this pocket.
-  FiringProbe(Engine& engine, PocketView pocket, std::vector<int32_t> tokens, int first,
+  FiringProbe(Engine& engine, PocketView pocket, std::vector<int32_t> tokens, PromptImages images, int first,
               std::optional<Sequence> resume);
 
   // Returns whether tokens are left.
@@ -22,8 +22,10 @@ class FiringProbe {
   Matrix take_inputs() { return std::move(inputs_); }
 
  private:
+  ImageEncoder& encoder_;
   PocketView pocket_;
   std::vector<int32_t> tokens_;
+  ImageFeed images_;
   int first_;
   int batch_rows_;
   Sequence state_;

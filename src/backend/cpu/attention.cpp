@@ -5,10 +5,10 @@
 
 namespace silt::cpu {
 
-Rope::Rope(const Attention& op, int position)
+Rope::Rope(const Attention& op, RopePosition at)
     : pairs_(static_cast<int>(matrix_of(op.frequencies).values.size())), adjacent_(op.pairs == RopePairs::adjacent) {
   for (int i = 0; i < pairs_; ++i) {
-    const float angle = static_cast<float>(position) * values_of(op.frequencies)[i];
+    const float angle = static_cast<float>(op.sections.position_for(i, at)) * values_of(op.frequencies)[i];
     cosines_[i] = std::cos(angle);
     sines_[i] = std::sin(angle);
   }
@@ -86,7 +86,7 @@ class Forward : Heads {
     const int index = run.span_of(row);
     const Span& span = run.batch.spans[index];
     const int at = position(index, row);
-    const Rope rope(op, at);
+    const Rope rope(op, span.rope_at(at));
     for (int h = 0; h < op.heads; ++h) {
       prepare(query(op.q, row, h), op.q_norm, rope, prepared(row, h));
       run.kernels.scale(prepared(row, h), score_scale(), prepared(row, h), size_);

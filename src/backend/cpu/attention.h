@@ -13,7 +13,7 @@ inline constexpr int max_head_size = 256;
 // RoPE at one position.
 class Rope {
  public:
-  Rope(const Attention& op, int position);
+  Rope(const Attention& op, RopePosition at);
 
   // A direction of -1 is the inverse rotation.
   void apply(float* head, float direction = 1) const;

@@ -25,7 +25,7 @@ class Backward : Heads {
         std::fill_n(head(gradient, row, kv_head_), size_, 0.0F);
     }
     for (int row = first_ + span_.rows; row-- > first_;) {  // so that a key's gradient is complete when its row is done
-      const Rope rope(op, span_.position + row - first_);
+      const Rope rope(op, span_.rope_at(span_.position + row - first_));
       for (int h = kv_head_ * group(); h < (kv_head_ + 1) * group(); ++h) attend_backward(row, h, rope);
       prepare_backward(head(op.k, row, kv_head_), op.k_norm, rope, head(backward_.d_k, row, kv_head_));
     }

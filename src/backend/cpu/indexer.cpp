@@ -47,7 +47,7 @@ class Indexer {
   uint16_t* page(const Span& of, int index) const { return elements_of<uint16_t>(of.pages[index]) + op_.page_offset; }
   uint16_t* raw_key(const Span& of, int at) const { return page(of, at / page_tokens) + at % page_tokens * size_; }
   uint16_t* block_keys(const Span& of, int index) const { return page(of, index) + page_tokens * size_; }
-  Rope rope(int at) const { return {Attention{.frequencies = op_.frequencies}, at}; }
+  Rope rope(const Span& of, int at) const { return {Attention{.frequencies = op_.frequencies, .sections = op_.sections}, of.rope_at(at)}; }
 
   void pool(const Span& of, int start) const {
     std::array<float, max_head_size> mean{};
@@ -57,7 +57,7 @@ class Indexer {
       run_.kernels.add_scaled(mean.data(), 1 / static_cast<float>(op_.block_tokens), raw.data(), size_);
     }
     run_.normalize(mean.data(), op_.k_norm, mean.data(), size_);
-    rope(start).apply(mean.data());
+    rope(of, start).apply(mean.data());
     std::array<uint16_t, max_head_size> halves;
     run_.kernels.to_halves(mean.data(), halves.data(), size_);
     uint16_t* key = block_keys(of, start / page_tokens) + start % page_tokens / op_.block_tokens;
@@ -69,7 +69,7 @@ class Indexer {
     const int end = std::min(blocks(row), (first_page + pages_in_task) * each);
     if (blocks(row) <= op_.budget || first_page * each >= end) return;
     std::array<float, size_t{SelectBlocks::max_heads} * max_head_size> queries;
-    const Rope here = rope(position(row));
+    const Rope here = rope(span(row), position(row));
     for (int at = 0; at < op_.heads * size_; at += size_) {
       run_.normalize(run_.row(op_.q, row) + at, op_.q_norm, &queries[at], size_);
       here.apply(&queries[at]);

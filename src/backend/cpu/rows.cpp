@@ -47,6 +47,7 @@ void run(const Run& run, const Embed& op) {
   run.each_row(op.out, [&](int row, int /*thread*/) {
     read_row(matrix_of(op.table), run.batch.tokens[row], run.kernels.floats.lanes, run.row(op.out, row));
   });
+  for (const GivenRows& given : run.batch.embedded) std::ranges::copy(given.values, run.row(op.out, given.first_row));
 }
 
 void run(const Run& run, const RmsNorm& op) {
@@ -85,7 +86,7 @@ void run(const Run& run, const Add& op) {
 
 void run(const Run& run, const Select& op) {
   run.each_row(op.out, [&](int row, int /*thread*/) {
-    std::copy_n(run.row(op.x, run.batch.outputs[row]), run.width(op.x), run.row(op.out, row));
+    std::copy_n(run.row(op.x, run.batch.outputs[row]), run.width(op.out), run.row(op.out, row));
   });
 }
 

@@ -150,6 +150,7 @@ class CudaProgram final : public Program, PlannedGraph {
            max_rows(batch.role), capacity_.outputs);
     }
     start_.batch = uploader_.upload(batch);
+    start_.embedded = batch.embedded;
     for (const Op& op : graph_.ops) {
       if (const auto* ngrams = std::get_if<EmbedNgrams>(&op)) write(ngrams->out, embed_ngrams(*ngrams->table, batch));
     }

@@ -18,7 +18,7 @@ array by_rows(const array& heads) {
 }
 
 // Each element's partner, and by row its cosine and the signed sine of its partner.
-Arrays make_rope_tables(const Rope& rope, const std::vector<int>& positions) {
+Arrays make_rope_tables(const Rope& rope, const std::vector<RopePosition>& positions) {
   const std::vector<float>& frequencies = matrix_of(rope.frequencies).values;
   const auto pairs = static_cast<int>(frequencies.size());
   const auto rows = static_cast<int>(positions.size());
@@ -32,7 +32,7 @@ Arrays make_rope_tables(const Rope& rope, const std::vector<int>& positions) {
     const int b = rope.pairs == RopePairs::halves ? pair + pairs : a + 1;
     std::swap(partners[a], partners[b]);
     for (int row = 0; row < rows; ++row) {
-      const float angle = static_cast<float>(positions[row]) * frequencies[pair];
+      const float angle = static_cast<float>(rope.sections.position_for(pair, positions[row])) * frequencies[pair];
       cosines[row * size + a] = cosines[row * size + b] = std::cos(angle);
       sines[row * size + b] = std::sin(angle);
       sines[row * size + a] = -sines[row * size + b];
@@ -51,7 +51,7 @@ array apply_rope(const Run& run, const array& heads, mx::Dtype type, const Array
 }
 
 array prepare(Run& run, const Attention& op, const array& heads, const std::optional<Norm>& norm, mx::Dtype type) {
-  return Rope{op.frequencies, op.pairs, op.head_size}(run, norm ? normalize(heads, *norm) : heads, type);
+  return Rope{op.frequencies, op.pairs, op.sections, op.head_size}(run, norm ? normalize(heads, *norm) : heads, type);
 }
 
 // For a span of one row, the positions that it sees.
@@ -125,16 +125,16 @@ array whole_blocks(const Span& span, int block_tokens) {
 array Rope::operator()(Run& run, const array& heads, mx::Dtype type) const {
   Arrays& rope_tables = run.rope_tables[{frequencies, head_size}];
   if (rope_tables.empty()) {
-    std::vector<int> positions;
+    std::vector<RopePosition> positions;
     for (const Span& span : run.batch.spans) {
-      for (int row = 0; row < span.rows; ++row) positions.push_back(span.position + row);
+      for (int row = 0; row < span.rows; ++row) positions.push_back(span.rope_at(span.position + row));
     }
     rope_tables = make_rope_tables(*this, positions);
   }
   return apply_rope(run, heads, type, rope_tables);
 }
 
-array Rope::operator()(const Run& run, const array& heads, mx::Dtype type, const std::vector<int>& positions) const {
+array Rope::operator()(const Run& run, const array& heads, mx::Dtype type, const std::vector<RopePosition>& positions) const {
   return apply_rope(run, heads, type, make_rope_tables(*this, positions));
 }
 

@@ -13,11 +13,12 @@ array by_heads(const array& x, int heads);
 struct Rope {
   const Weight* frequencies;
   RopePairs pairs;
+  RopeSections sections;
   int head_size;
 
   // Rotates each row by its position in the batch, or by the one given.
   array operator()(Run& run, const array& heads, mx::Dtype type) const;
-  array operator()(const Run& run, const array& heads, mx::Dtype type, const std::vector<int>& positions) const;
+  array operator()(const Run& run, const array& heads, mx::Dtype type, const std::vector<RopePosition>& positions) const;
 };
 
 // For each of a span's rows, the count of complete blocks up to and including it: [rows, 1].

@@ -6,13 +6,13 @@ namespace {
 
 Plane row_plane(const SelectBlocks& op) { return {op.page_offset, 0, 1, op.head_size}; }
 Plane block_plane(const SelectBlocks& op) { return {op.page_offset, 1, 1, op.head_size}; }
-Rope rope_of(const SelectBlocks& op) { return {op.frequencies, RopePairs::halves, op.head_size}; }
+Rope rope_of(const SelectBlocks& op) { return {op.frequencies, RopePairs::halves, op.sections, op.head_size}; }
 
 // Of the blocks that the batch completes.
 void write_block_keys(Run& run, const SelectBlocks& op) {
   PagePool& pool = pool_of(run.batch);
   const int tokens = op.block_tokens;
-  std::vector<int> starts;
+  std::vector<RopePosition> starts;
   std::vector<int> places;
   Arrays rows;
   for (const Span& span : run.batch.spans) {
@@ -20,7 +20,7 @@ void write_block_keys(Run& run, const SelectBlocks& op) {
     const int end = (span.position + span.rows) / tokens * tokens;
     if (begin < end) rows.push_back(pool.read(row_plane(op), span, begin, end));
     for (int start = begin; start < end; start += tokens) {
-      starts.push_back(start);
+      starts.push_back(span.rope_at(start));
       places.push_back(token_slot(span, start + tokens - 1));
     }
   }

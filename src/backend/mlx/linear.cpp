@@ -42,16 +42,17 @@ array Operand::finish(const Run& run, const array& result, const std::optional<a
   return (addend ? run.apply(restore_and_add, {result, *gains, *addend}) : run.apply(restore, {result, *gains}))[0];
 }
 
-void run(Run& run, const Embed& op) {
-  const Matrix& matrix = matrix_of(op.table);
-  const int rows = run.rows(op.out);
+namespace {
+
+array look_up(const Run& run, const Matrix& matrix) {
+  const int rows = run.batch.rows();
   if (!matrix.elements) {
     std::vector<float> values(static_cast<size_t>(rows) * matrix.columns);
     for (int row = 0; row < rows; ++row) {
       dequantize(matrix.type, matrix.table.row(run.batch.tokens[row]),
                  std::span(values).subspan(static_cast<size_t>(row) * matrix.columns, matrix.columns));
     }
-    return run.set(op.out, make_array(values, {1, rows, matrix.columns}));
+    return make_array(values, {1, rows, matrix.columns});
   }
   const array tokens = make_array(run.batch.tokens, {1, rows});
   const auto taken = [&](const std::optional<array>& part) { return mx::take(*part, tokens, 0); };
@@ -62,7 +63,20 @@ void run(Run& run, const Embed& op) {
     held = mx::dequantize(held, taken(matrix.scales), {}, matrix.group, matrix.bits, matrix.mode());  // exact in BF16
   }
   held = widen(matrix.unpad_columns(held));
-  run.set(op.out, matrix.row_scales ? held * taken(matrix.row_scales) : held);
+  return matrix.row_scales ? held * taken(matrix.row_scales) : held;
+}
+
+}  // namespace
+
+void run(Run& run, const Embed& op) {
+  const int width = op.table->columns;
+  array rows = look_up(run, matrix_of(op.table));
+  for (const auto& [first, values] : run.batch.embedded) {
+    const int count = static_cast<int>(values.size()) / width;
+    rows = mx::slice_update(rows, array(values.begin(), {1, count, width}), mx::Shape{0, first, 0},
+                            mx::Shape{1, first + count, width});
+  }
+  run.set(op.out, rows);
 }
 
 void run(Run& run, const Linear& op) {

@@ -52,8 +52,10 @@ void run(Run& run, const GluBackward& op) {
 void run(Run& run, const Add& op) { run.set(op.out, run.floats(op.a) + run.floats(op.b)); }
 
 void run(Run& run, const Select& op) {
-  const array& x = run.stored(op.x);
-  run.set(op.out, run.rows(op.out) == run.rows(op.x) ? x : mx::take_along_axis(x, output_rows(run), row_axis));
+  const int joined = run.graph.width(op.out) / run.graph.width(op.x);
+  const array x = joined == 1 ? run.stored(op.x) : mx::reshape(run.stored(op.x), {1, -1, run.graph.width(op.out)});
+  const array rows = joined == 1 ? output_rows(run) : mx::floor_divide(output_rows(run), array(joined));
+  run.set(op.out, run.rows(op.out) * joined == run.rows(op.x) ? x : mx::take_along_axis(x, rows, row_axis));
 }
 
 void run(Run& run, const SelectBackward& op) {

@@ -10,10 +10,11 @@ namespace silt::reference {
 namespace {
 
 // A direction of -1 is the inverse rotation.
-Vector apply_rope(Vector x, const Weight* table, RopePairs pairs, int position, double direction = 1) {
-  const auto frequencies = values_of(table);
+template <class Kind>
+Vector apply_rope(Vector x, const Kind& op, RopePairs pairs, RopePosition at, double direction = 1) {
+  const auto frequencies = values_of(op.frequencies);
   for (size_t i = 0; i < frequencies.size(); ++i) {
-    const float angle = static_cast<float>(position) * frequencies[i];
+    const float angle = static_cast<float>(op.sections.position_for(static_cast<int>(i), at)) * frequencies[i];
     const double cosine = std::cos(double{angle});
     const double sine = direction * std::sin(double{angle});
     double& a = x[pairs == RopePairs::halves ? i : 2 * i];
@@ -57,7 +58,7 @@ struct Heads {
   }
 
   Vector rotate(Vector x, int row, double direction) const {
-    return apply_rope(std::move(x), op.frequencies, op.pairs, position(row), direction);
+    return apply_rope(std::move(x), op, op.pairs, span.rope_at(position(row)), direction);
   }
 
   Vector prepare(ConstRow x, const std::optional<Norm>& norm, int row) const {
@@ -148,13 +149,13 @@ void run(const Run& run, const SelectBlocks& op) {
       if (const int start = position + 1 - op.block_tokens; (position + 1) % op.block_tokens == 0) {
         Vector mean(op.head_size);
         for (int at = start; at <= position; ++at) add_scaled(mean, 1.0 / op.block_tokens, raw_key(at));
-        store(run, apply_rope(normalize(mean, op.k_norm), op.frequencies, RopePairs::halves, start), block_key(start));
+        store(run, apply_rope(normalize(mean, op.k_norm), op, RopePairs::halves, span.rope_at(start)), block_key(start));
       }
 
       Vector scores((position + 1) / op.block_tokens);
       for (int head = 0; head < op.heads; ++head) {
         const Vector q = apply_rope(normalize(run.part(op.q, row, head * op.head_size, op.head_size), op.q_norm),
-                                    op.frequencies, RopePairs::halves, position);
+                                    op, RopePairs::halves, span.rope_at(position));
         for (int block = 0; block < std::ssize(scores); ++block) {
           scores[block] += std::max(0.0, dot(q, block_key(block * op.block_tokens)));
         }

@@ -16,6 +16,9 @@ void run(const Run& run, const Embed& op) {
   for (int row = 0; row < run.rows(op.out); ++row) {
     std::ranges::copy(matrix_row(op.table, run.batch.tokens[row]), run.row(op.out, row).begin());
   }
+  for (const GivenRows& given : run.batch.embedded) {
+    std::ranges::copy(given.values, run.row(op.out, given.first_row).data());
+  }
 }
 
 void run(const Run& run, const Linear& op) {

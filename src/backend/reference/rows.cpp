@@ -92,7 +92,7 @@ void run(const Run& run, const Add& op) {
 
 void run(const Run& run, const Select& op) {
   for (int row = 0; row < run.rows(op.out); ++row) {
-    std::ranges::copy(run.row(op.x, run.batch.outputs[row]), run.row(op.out, row).begin());
+    std::copy_n(run.row(op.x, run.batch.outputs[row]).data(), run.graph.width(op.out), run.row(op.out, row).begin());
   }
 }
 

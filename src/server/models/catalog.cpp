@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "hub/projector.h"
 #include "pocket/names.h"
 #include "pocket/relatives.h"
 #include "server/models/chat_model.h"
@@ -22,7 +23,7 @@ Placement placement_for(const ModelCard& card, Placement placement) {
 }
 
 ModelFile open_to_run(const ModelCard& card, const ModelSettings& settings) {
-  ModelFile file = open_model_file(card.installed.path);
+  ModelFile file = open_with_projector(card.installed.path, card.installed.projector);
   file.quantize = settings.quantize;
   return file;
 }
@@ -36,7 +37,7 @@ void describe_weights(const WeightTotals& totals, ModelCard& card) {
 }
 
 ModelCard read_card(const InstalledModel& installed) {
-  const ModelFile file = open_model_file(installed.path);
+  const ModelFile file = open_with_projector(installed.path, installed.projector);
   ModelCard card{.installed = installed,
                  .format = file.container == Container::gguf ? "gguf" : "safetensors",
                  .architecture = ModelConfig(file).architecture()};
@@ -54,6 +55,7 @@ ModelCard read_card(const InstalledModel& installed) {
   card.context = outline.context();
   card.width = outline.width();
   card.chat_template = find_chat_template(file);
+  card.sees_images = has_vision_tower(file);
   card.weights_mark = weights_mark(outline);
   return card;
 }

@@ -24,6 +24,7 @@ struct ModelCard {
   int context = 0;
   int width = 0;
   std::optional<std::string> chat_template;
+  bool sees_images = false;
   std::string weights_mark;  // see pocket/relatives.h
 };
 

@@ -128,11 +128,11 @@ std::string read_system(Fields& body) {
 // before that place is reused.
 using DeferredTools = std::map<std::string, Json, std::less<>>;
 
-void load_tools(const Json& result, DeferredTools& deferred, std::string& content) {
+void load_tools(const Json& result, DeferredTools& deferred, Message& message) {
   for (const Json& part : result.items()) {
     const auto found = deferred.find(part["tool_name"].string());
     if (part["type"] != "tool_reference" || found == deferred.end()) continue;
-    append_line(content, found->second.dump(true));
+    append_text(message, found->second.dump(true));
     deferred.erase(found);
   }
 }
@@ -146,11 +146,13 @@ void read_block(Fields& block, Images images, Message& turn, std::vector<Message
   } else if (type == "tool_use") {
     turn.tool_calls.push_back({block.string("id"), block.string("name"), read_arguments(block, "input")});
   } else if (type == "tool_result") {
-    std::string content = (block.flag("is_error").value_or(false) ? "Error: " : "") + read_content(block, "content");
-    load_tools(block.any("content"), deferred, content);
-    messages.push_back({.role = "tool", .content = std::move(content), .tool_call_id = block.string("tool_use_id")});
+    Message given;
+    append_content(given, block, "content", images);
+    load_tools(block.any("content"), deferred, given);
+    messages.push_back({.role = "tool", .content = block.flag("is_error").value_or(false) ? "Error: " : "", .tool_call_id = block.string("tool_use_id")});
+    messages.back().append(given);
   } else if (type != "redacted_thinking") {
-    append_line(turn.content, read_part(block, images));
+    append_part(turn, block, images);
   }
 }
 
@@ -160,16 +162,16 @@ void read_turn(Fields& fields, Images images, std::vector<Message>& messages, De
   if (fields.any("content").is(Json::Kind::array)) {
     for (Fields& block : fields.objects("content")) read_block(block, images, turn, messages, deferred);
   } else {
-    turn.content = read_content(fields, "content", images);
+    append_content(turn, fields, "content", images);
   }
-  if (messages.size() == before || !turn.content.empty()) messages.push_back(std::move(turn));
+  if (messages.size() == before || !turn.is_empty()) messages.push_back(std::move(turn));
 }
 
-void read_turns(Fields& body, CompletionRequest& ask, DeferredTools deferred) {
+void read_turns(Fields& body, CompletionRequest& ask, DeferredTools deferred, ImageReader images) {
   const DeferredTools all = deferred;
   std::vector<Fields> turns = body.objects("messages");
   for (size_t index = 0; index < turns.size(); ++index) {
-    read_turn(turns[index], images_in(turns, index), ask.conversation.messages, deferred);
+    read_turn(turns[index], images_in(turns, index, images), ask.conversation.messages, deferred);
   }
   std::vector<Json> listed = ask.conversation.tools.items();
   std::erase_if(listed, [&](const Json& tool) {
@@ -214,7 +216,7 @@ void read_context_management(Fields management, CompletionRequest& ask) {
 std::unique_ptr<ReplyWriter> read_message(Fields& body, CompletionRequest& ask, const ReplyWriter::Setting& setting) {
   std::vector<Message>& messages = ask.conversation.messages;
   if (std::string system = read_system(body); !system.empty()) messages.push_back({"system", std::move(system)});
-  read_turns(body, ask, read_tools(body, ask));
+  read_turns(body, ask, read_tools(body, ask), {setting.images, setting.key});
   read_generation_options(body, ask);
   read_stops(body, "stop_sequences", ask);
 

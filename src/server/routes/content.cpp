@@ -13,71 +13,97 @@ bool holds_result(const JsonValue& message) {
          std::ranges::any_of(message["content"].items(), is_result);
 }
 
-}  // namespace
-
-Images images_in(std::span<const Fields> messages, size_t index) {
-  if (messages[index].whole()["role"] != "user") return Images::noted;
+bool is_newest_of_user(std::span<const Fields> messages, size_t index) {
+  if (messages[index].whole()["role"] != "user") return false;
   for (size_t later = index + 1; later < messages.size(); ++later) {
     const JsonValue& role = messages[later].whole()["role"];
     const bool begins_reply = role == "assistant" && later + 1 == messages.size();
-    if (role != "system" && role != "developer" && !begins_reply) return Images::noted;
+    if (role != "system" && role != "developer" && !begins_reply) return false;
   }
-  const bool is_a_tools =
-      holds_result(messages[index].whole()) || (index > 0 && holds_result(messages[index - 1].whole()));
-  return is_a_tools ? Images::noted : Images::refused;
+  return !holds_result(messages[index].whole()) && (index == 0 || !holds_result(messages[index - 1].whole()));
 }
 
-// Claude Code takes the image out of its history when it reads the first words. Otherwise it would send it for ever.
-void refuse_image(Fields& holder, std::string_view key) {
-  const std::string_view value = holder.any(key).string();
-  fail("Could not process image: this model takes text only, but '{}' is {}", holder.name(key),
-       value.empty() ? "given" : text("'{}'", value));
+// Claude Code takes an image out of its history when it reads the first words of a refusal. Otherwise it would send it
+// for ever. `key` names the field for the client.
+void append_image(Message& to, const JsonValue& given, Fields& holder, std::string_view key, Images images) {
+  if (images.reader != nullptr && images.reader->can_see()) {
+    try {
+      return to.append(images.reader->read(given));
+    } catch (const PromptTooLong&) {
+      throw;
+    } catch (const Error& error) {
+      if (images.are_new) fail("Could not process image at '{}': {}", holder.name(key), error.what());
+    }
+  } else if (images.are_new) {
+    const std::string_view value = holder.any(key).string();
+    fail("Could not process image: this model takes text only, but '{}' is {}", holder.name(key),
+         value.empty() ? "given" : text("'{}'", value));
+  }
+  append_text(to, note_on_missing("An image"));
+}
+
+}  // namespace
+
+Images images_in(std::span<const Fields> messages, size_t index, ImageReader& reader) {
+  const JsonValue& role = messages[index].whole()["role"];
+  if (role == "system" || role == "developer" || role == "assistant") return {};
+  return {&reader, is_newest_of_user(messages, index)};
 }
 
 std::string note_on_missing(std::string_view what) { return text("[{} is left out here: you cannot read it.]", what); }
 
-void append_line(std::string& to, std::string_view line) { to.append(to.empty() ? "" : "\n").append(line); }
-
-std::string read_part(Fields& part, Images images) {
-  const std::string type = part.string("type");
-  if (type == "image" || type == "image_url" || type == "input_image") {
-    if (images == Images::refused) refuse_image(part, "type");
-    return note_on_missing("An image");
-  }
-  if (type == "tool_reference") return "Tool: " + part.string("tool_name");
-  const JsonValue& whole = part.whole();
-  for (const char* key : {"text", "refusal"}) {
-    if (whole[key].is(JsonValue::Kind::string)) return part.string(key);
-  }
-  std::string result(whole["title"].string());
-  if (whole["source"]["type"] == "text" || whole["source"]["type"] == "content") {
-    Fields source = part.object("source");
-    append_line(result, read_content(source, whole["source"]["type"] == "text" ? "data" : "content"));
-  } else if (whole.find("content")) {  // a search result, or that of a hosted tool
-    append_line(result, read_content(part, "content"));
-  } else if (!type.ends_with("text")) {
-    append_line(result, note_on_missing(text("A part of the type '{}'", printable(type))));
-  }
-  return result;
+void append_text(Message& to, std::string_view line) {
+  const size_t text_start = to.images.empty() ? 0 : to.images.back().offset;
+  to.content.append(to.content.size() == text_start ? "" : "\n").append(line);
 }
 
-std::string read_content(Fields& holder, std::string_view key, Images images) {
+void append_part(Message& to, Fields& part, Images images) {
+  const std::string type = part.string("type");
+  const JsonValue& whole = part.whole();
+  if (type == "image" || type == "image_url" || type == "input_image") return append_image(to, whole, part, "type", images);
+  if (type == "tool_reference") return append_text(to, "Tool: " + part.string("tool_name"));
+  for (const char* key : {"text", "refusal"}) {
+    if (whole[key].is(JsonValue::Kind::string)) return append_text(to, part.string(key));
+  }
+  if (const std::string_view title = whole["title"].string(); !title.empty()) append_text(to, title);
+  images.are_new = false;
+  if (whole["source"]["type"] == "text" || whole["source"]["type"] == "content") {
+    Fields source = part.object("source");
+    append_content(to, source, whole["source"]["type"] == "text" ? "data" : "content", images);
+  } else if (whole.find("content")) {  // a search result, or that of a hosted tool
+    append_content(to, part, "content", images);
+  } else if (!type.ends_with("text")) {
+    append_text(to, note_on_missing(text("A part of the type '{}'", printable(type))));
+  }
+}
+
+void append_content(Message& to, Fields& holder, std::string_view key, Images images) {
   const JsonValue& content = holder.any(key);
   if (!content.is(JsonValue::Kind::array)) {
-    if (!content["type"].is(JsonValue::Kind::string)) return read_arguments(holder, key);
+    if (!content["type"].is(JsonValue::Kind::string)) return append_text(to, read_arguments(holder, key));
     Fields only = holder.object(key);
-    return read_part(only, images);
+    return append_part(to, only, images);
   }
-  std::string joined;
   for (const JsonValue& item : content.items()) {
     if (item["type"].is(JsonValue::Kind::string)) {
       Fields part = holder.child(item, text("{}[{}]", key, &item - content.items().data()));
-      append_line(joined, read_part(part, images));
+      append_part(to, part, images);
     } else {
-      append_line(joined, item.is(JsonValue::Kind::string) ? std::string(item.string()) : item.dump(true));
+      append_text(to, item.is(JsonValue::Kind::string) ? std::string(item.string()) : item.dump(true));
     }
   }
-  return joined;
+}
+
+void append_image_list(Message& to, Fields& holder, Images images) {
+  const JsonValue& list = holder.any("images");
+  if (!list.is_null() && !list.is(JsonValue::Kind::array)) holder.refuse("images", "must be a list");
+  for (const JsonValue& given : list.items()) append_image(to, given, holder, "images", images);
+}
+
+std::string read_content(Fields& holder, std::string_view key) {
+  Message message;
+  append_content(message, holder, key, {});
+  return std::move(message.content);
 }
 
 std::string read_arguments(Fields& call, std::string_view key) {

@@ -1,29 +1,34 @@
-// The content of messages, in any API's spelling, as text for a prompt. A client sends its history again with every
-// turn, so refusing a part of it would end the conversation: what the model cannot take becomes a note to it.
+// The content of messages, in any API's spelling, as text and images for a prompt. A client sends its history again with
+// every turn, so refusing a part of it would end the conversation: what the model cannot take becomes a note to it.
 #pragma once
 
 #include "server/routes/fields.h"
+#include "server/routes/image_reader.h"
 
 namespace silt {
 
-enum class Images : uint8_t { noted, refused };
+// What becomes of one message's images.
+struct Images {
+  ImageReader* reader = nullptr;  // none where templates take no image: in the system's and the assistant's messages
+  // The user has just sent them, and would believe that the model sees them, so one that it cannot take is refused.
+  // Agents pass on a tool's image in or after its result, which does not count.
+  bool are_new = false;
+};
 
-// Refused in what the user has just sent, as they would otherwise believe that the model sees it. Agents pass on a
-// tool's image in or after its result, which does not count.
-Images images_in(std::span<const Fields> messages, size_t index);
+Images images_in(std::span<const Fields> messages, size_t index, ImageReader& reader);
 
-[[noreturn]] void refuse_image(Fields& holder, std::string_view key);
+// Each adds to the end of the message. Text starts a new line after other text.
+void append_text(Message& to, std::string_view line);
+void append_part(Message& to, Fields& part, Images images);
+void append_content(Message& to, Fields& holder, std::string_view key, Images images);  // a text, or a list of parts
+void append_image_list(Message& to, Fields& holder, Images images);                     // Ollama's "images"
 
-std::string read_part(Fields& part, Images images = Images::noted);
-
-// A text, or a list of parts.
-std::string read_content(Fields& holder, std::string_view key, Images images = Images::noted);
+// Where only text can go.
+std::string read_content(Fields& holder, std::string_view key);
 
 // A call's arguments as text, whether they came as text or not.
 std::string read_arguments(Fields& call, std::string_view key);
 
 std::string note_on_missing(std::string_view what);
-
-void append_line(std::string& to, std::string_view line);
 
 }  // namespace silt

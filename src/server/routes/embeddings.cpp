@@ -1,10 +1,10 @@
 #include "server/routes/embeddings.h"
 
 #include <algorithm>
-#include <boost/beast/core/detail/base64.hpp>
 #include <charconv>
 #include <numeric>
 
+#include "server/http/base64.h"
 #include "server/models/embedding_model.h"
 #include "server/routes/fields.h"
 #include "server/routes/replies.h"
@@ -84,11 +84,7 @@ void append_numbers(const std::vector<float>& values, std::string& body) {
 }
 
 void append_base64(const std::vector<float>& values, std::string& body) {
-  namespace base64 = boost::beast::detail::base64;
-  const size_t bytes = values.size() * sizeof(float);
-  const size_t start = body.size() + 1;
-  body.append(base64::encoded_size(bytes) + 2, '"');
-  base64::encode(&body[start], values.data(), bytes);
+  body += '"' + to_base64({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}) + '"';
 }
 
 // The object, with a last member that lists what `append` writes for each result.

@@ -13,7 +13,7 @@ constexpr int max_watched_tokens = 2048;
 
 // The last message starts where the prompt parts from one in which that message is another.
 int first_watched(const Prompter& prompter, Conversation conversation, std::span<const int32_t> tokens) {
-  conversation.messages.back().content = "\xEF\xBF\xBD";
+  conversation.messages.back() = {"user", "\xEF\xBF\xBD"};
   const std::vector<int32_t> other = prompter.prompt(std::move(conversation)).prompt.tokens;
   const auto shared = static_cast<int>(std::ranges::mismatch(tokens, other).in1 - tokens.begin());
   const auto length = static_cast<int>(tokens.size());
@@ -30,8 +30,9 @@ Matrix watch(const ChatTarget& target, const HttpRequest& request, const Convers
       const PocketView view = model.pockets().view(*target.pocket);
       Request start{.prompt = {tokens.begin(), tokens.begin() + first + 1}};
       start.pocket = view;
+      start.images = prompt.prompt.images;
       model.worker().cache().attach(start, prompt.landmarks, key);
-      probe = std::make_shared<FiringProbe>(model.assistant().engine(), view, tokens, first, std::move(start.resume));
+      probe = std::make_shared<FiringProbe>(model.assistant().engine(), view, tokens, prompt.prompt.images, first, std::move(start.resume));
     }
     return probe->step() ? std::nullopt : std::optional(probe->take_inputs());
   };

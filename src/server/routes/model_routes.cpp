@@ -25,6 +25,7 @@ JsonValue describe_offer(Models& models, const Offer& offer, const Rights& right
                             {"base", card.installed.name},
                             {"pocket", offer.pocket_name},
                             {"device", device},
+                            {"vision", card.sees_images},
                             {"teaching", rights.may_teach && card.kind == ModelCard::Kind::chat}});
 }
 
@@ -99,7 +100,7 @@ HttpResponse report_properties(Models& models, const HttpRequest& request) {
                          {"total_slots", models.settings().slots.value_or(assistant.engine().capacity().outputs)},
                          {"model_alias", target.name},
                          {"model_path", target.name},
-                         {"modalities", JsonValue::object({{"vision", false}, {"audio", false}})},
+                         {"modalities", JsonValue::object({{"vision", assistant.images().has_tower()}, {"audio", false}})},
                          {"chat_template", assistant.template_source().value_or("")},
                          {"bos_token", spelled(tokenizer.start_token())},
                          {"eos_token", spelled(tokenizer.end_token())}});

@@ -49,6 +49,7 @@ Json describe_capabilities(const ModelCard& card) {
     return Json::array({card.kind == ModelCard::Kind::embedding ? "embedding" : "reranking"});
   }
   Json capabilities = Json::array({"completion"});
+  if (card.sees_images) capabilities.append("vision");
   if (card.chat_template) capabilities.append("tools");
   if (card.chat_template.value_or("").find("<think>") != std::string::npos) capabilities.append("thinking");
   return capabilities;

@@ -131,17 +131,15 @@ void read_ollama_common(Fields& body, CompletionRequest& ask) {
 
 Message read_ollama_message(Fields& fields, Images images) {
   const Json role = Json::object({{"role", ascii_lower(fields.required_string("role"))}});
-  Message message{fields.alias(role).required_word("role", {"system", "developer", "user", "assistant", "tool"}),
-                  read_content(fields, "content", images), fields.string("thinking")};
+  Message message{fields.alias(role).required_word("role", {"system", "developer", "user", "assistant", "tool"})};
+  append_image_list(message, fields, images);
+  append_content(message, fields, "content", images);
+  message.reasoning = fields.string("thinking");
   message.tool_call_id = fields.string("tool_call_id");
   message.name = fields.string("tool_name");
   for (Fields& call : fields.objects("tool_calls")) {
     Fields function = call.object("function");
     message.tool_calls.push_back({call.string("id"), function.string("name"), read_arguments(function, "arguments")});
-  }
-  if (!fields.any("images").items().empty()) {
-    if (images == Images::refused) refuse_image(fields, "images");
-    append_line(message.content, note_on_missing("An image"));
   }
   return message;
 }
@@ -160,8 +158,9 @@ std::string rfc3339_time(std::chrono::system_clock::time_point time) {
 std::unique_ptr<ReplyWriter> read_ollama_chat(Fields& body, CompletionRequest& ask,
                                               const ReplyWriter::Setting& setting) {
   std::vector<Fields> messages = body.objects("messages");
+  ImageReader images(setting.images, setting.key);
   for (size_t index = 0; index < messages.size(); ++index) {
-    ask.conversation.messages.push_back(read_ollama_message(messages[index], images_in(messages, index)));
+    ask.conversation.messages.push_back(read_ollama_message(messages[index], images_in(messages, index, images)));
   }
   read_ollama_common(body, ask);
   for (Fields& tool : body.objects("tools")) read_tool(tool.object("function"), "parameters", ask);
@@ -172,15 +171,18 @@ std::unique_ptr<ReplyWriter> read_ollama_generate(Fields& body, CompletionReques
                                                   const ReplyWriter::Setting& setting) {
   const std::string prompt = body.required_string("prompt");
   const std::string system = body.string("system");
-  if (!body.any("images").items().empty()) refuse_image(body, "images");
   body.allow_only("template", {""});
   body.allow_only("context", {Json::array()});
   if (body.flag("raw").value_or(false)) {
     if (!system.empty()) body.refuse("system", "cannot be used with 'raw'");
+    if (!body.any("images").items().empty()) body.refuse("images", "cannot be used with 'raw'");
     ask.raw_prompts = {prompt};
   } else {
     if (!system.empty()) ask.conversation.messages.push_back({"system", system});
-    ask.conversation.messages.push_back({"user", prompt});
+    ImageReader images(setting.images, setting.key);
+    Message& message = ask.conversation.messages.emplace_back(Message{"user"});
+    append_image_list(message, body, {&images, true});
+    append_text(message, prompt);
   }
   read_ollama_common(body, ask);
   return std::make_unique<OllamaWriter>(setting, ask, false);

@@ -182,8 +182,10 @@ ToolCall read_function_call(const std::string& id, Fields function) {
 }
 
 Message read_chat_message(Fields& fields, Images images) {
-  Message message{fields.required_word("role", {"system", "developer", "user", "assistant", "tool", "function"}),
-                  read_content(fields, "content", images), read_content(fields, "reasoning_content")};
+  Message message{fields.required_word("role", {"system", "developer", "user", "assistant", "tool", "function"})};
+  append_image_list(message, fields, images);
+  append_content(message, fields, "content", images);
+  message.reasoning = read_content(fields, "reasoning_content");
   if (message.role == "function") message.role = "tool";
   if (message.content.empty()) message.content = fields.string("refusal");
   if (message.reasoning.empty()) message.reasoning = read_content(fields, "reasoning");
@@ -197,10 +199,6 @@ Message read_chat_message(Fields& fields, Images images) {
   }
   if (!fields.any("function_call").is_null()) {
     message.tool_calls.push_back(read_function_call("", fields.object("function_call")));
-  }
-  if (!fields.any("images").items().empty()) {
-    if (images == Images::refused) refuse_image(fields, "images");
-    append_line(message.content, note_on_missing("An image"));
   }
   return message;
 }
@@ -232,8 +230,9 @@ std::vector<Json> read_prompts(Fields& body) {
 std::unique_ptr<ReplyWriter> read_chat_completion(Fields& body, CompletionRequest& ask,
                                                   const ReplyWriter::Setting& setting) {
   std::vector<Fields> messages = body.objects("messages");
+  ImageReader images(setting.images, setting.key);
   for (size_t index = 0; index < messages.size(); ++index) {
-    ask.conversation.messages.push_back(read_chat_message(messages[index], images_in(messages, index)));
+    ask.conversation.messages.push_back(read_chat_message(messages[index], images_in(messages, index, images)));
   }
   read_common(body, ask);
   read_thinking(body, ask);

@@ -190,7 +190,7 @@ std::unique_ptr<ReplyWriter> read_response(Fields& body, CompletionRequest& ask,
     messages.push_back({"system", std::move(instructions)});
   }
   ClientTools tools = read_response_tools(body, ask);
-  Json input = read_response_input(body, tools, setting.store, setting.key, messages);
+  Json input = read_response_input(body, tools, setting.store, setting.key, {setting.images, setting.key}, messages);
   ask.conversation.may_continue = false;
   read_generation_options(body, ask);
   read_thinking(body, ask);

@@ -20,8 +20,10 @@ constexpr const char* page_policy =
 // The names of the chat models, each with those of its pockets but the key's own.
 JsonValue list_choices(Models& models, const HttpRequest& request) {
   std::map<std::string, JsonValue> pockets;
+  std::set<std::string> seeing;
   for (const Offer& offer : models.list(request)) {
     if (offer.card->kind != ModelCard::Kind::chat) continue;
+    if (offer.card->sees_images) seeing.insert(offer.card->installed.name);
     JsonValue& names = pockets.try_emplace(offer.card->installed.name, JsonValue::array()).first->second;
     if (offer.pocket_name != request.rights.own_pocket()) names.append(offer.pocket_name);
   }
@@ -29,7 +31,7 @@ JsonValue list_choices(Models& models, const HttpRequest& request) {
   for (const ModelPool::Status& status : models.pool().loaded()) loaded.insert(status.card->installed.name);
   JsonValue choices = JsonValue::array();
   for (const auto& [name, names] : pockets) {
-    choices.append(JsonValue::object({{"name", name}, {"loaded", loaded.contains(name)}, {"pockets", names}}));
+    choices.append(JsonValue::object({{"name", name}, {"loaded", loaded.contains(name)}, {"vision", seeing.contains(name)}, {"pockets", names}}));
   }
   return choices;
 }

@@ -131,7 +131,7 @@ JsonValue read_json_body(const HttpRequest& request) {
 }
 
 ReplyWriter::Setting Replies::setting_for(const ChatTarget& target, const HttpRequest& request) {
-  return {target.model->assistant().tokenizer(), target.name, store_, request.key};
+  return {target.model->assistant().tokenizer(), target.model->assistant().images(), target.name, store_, request.key};
 }
 
 std::unique_ptr<ReplyWriter> Replies::read(Api& api, Fields& body, ChatModel& model,

@@ -19,6 +19,7 @@ class ReplyWriter {
  public:
   struct Setting {
     const Tokenizer& tokenizer;
+    ImageProcessor& images;
     std::string model;
     ResponseStore& store;
     int key;  // the request's

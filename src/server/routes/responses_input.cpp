@@ -68,12 +68,12 @@ void read_item(Fields& item, Images images, const ClientTools& tools, std::vecto
         .tool_calls.push_back(
             {item.string("call_id"), name_for_model(tools, item.string("namespace"), item.string("name")), arguments});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    messages.push_back(
-        {.role = "tool", .content = read_content(item, "output"), .tool_call_id = item.string("call_id")});
+    messages.push_back({.role = "tool", .tool_call_id = item.string("call_id")});
+    append_content(messages.back(), item, "output", images);
   } else if (type.empty() || type == "message") {
     const std::string role = item.required_word("role", {"system", "developer", "user", "assistant"});
     Message& message = role == "assistant" ? assistant_turn(messages, false) : messages.emplace_back(Message{role});
-    append_line(message.content, read_content(item, "content", images));
+    append_content(message, item, "content", images);
   } else {  // the work of a hosted tool, a summary that another server encrypted, or an item that is no longer stored
     messages.push_back({"system", note_on_missing(text("An item of the type '{}'", printable(type)))});
   }
@@ -109,7 +109,7 @@ ClientTools read_response_tools(Fields& body, CompletionRequest& ask) {
   return tools;
 }
 
-Json read_response_input(Fields& body, const ClientTools& tools, ResponseStore& store, int key,
+Json read_response_input(Fields& body, const ClientTools& tools, ResponseStore& store, int key, ImageReader images,
                          std::vector<Message>& messages) {
   std::vector<Json> items;
   if (const std::string previous = body.string("previous_response_id"); !previous.empty()) {
@@ -138,7 +138,7 @@ Json read_response_input(Fields& body, const ClientTools& tools, ResponseStore& 
   fields.reserve(items.size());
   for (const Json& item : items) fields.push_back(body.child(item, text("input[{}]", std::ssize(fields) - stored)));
   for (size_t index = 0; index < fields.size(); ++index)
-    read_item(fields[index], images_in(fields, index), tools, messages);
+    read_item(fields[index], images_in(fields, index, images), tools, messages);
   items.erase(items.begin(), items.begin() + stored);
   return Json::array(std::move(items));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/routes/completion_request.h"
+#include "server/routes/image_reader.h"
 #include "server/routes/response_store.h"
 
 namespace silt {
@@ -20,7 +21,7 @@ ClientTools read_response_tools(Fields& body, CompletionRequest& ask);
 
 // Appends the messages, those of `previous_response_id` first. Returns the request's own items, with what each
 // reference stands for in its place.
-JsonValue read_response_input(Fields& body, const ClientTools& tools, ResponseStore& store, int key,
+JsonValue read_response_input(Fields& body, const ClientTools& tools, ResponseStore& store, int key, ImageReader images,
                               std::vector<Message>& messages);
 
 }  // namespace silt

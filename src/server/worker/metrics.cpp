@@ -30,6 +30,7 @@ std::string Metrics::report() const {
   add("generated_tokens_total", generated_tokens, "Tokens of replies.");
   add("drafted_tokens_total", drafted_tokens, "Drafts that were checked.");
   add("accepted_tokens_total", accepted_tokens, "Drafts that were right.");
+  add("encoded_tiles_total", encoded_tiles, "Images, or tiles of them, that went through a vision tower.");
   add("preemptions_total", preemptions, "Times that a reply was paused for want of memory.");
   add("model_loads_total", model_loads, "Times that a model was loaded.");
   add("replies_running", running, "Replies that have a slot.");

@@ -17,6 +17,7 @@ class Metrics {
   std::atomic<int64_t> drafted_tokens = 0;
   std::atomic<int64_t> accepted_tokens = 0;
   std::atomic<int64_t> preemptions = 0;
+  std::atomic<int64_t> encoded_tiles = 0;
   std::atomic<int64_t> model_loads = 0;
   std::atomic<int64_t> running = 0;
   std::atomic<int64_t> waiting = 0;

@@ -121,6 +121,7 @@ void Worker::give_way(Clock::duration lesson_time) {
 // Runs one batch. Returns false if there was nothing to do.
 bool Worker::step() {
   bool busy = true;
+  const int64_t encoded_before = engine_.images().encoded_tiles();
   try {
     admit();
     busy = scheduler_->step();
@@ -132,6 +133,7 @@ bool Worker::step() {
   if (std::ranges::any_of(running_, &Generation::met_bad_numbers)) cache_.clear();
   std::erase_if(running_, [](const auto& generation) { return generation->has_ended(); });
   busy |= run_errand();
+  metrics_.encoded_tiles += engine_.images().encoded_tiles() - encoded_before;
   const std::lock_guard lock(mutex_);
   slots_taken_ = static_cast<int>(running_.size());
   cache_bytes_ = static_cast<int64_t>(cache_.bytes());

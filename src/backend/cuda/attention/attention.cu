@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(threads) prepare_rows(AttentionParams op, cons
   __shared__ __align__(16) float scratch[warps][max_head_size];
   const int row = blockIdx.x;
   const RowData data = rows[row];
-  const RopeAngles angles = op.rope_at(data.position);
+  const RopeAngles angles = op.rope_at(data.rope);
   begin_kernel();
   const int head = blockIdx.y * warps + warp_index();
   if (head < op.heads) {
@@ -248,9 +248,10 @@ __global__ void __launch_bounds__(threads) flash_decode(AttentionParams op, Batc
     if (8 * lane_index() < size) reinterpret_cast<uint4*>(queries.at(head))[lane_index()] = to_half8(query);
   };
   for (int head = warp_index(); head < warp_queries; head += warps) set_query(head, {});
-  const auto for_queries = op.preparation(op.q_norm, op.rope_at(data.position));
+  const auto rope_at = [&](int at) { return op.rope_at(RopePosition::of_text(at + data.rope.time - data.position)); };
+  const auto for_queries = op.preparation(op.q_norm, rope_at(data.position));
   const int last_new = data.position - (warps - 1 - warp_index());  // this warp's, counting from the row's own
-  auto for_key = op.preparation(op.k_norm, op.rope_at(last_new));
+  auto for_key = op.preparation(op.k_norm, rope_at(last_new));
   uint16_t* place = op.cached_key(data.pages, max(last_new, 0), kv_head);
   await_inputs();
 
@@ -265,7 +266,7 @@ __global__ void __launch_bounds__(threads) flash_decode(AttentionParams op, Batc
     const Float8 key = op.load(op.k + op.key_at(row - (data.position - at), kv_head));
     const Float8 value = op.load(op.v + op.key_at(row - (data.position - at), kv_head));
     if (at != last_new) {
-      for_key.angles = op.rope_at(at);
+      for_key.angles = rope_at(at);
       place = op.cached_key(data.pages, at, kv_head);
     }
     op.cache(place, at, op.prepare(key, for_key, warp_scratch), value);

@@ -46,6 +46,7 @@ struct AttentionParams {
   const float* frequencies;
   int64_t page_offset;
   int rotary_pairs;
+  RopeSections sections;
   int heads;
   int kv_heads;
   int size;
@@ -97,12 +98,13 @@ struct AttentionParams {
   }
 
   // A negative position undoes RoPE.
-  __device__ __forceinline__ RopeAngles rope_at(int position) const {
+  __device__ __forceinline__ RopeAngles rope_at(RopePosition at) const {
     RopeAngles angles{};
 #pragma unroll
     for (int part = 0; part < RopeAngles::per_lane; ++part) {
       const int i = 32 * part + lane_index();
       if (i >= rotary_pairs) break;
+      const int position = sections.position_for(i, at);
       const double revolutions = __fmul_rn(static_cast<float>(position), frequencies[i]) * (0.5 * std::numbers::inv_pi);
       sincospif(2 * static_cast<float>(revolutions - rint(revolutions)), &angles.of[part].y, &angles.of[part].x);
     }
@@ -195,6 +197,7 @@ inline AttentionParams describe_attention(const Attention& op, const Run& run) {
           .frequencies = floats_of(op.frequencies),
           .page_offset = static_cast<int64_t>(byte_count(run.kv_type, op.page_offset) / sizeof(uint16_t)),
           .rotary_pairs = op.frequencies->columns,
+          .sections = op.sections,
           .heads = op.heads,
           .kv_heads = op.kv_heads,
           .size = op.head_size,

@@ -236,7 +236,7 @@ __global__ void __launch_bounds__(threads)
   const int64_t at = op.out_at(row, head);
   Float8 d_head = op.load(grads.d_out + at);
   Float8 d_gate = d_head * op.load(op.out + at);
-  const Float8 query = op.prepared_query(row, head, op.rope_at(rows[row].position), scratch[warp_index()]);
+  const Float8 query = op.prepared_query(row, head, op.rope_at(rows[row].rope), scratch[warp_index()]);
   const float mean = warp_sum(dot(d_gate.low + d_gate.high, float4{1, 1, 1, 1}));
   if (op.gated) {
     Float8 gate = op.load(op.q + op.query_at(row, head) + op.size);
@@ -264,7 +264,7 @@ __global__ void __launch_bounds__(threads)
   const int64_t at = query ? op.query_at(row, head) : op.key_at(row, head - op.heads);
   const HeadNorm norm = query ? op.q_norm : op.k_norm;
   float* gradient = (query ? grads.d_q : grads.d_k) + at;
-  Float8 d_x = op.rotate(op.load(gradient), op.rope_at(-rows[row].position), scratch[warp_index()]);
+  Float8 d_x = op.rotate(op.load(gradient), op.rope_at(-rows[row].rope), scratch[warp_index()]);
   if (norm.scale != nullptr) {
     const Float8 x = op.load((query ? op.q : op.k) + at);
     const float factor = inverse_rms(warp_sum(dot(x, x)), op.size, norm.epsilon);

@@ -39,10 +39,10 @@ __global__ void __launch_bounds__(32 * (SelectBlocks::max_heads + 1)) prepare_in
   const AttentionParams& heads = op.heads;
   const int row = blockIdx.x;
   const RowData data = op.rows[row];
-  const int first_row = spans[data.span].first_row;
+  const SpanData span = spans[data.span];
   float* scratch = scratches[warp_index()];
   const int start = data.position + 1 - op.block_tokens;  // of the block that this row may complete
-  const RopeAngles angles = heads.rope_at(warp_index() < SelectBlocks::max_heads ? data.position : start);
+  const RopeAngles angles = heads.rope_at(warp_index() < SelectBlocks::max_heads ? data.rope : rope_position(span.images, span.image_count, start));
   begin_kernel();
   if (const int head = warp_index(); head < SelectBlocks::max_heads) {
     const Float8 query = head < heads.heads ? heads.prepared_query(row, head, angles, scratch) : Float8{};
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(32 * (SelectBlocks::max_heads + 1)) prepare_in
   if ((data.position + 1) % op.block_tokens != 0) return;
   Float8 sum{};
   for (int back = op.block_tokens - 1; back >= 0 && 8 * lane_index() < heads.size; --back) {
-    sum = sum + from_half8(row - back >= first_row
+    sum = sum + from_half8(row - back >= span.first_row
                                ? to_half8(heads.load(heads.k + heads.key_at(row - back, 0)))
                                : reinterpret_cast<const uint4*>(op.raw_key(data, data.position - back))[lane_index()]);
   }
@@ -191,6 +191,7 @@ void enqueue(const SelectBlocks& op, Run& run) {
                        .q_norm = op.q_norm,
                        .k_norm = op.k_norm,
                        .frequencies = op.frequencies,
+                       .sections = op.sections,
                        .page_offset = op.page_offset,
                        .out = op.out};
   const int rows = run.batch.row_count;

@@ -123,6 +123,9 @@ void enqueue(const Embed& op, Run& run) {
   const Matrix& table = matrix_of(op.table);
   run.launch(gather_rows, {dim3(run.rows(op.out), ceil_div(table.chunks, warps)), threads}, table, run.batch.rows,
              run.width(op.out), run.at(op.out));
+  for (const auto& [first, values] : run.embedded) {
+    run.device.upload(run.at(op.out) + int64_t{first} * run.width(op.out), values.data(), values.size_bytes());
+  }
 }
 
 }  // namespace silt::cuda

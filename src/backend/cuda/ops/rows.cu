@@ -120,11 +120,11 @@ struct GluBackwardElements {
 };
 
 // The grid is [row, columns].
-__global__ void __launch_bounds__(threads) select_rows(const float* x, const int32_t* outputs, int width, float* out) {
+__global__ void __launch_bounds__(threads) select_rows(const float* x, int x_width, const int32_t* outputs, int width, float* out) {
   const int64_t row = outputs[blockIdx.x];
   const int column = blockIdx.y * threads + threadIdx.x;
   begin_kernel();
-  if (column < width) out[row_start(width) + column] = x[row * width + column];
+  if (column < width) out[row_start(width) + column] = x[row * x_width + column];
 }
 
 __global__ void __launch_bounds__(threads)
@@ -222,8 +222,8 @@ void enqueue(const GluBackward& op, Run& run) {
 }
 
 void enqueue(const Select& op, Run& run) {
-  const int width = run.width(op.x);
-  run.launch(select_rows, {dim3(run.rows(op.out), ceil_div(width, threads)), threads}, run.at(op.x), run.batch.outputs,
+  const int width = run.width(op.out);
+  run.launch(select_rows, {dim3(run.rows(op.out), ceil_div(width, threads)), threads}, run.at(op.x), run.width(op.x), run.batch.outputs,
              width, run.at(op.out));
 }
 

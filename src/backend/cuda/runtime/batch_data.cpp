@@ -57,7 +57,7 @@ std::vector<SpanData> describe_spans(const Batch& batch) {
   for (const Span& span : batch.spans) {
     spans.push_back({memory_of<float>(span.state_in), memory_of<float>(span.state_out),
                      memory_of<float>(span.rollback_state), row, span.rows,
-                     span.rollback_state == nullptr ? 0 : span.rollback_rows});
+                     span.rollback_state == nullptr ? 0 : span.rollback_rows, static_cast<int>(span.images.size())});
     row += span.rows;
   }
   return spans;
@@ -108,7 +108,7 @@ std::vector<RowData> describe_rows(const Batch& batch, Packer& packer) {
     for (size_t page = 0; page < pages.size(); ++page) pages[page] = memory_of<uint16_t>(span.pages[page]);
     uint16_t* const* table = packer.append<uint16_t*>(pages);
     for (int row = 0; row < span.rows; ++row) {
-      rows.push_back({table, batch.tokens.empty() ? 0 : batch.tokens[rows.size()], span.position + row, index, -1});
+      rows.push_back({table, batch.tokens.empty() ? 0 : batch.tokens[rows.size()], span.position + row, index, -1, span.rope_at(span.position + row)});
     }
   }
   for (int output = 0; output < std::ssize(batch.outputs); ++output) rows[batch.outputs[output]].output = output;
@@ -152,7 +152,7 @@ BatchView pack(const Batch& batch, Packer& packer) {
     for (const Span& span : batch.spans) view.max_length = std::max(view.max_length, span.position + span.rows);
   }
   view.span_count = static_cast<int>(spans.size());
-  view.spans = packer.append<SpanData>(spans);
+  view.spans = packer.reserve<SpanData>(spans.size());
   for (int slot = 0; slot < pocket_layers; ++slot) {
     std::vector<PocketTile> tiles = cut_pocket_tiles(batch, slot);
     if (batch.role == Role::decode) tiles.resize(view.row_count);
@@ -163,6 +163,8 @@ BatchView pack(const Batch& batch, Packer& packer) {
   view.rows = packer.reserve<RowData>(view.row_count);
   if (!batch.sampling.empty()) view.sampling = packer.reserve<SamplingData>(batch.sampling.size());
   view.targets = pack_targets(batch, packer);
+  for (size_t index = 0; index < batch.spans.size(); ++index) spans[index].images = packer.append(batch.spans[index].images);
+  packer.fill(view.spans, spans);
   packer.fill(view.rows, describe_rows(batch, packer));
   packer.fill(view.sampling, describe_sampling(batch, packer));
   return view;

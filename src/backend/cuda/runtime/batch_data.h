@@ -30,6 +30,7 @@ struct RowData {
   int position;
   int span;
   int output;  // its index among the outputs, or -1
+  RopePosition rope;
 };
 
 struct SpanData {
@@ -39,6 +40,8 @@ struct SpanData {
   int first_row;
   int rows;
   int rollback_rows;
+  int image_count;
+  const ImageGrid* images;
 };
 
 // Rows of one span.

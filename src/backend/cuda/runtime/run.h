@@ -53,6 +53,7 @@ struct Run {
   const ExpertCache* expert_cache = nullptr;
   Type kv_type = Type::f16;
   BatchView batch;
+  std::span<const GivenRows> embedded;  // the batch's, on the host
   bool dry_run = false;  // launches nothing, and only measures the scratch memory
   float* arena = nullptr;
   Scratch scratch;

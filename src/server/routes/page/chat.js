@@ -14,6 +14,12 @@ const live = new Map();
 export const chatEvents = new EventTarget();
 const announce = () => chatEvents.dispatchEvent(new Event("change"));
 
+function userMessage({ question, images }) {
+  if (!images?.length) return { role: "user", content: question };
+  const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
+  return { role: "user", content: question ? [...parts, { type: "text", text: question }] : parts };
+}
+
 export class Chat {
   turns = new Map();
 
@@ -71,17 +77,18 @@ export class Chat {
     live.get(this.activeTurn()?.id)?.controller.abort();
   }
 
-  #requests({ question, parent, compare }, target) {
-    const asked = { role: "user", content: question };
-    if (compare) {
+  #requests(turn, target) {
+    const asked = userMessage(turn);
+    if (turn.compare) {
       // On its own and without chance, so that the facts are the only difference.
       const { system, max_tokens = 1024 } = this.record.settings;
       const request = { ...target, ...chatRequest({ system, max_tokens, temperature: 0, thinking: "off" }, [asked]) };
       return [request, { ...request, pocket: false }];
     }
-    const earlier = this.branch(parent).flatMap(({ question, replies: [{ content, reasoning }] }) => {
+    const earlier = this.branch(turn.parent).flatMap((before) => {
+      const [{ content, reasoning }] = before.replies;
       const answer = { role: "assistant", content, reasoning_content: reasoning };
-      return content ? [{ role: "user", content: question }, answer] : [];
+      return content ? [userMessage(before), answer] : [];
     });
     return [{ ...target, ...chatRequest(this.record.settings, [...earlier, asked]) }];
   }
@@ -90,14 +97,14 @@ export class Chat {
    * `parent` is the id of the turn before, or null. `target` has the request's fields that choose the model and the
    * pocket. With `traced` it also finds the passages that fired.
    */
-  async ask({ question, parent, compare }, target, traced) {
+  async ask({ question, images, parent, compare }, target, traced) {
     const replies = compare ? [newReply("With the facts"), newReply("Without")] : [newReply()];
     const [id, created, model] = [store.newId(), Date.now(), target.model];
-    const turn = { id, chat: this.record.id, parent, created, question, compare, model, replies, revision: 0 };
+    const turn = { id, chat: this.record.id, parent, created, question, images, compare, model, replies, revision: 0 };
     const requests = this.#requests(turn, target);
     const controller = new AbortController();
     if (!this.turns.size) {
-      this.record.title = [...question.replace(/\s+/g, " ")].slice(0, titleLength).join("");
+      this.record.title = [...question.replace(/\s+/g, " ")].slice(0, titleLength).join("") || "An image";
       store.addChat(this.record);
     }
     this.turns.set(id, turn);
@@ -118,8 +125,8 @@ export class Chat {
   }
 
   asMarkdown() {
-    const sections = this.branch().flatMap(({ question, model, replies }) => [
-      `## You\n\n${question}`,
+    const sections = this.branch().flatMap(({ question, images = [], model, replies }) => [
+      ["## You", ...images.map((url) => `![An image](${url})`), question].join("\n\n"),
       ...replies.map(({ label, content }) => `## ${label || model}\n\n${content.trim()}`),
     ]);
     return `${[`# ${this.record.title}`, ...sections].join("\n\n")}\n`;

@@ -1,9 +1,10 @@
 // Joins the parts of the page. The address names the open chat, as #chat=ID.
 import { adoptPrintedKey } from "./api.js";
+import { allowImages, attach, attachedImages, clearAttachments, isImage } from "./attachments.js";
 import { Chat, chatEvents } from "./chat.js";
 import { showChatList } from "./chat_list.js";
 import { $, fitHeight, messageBox, showNotice } from "./dom.js";
-import { mayHaveFacts, showMemory, startMemory } from "./memory.js";
+import { canTeach, mayHaveFacts, readFiles, showMemory, startMemory } from "./memory.js";
 import { lastChoice, loadSession, onChoice, resolveChoice, session, showChoice } from "./models.js";
 import { editSettings, lastSettings } from "./settings.js";
 import { onChangeElsewhere } from "./store.js";
@@ -47,6 +48,7 @@ function showAll() {
   const choice = resolveChoice(chat.record);
   showChoice(choice);
   showMemory(choice?.name);
+  allowImages(Boolean(choice?.vision));
   showReplies();
   showChatList(chat.record.id, reloadChat);
   $("open-settings").classList.toggle("changed", Object.keys(chat.record.settings).length > 0);
@@ -108,10 +110,13 @@ async function changeChat(changes) {
 }
 
 messageBox($("question"));
-$("composer").onsubmit = (event) => {
+$("composer").onsubmit = async (event) => {
   event.preventDefault();
+  const images = await attachedImages();
   const question = $("question").value.trim();
-  if (!question || !send({ question, parent: chat.record.leaf ?? null, compare: $("compare").checked })) return;
+  if (!question && !images.length) return;
+  if (!send({ question, images, parent: chat.record.leaf ?? null, compare: $("compare").checked })) return;
+  clearAttachments();
   $("question").value = "";
   fitHeight($("question"));
 };
@@ -132,6 +137,24 @@ $("chat-search").oninput = () => showChatList(chat.record.id, reloadChat);
 onChoice(changeChat);
 onChangeElsewhere(reloadChat);
 
+// A dropped image goes with the next message, and any other file is taught.
+for (const name of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(name, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    const purpose = [...event.dataTransfer.items].every(isImage)
+      ? "Drop images to send them with your next message."
+      : canTeach() && "Drop files to read them. Nothing is taught until you say so.";
+    document.body.dataset.dropping = (name === "dragover" && purpose) || "";
+    if (name !== "drop") return;
+    const { true: images = [], false: documents } = Object.groupBy([...event.dataTransfer.files], isImage);
+    attach(images);
+    if (!documents) return;
+    showPanel("memory", true);
+    readFiles(documents);
+  });
+}
+
 // Tokens may come faster than frames.
 let isFrameRequested = false;
 chatEvents.addEventListener("change", () => {
@@ -147,6 +170,6 @@ addEventListener("storage", ({ key }) => key === "apiKey" && refreshSession());
 addEventListener("focus", () => $("key-dialog").open || refreshSession());
 
 resetPanels();
-startMemory({ onSessionChange: refreshSession, onDrop: () => showPanel("memory", true) });
+startMemory(refreshSession);
 if (!narrow.matches) $("question").focus();
 await followAddress();

@@ -28,6 +28,8 @@ const listener = {
   },
 };
 
+export const canTeach = () => Boolean(pocket);
+
 /** Whether a reply could fire a passage, and this key may see which. */
 export const mayHaveFacts = () => Boolean(pocket) && pocket.facts?.length !== 0;
 
@@ -57,7 +59,7 @@ export function showMemory(name) {
   poll(true);
 }
 
-async function readFiles(files) {
+export async function readFiles(files) {
   const target = pocket;
   $("problem").replaceChildren();
   for (const file of target ? files : []) {
@@ -78,7 +80,7 @@ async function teachTyped(event) {
   fitHeight($("lesson"));
 }
 
-export async function startMemory({ onSessionChange, onDrop }) {
+export async function startMemory(onSessionChange) {
   refreshSession = onSessionChange;
   $("teach").onsubmit = teachTyped;
   $("lesson").oninput = () => fitHeight($("lesson"));
@@ -89,16 +91,6 @@ export async function startMemory({ onSessionChange, onDrop }) {
     readFiles([...$("file").files]);
     $("file").value = "";
   };
-  for (const name of ["dragover", "dragleave", "drop"]) {
-    document.addEventListener(name, (event) => {
-      if (!event.dataTransfer.types.includes("Files")) return;
-      event.preventDefault();
-      document.body.classList.toggle("dropping", name === "dragover" && Boolean(pocket));
-      if (name !== "drop") return;
-      onDrop();
-      readFiles([...event.dataTransfer.files]);
-    });
-  }
   addEventListener("focus", () => poll(true));
   document.addEventListener("visibilitychange", () => poll(true));
   for (;;) {

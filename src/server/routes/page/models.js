@@ -23,7 +23,8 @@ export function resolveChoice(wanted) {
   const exists = !wanted.pocket || model.pockets.includes(wanted.pocket);
   const pocket = exists || session.makes_pockets ? (wanted.pocket ?? "") : "";
   const name = pocket ? `${model.name}@${pocket}` : model.name;
-  return { model: model.name, pocket, pockets: model.pockets, isNew: Boolean(pocket) && !exists, name };
+  const { pockets, vision } = model;
+  return { model: model.name, pocket, pockets, vision, isNew: Boolean(pocket) && !exists, name };
 }
 
 function fill(select, options, value) {

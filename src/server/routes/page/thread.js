@@ -1,4 +1,5 @@
 // Shows the open branch of a chat.
+import { thumbnail } from "./attachments.js";
 import { $, button, copyButton, count, fileName, fitHeight, iconButton, make, messageBox, setChildren } from "./dom.js";
 import { markdownView } from "./markdown.js";
 
@@ -77,7 +78,9 @@ function turnView(chat, turn, send) {
     text.focus();
   });
   const copy = copyButton(() => turn.question);
-  const asked = make("div.asked", {}, make("div.question", {}, turn.question), make("div.tools", {}, copy, edit));
+  const pictures = turn.images?.length ? make("div.pictures", {}, turn.images.map(thumbnail)) : null;
+  const words = make("div.question", {}, pictures, turn.question);
+  const asked = make("div.asked", {}, words, make("div.tools", {}, copy, edit));
   const replies = turn.replies.map((reply, at) => replyView(reply, turn.model, at === 0 ? [again, pager] : []));
   const nodes = replies.map(({ node }) => node);
   const update = (active) => {
