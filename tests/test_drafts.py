@@ -1,4 +1,4 @@
-"""Drafts change no token, and the draft head computes what Qwen's does."""
+"""Drafts change no token, and MTP heads and draft models compute what transformers does."""
 
 import functools
 import json
@@ -8,13 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
-import gguf_files
 import small_models
 import vocabularies
-from agreement import assert_agree
+from agreement import NEAR_TIE, assert_agree
 from conftest import BINARY
+from mtp_heads import Head
 from random_pocket import write_pocket
 
 PROMPT = np.random.default_rng(0).integers(0, 500, 58).tolist()  # the reply crosses the end of a page
@@ -26,60 +25,15 @@ KINDS = {
 }
 
 
-class Head:
-    """A random draft head, as a model of one attention layer that transformers runs."""
-
-    def __init__(self, model):
-        self.model, width = model, model.config.hidden_size
-        settings = {"num_hidden_layers": 1, "layer_types": ["full_attention"]}
-        self.block = small_models.random_model(model.config.model_type, seed=1, **settings)
-        self.block.model.layers[0].self_attn.o_proj.weight.mul_(8)  # so that wrong keys show
-        self.join = (torch.randn(width, 2 * width) / width**0.5).bfloat16().float()
-        self.token_norm, self.state_norm = (0.2 * torch.randn(2, width)).bfloat16().float()
-
-    def run(self, states, tokens):
-        def norm(x, weight):
-            return torch.nn.functional.rms_norm(x, weight.shape, 1 + weight, self.model.config.rms_norm_eps)
-
-        embedded = self.model.model.embed_tokens(torch.tensor(tokens))
-        joined = torch.cat([norm(embedded, self.token_norm), norm(states, self.state_norm)], 1) @ self.join.T
-        return self.block.model(inputs_embeds=joined[None], use_cache=False).last_hidden_state[0]
-
-    def logits(self, tokens, drafts=()):
-        """A row for each of the tokens and drafts but the first."""
-        states = self.model.model(torch.tensor([tokens[:-1]]), use_cache=False).last_hidden_state[0]
-        own = self.run(states, tokens[1:])
-        for count in range(1, len(drafts) + 1):
-            states = torch.cat([states, own[-1:]])
-            own = self.run(states, [*tokens[1:], *drafts[:count]])
-        return self.model.lm_head(own).numpy()
-
-    def add_to_folder(self, folder):
-        own = {name: value for name, value in self.block.model.state_dict().items() if "embed_tokens" not in name}
-        own |= {"fc.weight": self.join}
-        own |= {"pre_fc_norm_embedding.weight": self.token_norm, "pre_fc_norm_hidden.weight": self.state_norm}
-        tensors = load_file(folder / "model.safetensors") | {f"mtp.{name}": own[name].bfloat16() for name in own}
-        save_file(tensors, folder / "whole")
-        (folder / "whole").replace(folder / "model.safetensors")
-        return folder
-
-    def to_gguf(self):
-        file, block = gguf_files.convert(self.model), gguf_files.convert(self.block).tensors
-        own = {name.removeprefix("blk.0."): value for name, value in block.items() if name.startswith("blk.0.")}
-        own |= {"nextn.eh_proj.weight": self.join.numpy(), "nextn.shared_head_norm.weight": block["output_norm.weight"]}
-        own |= {"nextn.enorm.weight": self.token_norm.numpy() + 1, "nextn.hnorm.weight": self.state_norm.numpy() + 1}
-        file.settings |= {"{arch}.block_count": 5, "{arch}.nextn_predict_layers": 1}
-        file.tensors |= {f"blk.4.{name}": value for name, value in own.items()}
-        return file
-
-
 @functools.cache
 def head_of(kind):
-    return Head(small_models.random_model(kind))
+    """No choice among a Qwen4's blocks or experts is left to a near-tie."""
+    settings = {"indexer_budget": 256, "num_experts_per_tok": 8} if kind.startswith("qwen4") else {}
+    return Head(small_models.random_model(kind, **KINDS.get(kind, {}), **settings))
 
 
-def drive(model, device, mode):
-    command = [BINARY.with_name("draft_driver"), model, device, mode, *map(str, PROMPT)]
+def drive(model, device, mode, draft=""):
+    command = [BINARY.with_name("draft_driver"), model, draft, device, mode, *map(str, PROMPT)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
@@ -87,31 +41,61 @@ def drive(model, device, mode):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_wrong_draft_at_each_place_changes_no_bit(tmp_path, kind, fast):
-    folder = small_models.save(small_models.random_model(kind, **KINDS[kind]), tmp_path)
-    if kind.startswith("qwen3_5"):
-        head_of(kind).add_to_folder(folder)
+    model = small_models.random_model(kind, **KINDS[kind])
+    folder = small_models.save(model, tmp_path) if kind == "llama" else Head(model).save(tmp_path)
     accepted = 0, 6, 8, 9  # of the 13 tokens after the first, in steps of 1, 2, 3 and 4
     assert drive(folder, fast, "reject") == [f"same {count}" for count in accepted] * 2
 
 
-@pytest.mark.parametrize("layout", ["dense", "experts", "gguf"])
-def test_the_heads_logits(tmp_path, layout, device):
-    head = head_of("qwen3_5_moe_text" if layout == "experts" else "qwen3_5_text")
-    if layout == "gguf":
-        path = head.to_gguf().write(tmp_path / "model.gguf")
-    else:
-        path = head.add_to_folder(small_models.save(head.model, tmp_path))
-    print(assert_agree(np.loadtxt(drive(path, device, "head")), head.logits(PROMPT), device))
+@pytest.mark.on_mlx(kind="qwen4_text")
+@pytest.mark.parametrize("kind", ["qwen3_5_text", "qwen3_5_moe_text", "qwen4_text", "qwen4_exp_text"])
+def test_the_heads_logits(tmp_path, kind, device):
+    head = head_of(kind)
+    print(assert_agree(np.loadtxt(drive(head.save(tmp_path), device, "head")), head.logits(PROMPT), device))
 
 
-def test_the_heads_drafts_after_rejections_and_a_reused_prompt(tmp_path):
-    head = head_of("qwen3_5_text")
-    lines = drive(head.add_to_folder(small_models.save(head.model, tmp_path)), "reference", "drafts")
+LAYOUTS = {
+    "gguf": lambda head, at: (head.to_gguf().write(at / "model.gguf"), ""),
+    "ollama": lambda head, at: (head.to_ollama().write(at / "model.gguf"), ""),
+    "own gguf": lambda head, at: (head.model_gguf().write(at / "model.gguf"), head.to_gguf(True).write(at / "mtp.gguf")),
+    "mlx": lambda head, at: (small_models.save(head.model, at), head.save_as_mlx_drafter(at / "drafter")),
+}
+
+
+@pytest.mark.parametrize(
+    "kind, layout",
+    [*(("qwen3_5_text", it) for it in LAYOUTS), ("qwen3_5_moe_text", "ollama"), ("qwen4_exp_text", "own gguf")],
+)
+def test_the_layouts_of_a_head(tmp_path, kind, layout):
+    model, draft = LAYOUTS[layout](head_of(kind), tmp_path)
+    assert_agree(np.loadtxt(drive(model, "reference", "head", draft)), head_of(kind).logits(PROMPT), "reference")
+
+
+def drafts_by_step(lines):
     assert 13 < len(lines) < 20
-    for line in lines[::3] + lines[-5:]:
-        reply, drafts = ([int(token) for token in part.split()] for part in line.split(":"))
-        if drafts:
-            assert head.logits(PROMPT + reply, drafts[:-1])[-len(drafts) :].argmax(1).tolist() == drafts
+    steps = [[[int(token) for token in part.split()] for part in line.split(":")] for line in lines[::3] + lines[-5:]]
+    return [(PROMPT + reply, drafts) for reply, drafts in steps if drafts]
+
+
+@pytest.mark.parametrize("kind", ["qwen3_5_text", "qwen4_text"])
+def test_the_heads_drafts_after_rejections_and_a_reused_prompt(tmp_path, kind):
+    head = head_of(kind)
+    for tokens, drafts in drafts_by_step(drive(head.save(tmp_path), "reference", "drafts")):
+        assert head.logits(tokens, drafts[:-1])[-len(drafts) :].argmax(1).tolist() == drafts
+
+
+@pytest.mark.on_mlx(kind="qwen3_5_text", small_kind="qwen3_5_text")
+@pytest.mark.parametrize("small_kind", ["llama", "qwen3_5_text"])
+@pytest.mark.parametrize("kind", ["llama", "qwen3_5_text"])
+def test_a_draft_models_drafts_after_rejections_and_a_reused_prompt(tmp_path, kind, small_kind, device):
+    small = small_models.random_model(small_kind, seed=1, hidden_size=128)
+    for name, tensor in small.named_parameters():  # so that a wrong state shows
+        tensor.mul_(8 if name.endswith(("o_proj.weight", "out_proj.weight")) else 1)
+    folder = small_models.save(small_models.random_model(kind), tmp_path / "large")
+    for tokens, drafts in drafts_by_step(drive(folder, device, "drafts", small_models.save(small, tmp_path / "small"))):
+        logits = small_models.logits_of(small, tokens + drafts[:-1])[-len(drafts) :]
+        shortfall = (logits.max(1) - logits[range(len(drafts)), drafts]) / logits.std(1)
+        assert shortfall.max() <= (0 if device == "reference" else NEAR_TIE)
 
 
 @pytest.fixture(scope="module")
@@ -121,11 +105,12 @@ def foreseer(tmp_path_factory):
     head = Head(small_models.model_for(tokenizer, num_hidden_layers=12))
     for name, tensor in head.model.named_parameters():
         tensor.mul_(1 / 16 if name.endswith(("o_proj.weight", "out_proj.weight", "down_proj.weight")) else 1)
-    head.join, head.token_norm = torch.eye(*head.join.shape), 0 * head.token_norm
-    head.block.model.norm.weight.copy_(head.model.model.norm.weight)
-    head.block.model.layers[0].self_attn.o_proj.weight.zero_()
-    head.block.model.layers[0].mlp.down_proj.weight.zero_()
-    folder = head.add_to_folder(small_models.save(head.model, tmp_path_factory.mktemp("foreseer")))
+    layer = head.layer
+    layer.eh_proj.weight.copy_(torch.eye(*layer.eh_proj.weight.shape))
+    layer.post_norm.weight.copy_(head.model.model.norm.weight)
+    for unused in layer.enorm, layer.mtp_block.self_attn.o_proj, layer.mtp_block.mlp.down_proj:
+        unused.weight.zero_()
+    folder = head.save(tmp_path_factory.mktemp("foreseer"))
     return vocabularies.save_tokenizer(tokenizer, folder, "qwen3_5_think")
 
 
@@ -139,7 +124,34 @@ def test_drafts_are_accepted_and_change_nothing(silt, foreseer, temperature, fas
         assert reply["drafted_tokens"] > reply["accepted_tokens"] > 10
 
 
-def test_drafts_with_batches_reuse_schemas_and_the_pocket(silt, serve, foreseer, tmp_path):
+@pytest.fixture(scope="module")
+def understudy(foreseer, tmp_path_factory):
+    """Its first layer alone, without the last few tokens."""
+    whole, tokenizer = small_models.load(foreseer), vocabularies.qwen_tokenizer(2000)
+    size = tokenizer.get_vocab_size() - 5
+    small = small_models.random_model(vocab_size=size, num_hidden_layers=1)
+    for name, tensor in small.named_parameters():
+        tensor.copy_(whole.get_parameter(name)[: len(tensor)])
+    return vocabularies.save_tokenizer(tokenizer, small_models.save(small, tmp_path_factory.mktemp("understudy")))
+
+
+def test_a_draft_model_is_accepted_and_changes_nothing(silt, foreseer, understudy, fast):
+    options = ["--temperature", 0.7, "--seed", 1, "-n", 60, "--device", fast, "--threads", 1]
+    plain = silt.json("run", foreseer, "Go", *options, "--draft", 0)
+    drafted, by_head = (silt.json("run", foreseer, "Go", *options, *it) for it in (["--draft-model", understudy], []))
+    assert drafted["tokens"] == plain["tokens"]
+    assert by_head["drafted_tokens"] != drafted["drafted_tokens"] > drafted["accepted_tokens"] > 10
+
+
+def test_a_draft_model_must_fit(silt, foreseer, smollm, tmp_path):
+    assert "another tokenizer" in silt.error("run", foreseer, "Go", "--draft-model", smollm)
+    head = head_of("qwen3_5_text").to_gguf(alone=True).write(tmp_path / "mtp.gguf")
+    for model in foreseer, smollm:
+        assert "MTP head of another model" in silt.error("run", model, "Go", "--draft-model", head)
+
+
+@pytest.mark.parametrize("uses_model", [False, True])
+def test_drafts_with_batches_reuse_schemas_and_the_pocket(silt, serve, foreseer, understudy, uses_model, tmp_path):
     write_pocket(tmp_path / "pocket", silt.json("info", foreseer), ["A fact."])
     schema = {"type": "array", "items": {"enum": ["left side", "right side"]}, "minItems": 8, "maxItems": 8}
 
@@ -154,7 +166,8 @@ def test_drafts_with_batches_reuse_schemas_and_the_pocket(silt, serve, foreseer,
         assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] > 50
         return json.dumps(choices)
 
-    plain, drafting = (serve(foreseer, "--pocket", tmp_path / "pocket", "--draft", most) for most in (0, 15))
+    choices = ["--draft", 0], ["--draft-model", understudy] if uses_model else []
+    plain, drafting = (serve(foreseer, "--pocket", tmp_path / "pocket", *options) for options in choices)
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(functools.partial(talk, drafting), range(4))) == [talk(plain, n) for n in range(4)]
     assert drafting.metric("drafted_tokens_total") > drafting.metric("accepted_tokens_total") > 50

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "generate/reply.h"
 #include "hub/hub.h"
-#include "hub/projector.h"
+#include "hub/companions.h"
 #include "learn/copies.h"
 #include "learn/learner.h"
 #include "pocket/pocket_watch.h"
@@ -15,7 +15,7 @@ namespace silt {
 
 struct Loaded {
   Loaded(const char* name, const silt_options& options)
-      : assistant(open_with_projector(locate_model(name, {})),
+      : assistant(open_with_companions(locate_model(name, {})),
                   {options.device != nullptr ? options.device : "auto", options.threads, options.context}, std::nullopt,
                   [](const std::string&) {}),
         device(assistant.engine().backend().name()),

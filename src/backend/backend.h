@@ -83,13 +83,14 @@ struct BackendTraits {
   };
 
   bool supports_rollback = false;  // it implements Span::rollback_state
+  bool mixes_roles = false;        // a prefill batch may hold decode rows, which get the bits that they would alone
   bool needs_probe = false;        // a driver stands between silt and the device: compare with the CPU before use
   bool weights_in_file = false;    // matrices are used in place, so only converted ones take memory
   bool is_discrete = false;        // the device's memory is apart from the host's, so offloading makes room
   size_t driver_bytes = 0;         // what opening the device took from its memory
   size_t reserve_bytes = 0;        // to leave free for libraries, captured graphs and fragmentation
   RowCost row_cost;
-  // The largest prefill chunk that a server should run between two decode steps. Set it only where the result does not
+  // The largest prefill chunk that a server should run for each decode step. Set it only where the result does not
   // depend on the chunking.
   int max_interleaved_prefill = INT32_MAX;
 };

@@ -122,8 +122,8 @@ BenchResult run_bench(Engine& engine, const BenchOptions& options, int drafts) {
     result.expert_hit_rate = hits / (hits + static_cast<double>(after.misses - before.misses));
   }
   if (drafts > 0 && options.generate > 0) {
-    result.check_cost = steps_per_second / step_rate({.max_drafts = drafts, .uses_head = false, .always_max = true});
-    if (engine.draft_head())
+    result.check_cost = steps_per_second / step_rate({.max_drafts = drafts, .uses_network = false, .always_max = true});
+    if (engine.draft_network())
       result.cycle_cost = steps_per_second / step_rate({.max_drafts = drafts, .always_max = true});
   }
   result.decode_tokens_per_second = steps_per_second * options.streams;
@@ -150,7 +150,7 @@ void bench_command(const ModelOptions& model, const BenchOptions& options) {
   }
   if (result.expert_hit_rate) print(text("experts  {:.1f}% were in the GPU's cache\n", 100 * *result.expert_hit_rate));
   if (result.check_cost > 0) print(text("check    {:.3f} plain steps for {} drafts\n", result.check_cost, drafts));
-  if (result.cycle_cost > 0) print(text("cycle    {:.3f} with the draft head making them\n", result.cycle_cost));
+  if (result.cycle_cost > 0) print(text("cycle    {:.3f} with the draft head or model making them\n", result.cycle_cost));
   print(text("memory   {} at the peak\n", human_bytes(static_cast<double>(result.peak_bytes))));
 }
 

@@ -14,7 +14,7 @@ struct BenchResult {
   double decode_tokens_per_second = 0;
   double decode_bytes_per_second = 0;
   double check_cost = 0;  // of a step that checks drafts, in plain steps
-  double cycle_cost = 0;  // the same, with the draft head making them
+  double cycle_cost = 0;  // the same, with the draft head or model making them
   size_t peak_bytes = 0;
   std::optional<double> expert_hit_rate;  // in decode, if the experts are offloaded
 };

@@ -6,7 +6,7 @@
 #include "cli/json_output.h"
 #include "cli/progress_bar.h"
 #include "hub/hub.h"
-#include "hub/projector.h"
+#include "hub/companions.h"
 #include "learn/copies.h"
 #include "pocket/names.h"
 
@@ -19,16 +19,34 @@ DownloadProgress download_shown_on(ProgressBar& bar) {
   return [&bar](std::string_view file, uint64_t done, uint64_t total) { bar.show_bytes(file, done, total); };
 }
 
+// Models of one family may differ in a few added tokens.
+void check_draft_file(const ModelFile& file) {
+  const Model outline(file, nullptr);
+  if (load_draft_network(outline, nullptr)->input_width() > 0) return;
+  const Tokenizer own(file);
+  const Tokenizer drafts(*file.draft);
+  int shared = 0;
+  for (int token = 0; token < std::min(own.size(), drafts.size()); ++token) shared += own.bytes(token) == drafts.bytes(token) ? 1 : 0;
+  if (shared < own.size() * 0.98) {
+    fail("{} has another tokenizer, so it cannot draft for this model; only {} of {} tokens agree", file.draft->path.string(), shared, own.size());
+  }
+}
+
 }  // namespace
 
 ModelFile open_model(const std::string& name, const std::optional<Path>& projector) {
   ProgressBar bar;
-  return open_with_projector(locate_model(name, download_shown_on(bar)), projector);
+  return open_with_companions(locate_model(name, download_shown_on(bar)), projector);
 }
 
 ModelFile open_model(const ModelOptions& options) {
   ModelFile file = open_model(options.name, options.projector);
   file.quantize = options.quantize;
+  if (options.draft_model) {
+    ProgressBar bar;
+    file.draft = open_draft(locate_model(*options.draft_model, download_shown_on(bar)), options.quantize);
+    check_draft_file(file);
+  }
   return file;
 }
 

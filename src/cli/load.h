@@ -9,7 +9,7 @@ namespace silt {
 
 // Downloads a hub model on first use.
 ModelFile open_model(const std::string& name, const std::optional<Path>& projector = {});
-ModelFile open_model(const ModelOptions& options);  // with --quantize and --mmproj
+ModelFile open_model(const ModelOptions& options);  // with --quantize, --mmproj and --draft-model
 
 Path pocket_path(const Model& model, const ModelOptions& options);
 

@@ -129,10 +129,15 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   return command;
 }
 
+void add_draft_model(CLI::App& command, ModelOptions& model) {
+  command.add_option("--draft-model", model.draft_model, "A small model of the same family, or an MTP head, that guesses")->type_name("MODEL");
+}
+
 void add_drafting(CLI::App& command, ModelOptions& model) {
   command.preparse_callback([&](size_t) { model.placement.drafts = max_drafts; });
   command.add_option("--draft", model.placement.drafts, "The most tokens to guess ahead (15); changes only the speed")
       ->check(between(0, max_drafts));
+  add_draft_model(command, model);
 }
 
 void add_images(CLI::App& command, std::vector<std::string>& files, const std::string& help) {
@@ -248,6 +253,7 @@ void define_serving(CLI::App& app, Arguments& given) {
   serve.add_flag("--break-loops", options.break_loops, "End reasoning that repeats itself, and go on to the answer");
   serve.add_flag("--slide", options.slide, "Let clients teach and forget facts; needs a key")->excludes("--no-pocket");
   add_drafting(serve, given.model);
+  serve.get_option("--draft-model")->needs(model);
   serve.callback([&] {
     if (options.slide && options.keys.empty() && !options.key_file) {
       throw CLI::RequiresError("--slide", "--api-key or --api-key-file");
@@ -298,6 +304,7 @@ void define_measuring(CLI::App& app, Arguments& given) {
   count("--streams", given.bench.streams, "Replies to decode side by side", 1, 4096);
   count("-r,--repeats", given.bench.repeats, "Runs to take the median of", 1, 1000);
   count("--draft", given.model.placement.drafts, "Also time steps with this many drafts", 0, max_drafts);
+  add_draft_model(bench, given.model);
   add_json(bench, given.model);
   bench.callback([&] { bench_command(given.model, given.bench); });
 

@@ -17,6 +17,7 @@ struct ModelOptions {
   std::optional<std::string> chat_template;  // a path
   std::optional<std::string> pocket;         // likewise
   std::optional<std::string> projector;      // likewise
+  std::optional<std::string> draft_model;    // as `name`
   std::optional<Type> quantize;
   bool no_pocket = false;
   bool json = false;

@@ -111,10 +111,12 @@ std::string model_name(const std::string& given) {
 }
 
 InstalledModel find_given(const ModelOptions& model, const ServeOptions& options) {
-  const Path path = open_model(model.name, model.projector).path;
+  const ModelFile file = open_model(model);
+  const Path& path = file.path;
   std::optional<InstalledModel> found = find_installed(model.name);  // which has what a Modelfile says
   if (!found || found->path != path) found = describe_files("", path, InstalledModel::Store::given);
   if (model.projector) found->projector = *model.projector;
+  found->draft = file.draft ? std::optional(file.draft->path) : std::nullopt;
   found->name = options.alias.value_or(model_name(model.name));
   found->store = InstalledModel::Store::given;
   return *found;

@@ -24,6 +24,7 @@ class BudgetedBackend final : public Backend {
       : device_(std::move(device)), budget_(std::move(budget)) {}
 
   const MemoryBudget& budget() const { return budget_; }
+  Backend& device() { return *device_; }
   void set_cache(Evictable* cache) { cache_ = cache; }
   void set_tower(Evictable* tower) { tower_ = tower; }  // which goes after the cache
 

@@ -1,4 +1,4 @@
-// Speculative decoding: proposes draft tokens by n-gram lookup or the MTP head. The next step verifies them, so they
+// Speculative decoding: proposes draft tokens by n-gram lookup or a draft network. The next step verifies them, so they
 // change only how many tokens a step yields, never the reply.
 #pragma once
 
@@ -11,17 +11,17 @@ namespace silt {
 struct Drafting {
   int max_drafts = 0;  // per step
   // The rest is for measuring and testing.
-  bool uses_head = true;  // if there is one. Otherwise the head's KV cache is not filled, so later drafts are poor.
+  bool uses_network = true;  // if there is one. Otherwise its KV cache is not filled, so later drafts are poor.
   bool always_max = false;
 };
 
 // One reply's pending drafts, and its running acceptance rates.
 struct Drafts {
-  static constexpr float head_prior = 0.7F;
+  static constexpr float network_prior = 0.7F;
 
   std::vector<int32_t> tokens;
-  bool are_from_head = false;
-  float head_acceptance = head_prior;
+  bool are_from_network = false;
+  float network_acceptance = network_prior;
   NgramLookup lookup;
 };
 
@@ -46,12 +46,12 @@ class Drafter {
 
  private:
   int plan(const Reply& reply, int batch_size) const;
-  void run_head(const Batch& last_batch, std::span<const Reply> replies, std::span<const int> depths);
+  void run_network(const Batch& last_batch, std::span<const Reply> replies, std::span<const int> depths);
 
   Engine& engine_;
   Drafting drafting_;
   float row_cost_;       // both as fractions of a one-row decode step
-  float head_cost_ = 0;  // 0 without a head
+  float network_cost_ = 0;  // 0 without a network
 };
 
 }  // namespace silt

@@ -19,11 +19,12 @@ Engine::Engine(const ModelFile& file, std::unique_ptr<Backend> backend, MemoryBu
 }
 
 void Engine::allow_drafts(int most) {
-  max_drafts_ = model_.state().recurrent == 0 || backend_->traits().supports_rollback ? most : 0;
+  max_drafts_ = state().recurrent == 0 || backend_->traits().supports_rollback ? most : 0;
 }
 
-void Engine::load_draft_head(const ModelFile& file) {
-  draft_head_ = std::make_unique<DraftHead>(file, backend_.get(), model_);
+// It is never offloaded, though its tensors may have the names of some that are.
+void Engine::add_draft_network() {
+  draft_network_ = load_draft_network(model_, &backend_->device());
   program_.reset();
 }
 
@@ -68,30 +69,33 @@ void Engine::compile() {
   }
   logits_ = graph.result(model_.head(graph, x));
   graph.sample(logits_, vocabulary_);
-  if (draft_head_) {
-    final_states_ = graph.result(graph.rms_norm(x, model_.final_norm()));
+  if (draft_network_) {
+    if (draft_network_->input_width() > 0) final_states_ = graph.result(draft_network_->hidden_state(graph, x));
     graph.state = state();
-    compile_draft_head();
+    compile_draft_network();
   }
   program_ = backend_->compile_serving(graph, capacity_);
 }
 
-void Engine::compile_draft_head() {
+void Engine::compile_draft_network() {
   Graph graph;
-  head_input_ = graph.input(model_.width());
-  head_values_ = draft_head_->forward(graph, head_input_);
-  graph.result(head_values_.state);
-  graph.sample(graph.result(head_values_.logits), vocabulary_);
-  head_program_.reset();  // so that the two are never in memory together
-  head_program_ = backend_->compile_serving(graph, capacity_);
+  draft_values_ = draft_network_->forward(graph);
+  if (draft_values_.state) graph.result(draft_values_.state);
+  graph.sample(graph.result(draft_values_.logits), std::min(vocabulary_, draft_network_->vocabulary()));
+  draft_program_.reset();  // so that the two are never in memory together
+  draft_program_ = backend_->compile_serving(graph, capacity_);
 }
 
-Engine::Guesses Engine::run_draft_head(const Batch& batch, std::span<const float> states) {
-  head_program_->write(head_input_, states);
-  head_program_->submit(batch);
+// A draft model may lack the model's last few tokens. It then sees another for them, and has no penalties.
+Engine::Guesses Engine::run_draft_network(Batch batch, std::span<const float> states) {
+  const int known = draft_network_->vocabulary();
+  for (int32_t& token : batch.tokens) token = std::min(token, known - 1);
+  for (Sampling& sampling : batch.sampling) sampling.seen = sampling.seen.first(known < vocabulary_ ? 0 : sampling.seen.size());
+  if (draft_values_.input) draft_program_->write(draft_values_.input, states);
+  draft_program_->submit(batch);
   if (batch.sampling.empty()) return {};
-  const std::span<const Sampled> tokens = head_program_->sampled();
-  return {{tokens.begin(), tokens.end()}, head_program_->read(head_values_.state)};
+  const std::span<const Sampled> tokens = draft_program_->sampled();
+  return {{tokens.begin(), tokens.end()}, draft_values_.state ? draft_program_->read(draft_values_.state) : std::span<const float>()};
 }
 
 std::span<const Sampled> Engine::run(const Batch& batch) {

@@ -5,7 +5,7 @@
 
 #include "engine/image_encoder.h"
 #include "engine/sequence.h"
-#include "models/draft_head.h"
+#include "models/draft_network.h"
 
 namespace silt {
 
@@ -35,16 +35,16 @@ class Engine {
   const Model& model() const { return model_; }
   ImageEncoder& images() { return images_; }
   int context() const { return context_; }  // the longest sequence that the model and the budget allow
-  const StateShape& state() const { return draft_head_ ? draft_head_->state() : model_.state(); }
+  const StateShape& state() const { return draft_network_ ? draft_network_->state() : model_.state(); }
   Sequence new_sequence() { return {*backend_, state()}; }
 
   // The most drafts in a step of a reply. It stays 0 on a backend that could not take them back.
   int max_drafts() const { return max_drafts_; }
   void allow_drafts(int most);
 
-  // Before any sequence is made. Fails, and changes nothing, if the head cannot be used.
-  void load_draft_head(const ModelFile& file);
-  const DraftHead* draft_head() const { return draft_head_.get(); }
+  // Before any sequence is made, and before allow_drafts(). Fails, and changes nothing, if it cannot be used.
+  void add_draft_network();
+  const DraftNetwork* draft_network() const { return draft_network_.get(); }
 
   int vocabulary() const { return vocabulary_; }  // the tokens that may be sampled
   Capacity capacity() const { return capacity_; }
@@ -64,21 +64,21 @@ class Engine {
   // Of the last batch's outputs.
   std::span<const float> logits() { return program_->read(logits_); }
 
-  // These need a draft head. final_states() is what it reads of each row of the last batch.
+  // These need a draft network. final_states() is what an MTP head reads of each row of the last batch.
   struct Guesses {
     std::vector<Sampled> tokens;  // both by output
     std::span<const float> states;
   };
   std::span<const float> final_states() { return program_->read(final_states_); }
-  Guesses run_draft_head(const Batch& batch, std::span<const float> states);
-  std::span<const float> draft_logits() { return head_program_->read(head_values_.logits); }
+  Guesses run_draft_network(Batch batch, std::span<const float> states);
+  std::span<const float> draft_logits() { return draft_program_->read(draft_values_.logits); }
 
   // Fails, naming the cause, unless there are tokens, the model has them all, and they fit the context.
   void check_tokens(std::span<const int32_t> tokens) const;
 
  private:
   void compile();
-  void compile_draft_head();
+  void compile_draft_network();
 
   std::unique_ptr<BudgetedBackend> backend_;
   Model model_;
@@ -93,11 +93,10 @@ class Engine {
   std::unique_ptr<Program> program_;  // compiled on first use
 
   int max_drafts_ = 0;
-  std::unique_ptr<DraftHead> draft_head_;
+  std::unique_ptr<DraftNetwork> draft_network_;
   Value final_states_;
-  Value head_input_;
-  DraftHead::Values head_values_;
-  std::unique_ptr<Program> head_program_;
+  DraftNetwork::Values draft_values_;
+  std::unique_ptr<Program> draft_program_;
 };
 
 }  // namespace silt

@@ -35,25 +35,25 @@ struct MatrixGroup {
 
 class BudgetPlanner {
  public:
-  BudgetPlanner(Backend& backend, const Model& model, const DraftHead* head, const BudgetWishes& wishes)
+  BudgetPlanner(Backend& backend, const Model& model, const DraftNetwork* network, const BudgetWishes& wishes)
       : backend_(backend),
         traits_(backend.traits()),
         wishes_(wishes),
         graph_(forward_graph(model)),
-        page_bytes_(backend.state_bytes(StateKind::page, head ? head->state() : model.state())),
-        recurrent_bytes_(backend.state_bytes(StateKind::recurrent, model.state())),
+        page_bytes_(backend.state_bytes(StateKind::page, network ? network->state() : model.state())),
+        recurrent_bytes_(backend.state_bytes(StateKind::recurrent, network ? network->state() : model.state())),
         full_context_(wishes.context > 0 ? wishes.context : model.context()),
         wanted_context_(wishes.context > 0 ? wishes.context : std::min(full_context_, min_default_context)),
         host_room_(static_cast<size_t>(static_cast<double>(available_memory()) * pinnable_share)) {
     budget_.total = backend.free_bytes() + traits_.driver_bytes;
     if (wishes.memory > 0) budget_.total = std::min(budget_.total, wishes.memory);
     budget_.runtime = traits_.driver_bytes + traits_.reserve_bytes;
-    budget_.has_draft_head = head != nullptr;
-    if (head != nullptr) {
-      head_graph_.emplace();
-      head_graph_->sample(head->forward(*head_graph_, head_graph_->input(model.width())).logits, model.vocabulary());
+    budget_.has_draft_network = network != nullptr;
+    if (network != nullptr) {
+      draft_graph_.emplace();
+      draft_graph_->sample(network->forward(*draft_graph_).logits, network->vocabulary());
     }
-    count_weights(model, head);
+    count_weights(model, network);
   }
 
   // Each step gives up more speed than the one before it.
@@ -87,7 +87,7 @@ class BudgetPlanner {
   }
 
   // The LM head stays on the device, and so do the matmuls that a backend may fuse into ReadStreams.
-  void count_weights(const Model& model, const DraftHead* head) {
+  void count_weights(const Model& model, const DraftNetwork* network) {
     std::set<const Weight*> all;
     for (const Op& op : graph_.ops) {
       const std::set<const Weight*> matrices = matrices_of(op);
@@ -98,11 +98,11 @@ class BudgetPlanner {
       if (std::holds_alternative<Experts>(op)) experts_.push_back(group_of(matrices));
       if (std::holds_alternative<Linear>(op)) matmuls_.push_back(group_of(matrices));
     }
-    if (head_graph_) {
-      for (const Op& op : head_graph_->ops) all.merge(matrices_of(op));
+    if (draft_graph_) {
+      for (const Op& op : draft_graph_->ops) all.merge(matrices_of(op));
     }
-    const size_t head_bytes = head != nullptr ? head->bytes() : 0;
-    size_t parameters = model.totals().bytes + head_bytes;
+    const size_t draft_bytes = network != nullptr ? network->bytes() : 0;
+    size_t parameters = model.totals().bytes + draft_bytes;
     for (const Weight* matrix : all) {
       parameters -= std::min(parameters, byte_count(matrix->type, int64_t{matrix->rows} * matrix->columns));
     }
@@ -127,7 +127,7 @@ class BudgetPlanner {
     budget_.batch_sizes = sizes_ = sizes;
     const Capacity capacity = serving_capacity(sizes.prefill, sizes.decode);
     budget_.buffers = backend_.program_bytes(graph_, capacity);
-    if (head_graph_) budget_.buffers += backend_.program_bytes(*head_graph_, capacity);
+    if (draft_graph_) budget_.buffers += backend_.program_bytes(*draft_graph_, capacity);
     if (!wishes_.teaches) return;
     size_t row_elements = 0;
     for (const Shape& shape : graph_.shapes) row_elements += shape.width;
@@ -208,7 +208,7 @@ class BudgetPlanner {
   BackendTraits traits_;
   BudgetWishes wishes_;
   Graph graph_;
-  std::optional<Graph> head_graph_;
+  std::optional<Graph> draft_graph_;
   size_t page_bytes_;
   size_t recurrent_bytes_;
   int full_context_;
@@ -227,13 +227,13 @@ bool MemoryBudget::offloads(Offload kind) const {
   return std::ranges::any_of(offloaded, [&](const auto& entry) { return entry.second == kind; });
 }
 
-// Where memory is short, the draft head stays only if it is small.
-MemoryBudget plan_budget(Backend& backend, const Model& model, const DraftHead* head, const BudgetWishes& wishes) {
+// Where memory is short, the draft network stays only if it is small.
+MemoryBudget plan_budget(Backend& backend, const Model& model, const DraftNetwork* network, const BudgetWishes& wishes) {
   MemoryBudget plain = BudgetPlanner(backend, model, nullptr, wishes).plan();
-  if (head == nullptr) return plain;
+  if (network == nullptr) return plain;
   try {
-    const MemoryBudget drafting = BudgetPlanner(backend, model, head, wishes).plan();
-    const bool is_small = head->bytes() <= plain.total / 8 && drafting.context >= plain.context / 2;
+    const MemoryBudget drafting = BudgetPlanner(backend, model, network, wishes).plan();
+    const bool is_small = network->bytes() <= plain.total / 8 && drafting.context >= plain.context / 2;
     return drafting.needed <= drafting.total || is_small ? drafting : plain;
   } catch (const Error&) {
     return plain;

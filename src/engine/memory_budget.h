@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "models/draft_head.h"
+#include "models/draft_network.h"
 
 namespace silt {
 
@@ -29,7 +29,7 @@ struct MemoryBudget {
   int context = INT_MAX;          // the most tokens of one sequence
   bool is_context_final = false;  // memory limits it, and offloading could not raise it
   std::optional<BatchSizes> batch_sizes;
-  bool has_draft_head = false;
+  bool has_draft_network = false;
   std::map<std::string, Offload> offloaded;  // by weight
 
   bool offloads(Offload kind) const;
@@ -42,8 +42,8 @@ struct BudgetWishes {
   bool teaches = false;
 };
 
-// The model and the head may be outlines; the head may be null. Fails, with the sizes, if the model cannot run.
-MemoryBudget plan_budget(Backend& backend, const Model& model, const DraftHead* head, const BudgetWishes& wishes);
+// The model and the network may be outlines; the network may be null. Fails, with the sizes, if the model cannot run.
+MemoryBudget plan_budget(Backend& backend, const Model& model, const DraftNetwork* network, const BudgetWishes& wishes);
 
 // On one line, for the user.
 std::string describe(const MemoryBudget& budget);

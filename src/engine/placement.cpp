@@ -15,29 +15,40 @@ BackendOptions options_for(const Placement& placement) {
           .kv_type = placement.kv_type};
 }
 
+std::string left_out(const ModelFile& file, std::string_view cause) {
+  return text("{} is left out: {}", file.draft ? "the draft model" : "the model's draft head", cause);
+}
+
+void check_kv_type(std::span<const Layer> layers, Type kv_type) {
+  for (const Layer& layer : layers) {
+    const auto* block = std::get_if<AttentionBlock>(&layer.mixer);
+    if (kv_type != Type::f16 && block != nullptr && (block->indexer || block->op.head_size % 32 != 0)) {
+      fail("an 8-bit KV cache needs dense attention, with heads that are a multiple of 32 wide; leave --kv-cache out");
+    }
+  }
+}
+
+std::unique_ptr<DraftNetwork> outline_draft_network(Backend& backend, const Model& outline, const Placement& placement, const Note& note) {
+  try {
+    std::unique_ptr<DraftNetwork> network = placement.drafts > 0 ? load_draft_network(outline, nullptr) : nullptr;
+    if (!network || (network->state().recurrent > 0 && !backend.traits().supports_rollback)) return nullptr;
+    check_kv_type(network->layers(), placement.kv_type);
+    return network;
+  } catch (const Error& error) {
+    note(left_out(outline.file(), error.what()));
+    return nullptr;
+  }
+}
+
 MemoryBudget plan_on(Backend& backend, const Model& outline, const Placement& placement, const Note& note) {
   if (placement.context > outline.context()) {
     fail("--context {} is more than the {} tokens that this model was made for", placement.context, outline.context());
   }
-  for (const Layer& layer : outline.layers()) {
-    const auto* block = std::get_if<AttentionBlock>(&layer.mixer);
-    if (placement.kv_type != Type::f16 && block != nullptr && (block->indexer || block->op.head_size % 32 != 0)) {
-      fail("an 8-bit KV cache needs dense attention, with heads that are a multiple of 32 wide; leave --kv-cache out");
-    }
-  }
-  const bool drafts = placement.drafts > 0 && (outline.state().recurrent == 0 || backend.traits().supports_rollback);
-  std::unique_ptr<DraftHead> head;
-  try {
-    if (drafts && DraftHead::is_in(outline.file(), outline)) {
-      head = std::make_unique<DraftHead>(outline.file(), nullptr, outline);
-    }
-  } catch (const Error& error) {
-    note(text("the model's draft head is left out: {}", error.what()));
-  }
-  MemoryBudget budget =
-      plan_budget(backend, outline, head.get(), {placement.memory, placement.context, placement.teaches});
-  if (head && !budget.has_draft_head) {
-    note(text("the model's draft head is left out: its {} would leave too little memory", human_bytes(head->bytes())));
+  check_kv_type(outline.layers(), placement.kv_type);
+  const std::unique_ptr<DraftNetwork> network = outline_draft_network(backend, outline, placement, note);
+  MemoryBudget budget = plan_budget(backend, outline, network.get(), {placement.memory, placement.context, placement.teaches});
+  if (network && !budget.has_draft_network) {
+    note(left_out(outline.file(), text("its {} would leave too little memory", human_bytes(network->bytes()))));
   }
   return budget;
 }
@@ -55,12 +66,12 @@ std::unique_ptr<Engine> load_on(std::string_view device, const Model& outline, c
     }
   }
   engine->images().set_fallback(options.threads, note);
-  engine->allow_drafts(placement.drafts);
   try {
-    if (engine->budget().has_draft_head) engine->load_draft_head(file);
+    if (engine->budget().has_draft_network) engine->add_draft_network();
   } catch (const Error& error) {
-    note(text("the model's draft head is left out: {}", error.what()));
+    note(left_out(file, error.what()));
   }
+  engine->allow_drafts(placement.drafts);
   return engine;
 }
 

@@ -17,7 +17,7 @@ void Scheduler::add(Request request) {
   waiting_.push_back({std::move(tokens), std::move(request), std::move(sequence), sampler, std::move(images)});
 }
 
-// For the rest of its prompt and its next step: the drafts that it verifies, and those that the head then makes.
+// For the rest of its prompt and its next step: the drafts that it verifies, and those that the network then makes.
 size_t Scheduler::bytes_wanted(const Job& job) const {
   const int ahead = drafter_.is_on() ? 2 * drafter_.max_drafts() + 1 : 0;
   return job.sequence.bytes_to_reach(static_cast<int>(job.tokens.size()) + ahead, drafter_.is_on());
@@ -89,8 +89,10 @@ bool Scheduler::step() {
   if (prompts_ == Prompts::alone || std::ssize(jobs_) <= engine_.capacity().outputs / 2) admit();
   if (jobs_.empty()) return false;
   make_room();
-  const auto prefilling = std::ranges::count_if(jobs_, &Job::is_prefilling);
-  const bool prefill_now = prefilling == std::ssize(jobs_) || (prefilling > 0 && batch_.role == Role::decode);
+  const auto prefilling = static_cast<int>(std::ranges::count_if(jobs_, &Job::is_prefilling));
+  const bool is_decoding = prefilling < std::ssize(jobs_);
+  const bool mixes = engine_.backend().traits().mixes_roles;
+  const bool prefill_now = prefilling > 0 && (!is_decoding || mixes || batch_.role == Role::decode);
 
   batch_.role = prefill_now ? Role::prefill : Role::decode;
   batch_.spans.clear();
@@ -100,9 +102,10 @@ bool Scheduler::step() {
   batch_.embedded.clear();
   scheduled_.clear();
   sampled_.clear();
-  const int budget =
-      std::min(engine_.capacity().tokens, prefilling < std::ssize(jobs_) ? max_interleaved_prefill_ : INT32_MAX);
-  prefill_now ? schedule_prefill(budget) : schedule_decode();
+  if (mixes || !prefill_now) schedule_decode(mixes ? prefilling : 0);
+  const size_t decoded = scheduled_.size();
+  const int room = engine_.capacity().tokens - batch_.rows();
+  if (prefill_now && room > 0) schedule_prefill(is_decoding ? std::min(room, max_interleaved_prefill_) : room);
   if (scheduled_.empty()) return true;
 
   std::span<const Sampled> samples = engine_.run(batch_);
@@ -112,8 +115,8 @@ bool Scheduler::step() {
     samples = samples.subspan(count);
   }
   if (drafter_.is_on()) draft();
-  for (Job* job : scheduled_) {
-    if (prefill_now && std::ranges::binary_search(job->request.checkpoints, job->sequence.length())) {
+  for (Job* job : std::span(scheduled_).subspan(decoded)) {
+    if (std::ranges::binary_search(job->request.checkpoints, job->sequence.length())) {
       job->request.on_checkpoint(job->sequence.fork());
     }
   }
@@ -134,8 +137,9 @@ void Scheduler::retire() {
 void Scheduler::schedule_prefill(int budget) {
   if (prompts_ == Prompts::alone)
     return schedule_chunk(*std::ranges::min_element(jobs_, {}, &Job::prefill_remaining), budget);
+  const int end = batch_.rows() + budget;
   for (Job& job : jobs_) {
-    const int left = budget - static_cast<int>(batch_.tokens.size());
+    const int left = end - static_cast<int>(batch_.tokens.size());
     if (left > 0 && job.is_prefilling()) schedule_chunk(job, left);
   }
 }
@@ -152,8 +156,8 @@ int Scheduler::max_decode_rows() {
   return std::min(engine_.capacity().outputs, engine_.backend().batch_sizes().decode);
 }
 
-void Scheduler::schedule_decode() {
-  int spare = max_decode_rows();
+void Scheduler::schedule_decode(int reserved_outputs) {
+  int spare = max_decode_rows() - reserved_outputs;
   for (const Job& job : jobs_) spare -= job.is_prefilling() ? 0 : job.uncomputed();
   for (Job& job : jobs_) {
     if (job.is_prefilling() || (job.request.is_ready && !job.request.is_ready())) continue;
@@ -206,7 +210,7 @@ void Scheduler::verify(Job& job, std::span<const Sampled> samples) {
     accept(job, samples[accepted]);
     if (job.finish || accepted == drafted) break;
     const bool matches = job.tokens.back() == drafts[accepted];
-    if (job.drafts.are_from_head) update_acceptance(job.drafts.head_acceptance, matches);
+    if (job.drafts.are_from_network) update_acceptance(job.drafts.network_acceptance, matches);
     if (!matches) break;
   }
   job.sequence.rollback(drafted, accepted);

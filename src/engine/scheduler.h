@@ -1,5 +1,6 @@
-// Continuous batching with chunked prefill: prefill chunks alternate with decode steps over all running replies. With
-// speculative decoding a step also samples after each draft, and accepts the drafts that match those samples.
+// Continuous batching with chunked prefill: a chunk is piggybacked on a decode step over all running replies, or, where
+// the backend cannot mix the two, alternates with it. With speculative decoding a step also samples after each draft,
+// and accepts the drafts that match those samples.
 //
 // Requests start in order, each once the memory for its prompt is free. When growing replies run out, the prompt cache
 // is evicted, and then the youngest reply is preempted: swapped out to the host, or else recomputed later.
@@ -61,7 +62,7 @@ class Scheduler {
   // Fails if the prompt cannot be run.
   void add(Request request);
 
-  // The largest prefill chunk between two decode steps of the other replies.
+  // The largest prefill chunk for each decode step of the other replies.
   void limit_interleaved_prefill(int tokens) { max_interleaved_prefill_ = tokens; }
 
   // Runs one batch. Returns false if there was nothing to do.
@@ -98,7 +99,7 @@ class Scheduler {
   void retire();
   void schedule_prefill(int budget);
   void schedule_chunk(Job& job, int budget);
-  void schedule_decode();
+  void schedule_decode(int reserved_outputs);
   void append(Job& job, int count, bool sample);
   void plan_sampling(Job& job);
   void verify(Job& job, std::span<const Sampled> samples);

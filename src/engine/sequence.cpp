@@ -49,6 +49,16 @@ Span Sequence::extend(int rows, int drafts) {
   return span;
 }
 
+Span Sequence::draft_span(int position, int rows, bool is_recurrent) {
+  if (position + rows > length_) peek(position + rows - length_);
+  Span span{.rows = rows, .position = position, .pages = page_table_};
+  if (!is_recurrent) return span;
+  if (!rollback_state_) rollback_state_ = backend_->allocate(StateKind::recurrent, shape_);
+  span.state_in = position == length_ ? recurrent_.get() : rollback_state_.get();
+  span.state_out = rollback_state_.get();
+  return span;
+}
+
 size_t Sequence::bytes_to_reach(int length, bool drafts) const {
   const auto last_page = static_cast<size_t>(length_ / page_tokens);
   const bool copies_page = last_page < pages_.size() && pages_[last_page].use_count() > 1;

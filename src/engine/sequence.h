@@ -38,6 +38,10 @@ class Sequence {
   // Like extend(), but the sequence does not advance, so that several continuations can be tried.
   Span peek(int rows);
 
+  // Rows for a draft network alone, so the sequence does not advance. With `is_recurrent` they follow its end, or the
+  // rows of the last call, and the state goes on in a spare copy.
+  Span draft_span(int position, int rows, bool is_recurrent);
+
   // The device memory that it would allocate to grow to this length, with or without drafts.
   size_t bytes_to_reach(int length, bool drafts) const;
 

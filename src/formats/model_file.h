@@ -46,6 +46,7 @@ struct ModelFile {
   std::shared_ptr<const Appendix> appendix;   // if it is an export, whose added neurons are then left out above
   std::optional<Type> quantize;               // what its float matrices are packed into as they load
   std::optional<Path> projector;              // an mmproj: the GGUF that holds its vision tower
+  std::shared_ptr<const ModelFile> draft;     // a draft model, or an MTP head in a file of its own
 
   bool has(std::string_view name) const { return tensors.contains(name) || unreadable.contains(name); }
 

@@ -1,5 +1,5 @@
 silt_sources(silt_core
-  cache.cpp hub.cpp installed.cpp ollama_store.cpp preview.cpp projector.cpp selection.cpp short_names.cpp
+  cache.cpp hub.cpp installed.cpp ollama_store.cpp preview.cpp companions.cpp selection.cpp short_names.cpp
 )
 silt_sources(silt_tests selection_test.cpp short_names_test.cpp)
 if(SILT_DOWNLOADS)

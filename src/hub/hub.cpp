@@ -118,6 +118,10 @@ class Pull {
            list_of(models));
     }
     Names files = gguf_part_names(models.front());
+    if (gguf_models(models).empty()) {  // an MTP head, which was asked for by its name
+      fetch(files);
+      return cache_.snapshot(revision_.commit) / models.front();
+    }
     if (const Names projectors = projectors_for(listed_, models.front()); !projectors.empty()) {
       files.insert(files.begin(), projectors.front());
     }

@@ -26,6 +26,7 @@ struct InstalledModel {
   std::string parameters;  // a JSON object
 
   std::optional<Path> projector;  // the mmproj that its manifest or the user names
+  std::optional<Path> draft;      // likewise, a draft model or an MTP head
 };
 
 // Whole models only, by name. What cannot be read is left out.

@@ -67,6 +67,7 @@ InstalledModel model_of_manifest(const Path& store, const std::string& name, con
   if (weights.size() != 1 || !layers("adapter").empty()) fail("the model is not one GGUF");
   InstalledModel model = describe_files(name, weights.front(), InstalledModel::Store::ollama);
   for (const Path& blob : layers("projector")) model.projector = blob;
+  if (const std::vector<Path> drafts = layers("draft"); drafts.size() == 1) model.draft = drafts.front();
   for (const Path& blob : layers("system")) model.system = read_file(blob, max_manifest_bytes);
   for (const Path& blob : layers("params")) model.parameters = read_file(blob, max_manifest_bytes);
   return model;

@@ -33,6 +33,7 @@ TEST(HubSelection, FindsAQuantizationAsAWord) {
   EXPECT_THAT(gguf_models(files, "Q5_0"), ElementsAre("m-MTP.q5_0.gguf"));
   EXPECT_THAT(gguf_models(files, "BF16"), ElementsAre("BF16/m-00001-of-00002.gguf"));
   EXPECT_THAT(gguf_models(files, "m-UD-Q4_K_M.gguf"), ElementsAre("m-UD-Q4_K_M.gguf"));
+  EXPECT_THAT(gguf_models(files, "mtp-m-Q8_0.gguf"), ElementsAre("mtp-m-Q8_0.gguf"));
   for (const char* absent : {"Q4_K", "F16", "Q8_0", "Q6_K"}) EXPECT_THAT(gguf_models(files, absent), IsEmpty());
 }
 

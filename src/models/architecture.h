@@ -18,12 +18,6 @@ class Architecture {
 // Llama, SmolLM3, Qwen2, and Qwen3, dense or with experts.
 std::unique_ptr<Architecture> make_llama(const ModelConfig& config, Weights& weights);
 
-// Qwen3.5, 3.6 and 3.8, dense or with experts.
-std::unique_ptr<Architecture> make_qwen35(const ModelConfig& config, Weights& weights);
-
-// Qwen4, dense or with experts.
-std::unique_ptr<Architecture> make_qwen4(const ModelConfig& config, Weights& weights);
-
 // Config keys that the architectures share.
 namespace config_key {
 inline constexpr Names layers{"num_hidden_layers", "block_count"};

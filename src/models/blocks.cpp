@@ -73,13 +73,14 @@ int expert_count(const ModelConfig& config) {
 
 MoeBlock load_moe(const ModelConfig& config, Weights& weights) {
   constexpr Names fused{"mlp.experts.gate_up_proj", "ffn_gate_up_exps.weight"};
+  constexpr std::string_view first_alone = "mlp.experts.0.gate_proj.weight";  // in a GGUF, only in Ollama's MTP head
   const int count = expert_count(config);
   Experts op{.used = config.size({"num_experts_per_tok", "expert_used_count"})};
   const double used = static_cast<double>(op.used) / count;
   if (weights.has(fused)) {
     op.gate = op.up = weights.stack(fused, used);
     op.down = weights.stack({"mlp.experts.down_proj", "ffn_down_exps.weight"}, used);
-  } else if (config.is_gguf() || weights.has({"mlp.switch_mlp.gate_proj.weight"})) {
+  } else if (config.is_gguf() ? !weights.has({first_alone, first_alone}) : weights.has({"mlp.switch_mlp.gate_proj.weight"})) {
     op.gate = weights.stack({"mlp.switch_mlp.gate_proj.weight", "ffn_gate_exps.weight"}, used);
     op.up = weights.stack({"mlp.switch_mlp.up_proj.weight", "ffn_up_exps.weight"}, used);
     op.down = weights.stack({"mlp.switch_mlp.down_proj.weight", "ffn_down_exps.weight"}, used);

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "models/architecture.h"
 #include "models/embedding_config.h"
+#include "models/qwen35.h"
 #include "models/rope.h"
 
 namespace silt {
@@ -21,12 +21,11 @@ std::unique_ptr<Architecture> make_architecture(const ModelConfig& config, Weigh
         "SmolLM3 and SmolVLM",
         file.path.string(), printable(config.architecture()));
   }
-  const auto make = family == Family::qwen4 ? make_qwen4 : family == Family::qwen35 ? make_qwen35 : make_llama;
   if (constexpr Names activation{"hidden_act"}; config.has(activation) && config.string(activation) != "silu") {
     fail("{}: the activation '{}' is not supported, only silu", file.path.string(),
          printable(config.string(activation)));
   }
-  return make(config, weights);
+  return family == Family::qwen35 || family == Family::qwen4 ? make_hybrid(config, weights) : make_llama(config, weights);
 }
 
 // A GGUF counts the MTP head's blocks as well.

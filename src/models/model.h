@@ -34,7 +34,8 @@ class Model {
 
   // The logits of the batch's output rows.
   Value head(Graph& graph, Value x) const;
-  const Norm& final_norm() const { return last_connection_.norm; }
+  const Connection& last_connection() const { return last_connection_; }
+  const Weight* embedding() const { return embedding_; }
   const Weight* head_matrix() const { return head_; }
 
  private:

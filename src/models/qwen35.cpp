@@ -46,6 +46,11 @@ Qwen35::Qwen35(const ModelConfig& config, Weights& weights)
 
 Connection Qwen35::load_last_connection() { return {load_norm({"norm.weight", "output_norm.weight"})}; }
 
+std::optional<Connection> Qwen35::load_mtp_connection() {
+  constexpr Names norm{"norm.weight", "nextn.shared_head_norm.weight"};
+  return weights_.has(norm) ? std::optional(Connection{load_norm(norm)}) : std::nullopt;
+}
+
 Layer Qwen35::load_layer() {
   const Norm mixer_norm = load_norm({"input_layernorm.weight", "attn_norm.weight"});
   Layer layer = load_blocks();
@@ -105,10 +110,6 @@ DeltaNetBlock Qwen35::load_delta_net() {
     fail("{} does not end in its {} taps", block.op.convolution->name, DeltaNet::taps);
   }
   return block;
-}
-
-std::unique_ptr<Architecture> make_qwen35(const ModelConfig& config, Weights& weights) {
-  return std::make_unique<Qwen35>(config, weights);
 }
 
 }  // namespace silt

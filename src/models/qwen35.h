@@ -12,6 +12,7 @@ class Qwen35 : public Architecture {
 
   Connection load_last_connection() override;
   Layer load_layer() override;
+  virtual std::optional<Connection> load_mtp_connection();  // the MTP head's last; nothing if it has the model's
   Norm load_norm(Names names, float factor = 1, Gain gain = {});
 
  protected:
@@ -31,5 +32,8 @@ class Qwen35 : public Architecture {
 
   float epsilon_;
 };
+
+// Qwen3.5, 3.6 and 3.8 or Qwen4, as the config says, dense or with experts.
+std::unique_ptr<Qwen35> make_hybrid(const ModelConfig& config, Weights& weights);
 
 }  // namespace silt

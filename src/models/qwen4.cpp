@@ -33,10 +33,14 @@ class Qwen4 final : public Qwen35 {
 
   Connection load_last_connection() override { return load_connection("hyper_connection_mixer", "output_hc"); }
 
+  std::optional<Connection> load_mtp_connection() override {
+    return load_connection("hyper_connection_mixer", "nextn.hc_head");
+  }
+
   Layer load_layer() override {
     Layer layer = load_blocks();
-    layer.mixer_connection = load_connection("attn_hyper_connection", "hc_attn");
-    layer.mlp_connection = load_connection("mlp_hyper_connection", "hc_ffn");
+    layer.mixer_connection = load_block_connection("attn_hyper_connection", "hc_attn");
+    layer.mlp_connection = load_block_connection("mlp_hyper_connection", "hc_ffn");
     if (auto* attention = std::get_if<AttentionBlock>(&layer.mixer)) load_indexer(*attention);
     if (layer.moe) layer.moe->op.normalized = config_.flag_or({"norm_topk_prob", "expert_weights_norm"}, true);
     constexpr Names with_ngrams{"ple_layer_ids", "ple.layers"};  // a folder counts them from 1
@@ -74,15 +78,17 @@ class Qwen4 final : public Qwen35 {
   }
 
   Connection load_connection(const std::string& hub, const std::string& gguf) {
-    Connection connection{load_norm({hub + ".hc_norm.weight", gguf + "_norm.weight"}, 1 / static_cast<float>(streams_)),
-                          streams_,
-                          {weights_.projection({hub + ".input_mix_weight_down", gguf + "_down"})},
-                          weights_.matrix({hub + ".input_mix_weight_up.weight", gguf + "_up.weight"})};
-    if (weights_.layer() >= 0) {
-      connection.down_and_inject.push_back(weights_.projection({hub + ".block_inject_weight", gguf + "_inject"}));
-      if (const Weight* inject = connection.down_and_inject.back().weight; inject->rows != streams_) {
-        fail("{} has {} rows for {} streams", inject->name, inject->rows, streams_);
-      }
+    return {load_norm({hub + ".hc_norm.weight", gguf + "_norm.weight"}, 1 / static_cast<float>(streams_)),
+            streams_,
+            {weights_.projection({hub + ".input_mix_weight_down", gguf + "_down"})},
+            weights_.matrix({hub + ".input_mix_weight_up.weight", gguf + "_up.weight"})};
+  }
+
+  Connection load_block_connection(const std::string& hub, const std::string& gguf) {
+    Connection connection = load_connection(hub, gguf);
+    connection.down_and_inject.push_back(weights_.projection({hub + ".block_inject_weight", gguf + "_inject"}));
+    if (const Weight* inject = connection.down_and_inject.back().weight; inject->rows != streams_) {
+      fail("{} has {} rows for {} streams", inject->name, inject->rows, streams_);
     }
     return connection;
   }
@@ -150,7 +156,8 @@ class Qwen4 final : public Qwen35 {
 
 }  // namespace
 
-std::unique_ptr<Architecture> make_qwen4(const ModelConfig& config, Weights& weights) {
+std::unique_ptr<Qwen35> make_hybrid(const ModelConfig& config, Weights& weights) {
+  if (config.family() == Family::qwen35) return std::make_unique<Qwen35>(config, weights);
   return std::make_unique<Qwen4>(config, weights);
 }
 

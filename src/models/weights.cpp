@@ -25,7 +25,7 @@ HostTensor filled(const LazyTensor& tensor) {
 }  // namespace
 
 Weights::Weights(const ModelFile& file, Backend* backend)
-    : file_(file), backend_(backend), fingerprint_(std::make_unique<Fingerprint>(file)) {
+    : file_(file), backend_(backend), naming_(file.container), fingerprint_(std::make_unique<Fingerprint>(file)) {
   if (file.has("language_model.model.embed_tokens.weight")) {
     head_root_ = "language_model.";
     root_ = head_root_ + "model.";
@@ -47,8 +47,13 @@ void Weights::enter_layer(int layer) {
 
 void Weights::enter_scope(Names prefix) { scope_ = file_.container == Container::gguf ? prefix.gguf : prefix.hub; }
 
+void Weights::enter_scope(std::string prefix, Container naming) {
+  scope_ = std::move(prefix);
+  naming_ = naming;
+}
+
 std::string Weights::full_name(Names names) const {
-  const std::string name(file_.container == Container::gguf ? names.gguf : names.hub);
+  const std::string name(naming_ == Container::gguf ? names.gguf : names.hub);
   return name.starts_with("lm_head.") ? head_root_ + name : scope_ + name;
 }
 
@@ -56,6 +61,7 @@ bool Weights::has(Names names) const { return has_weight(file_, full_name(names)
 
 // MLX's converters transpose the convolutions in the same step.
 bool Weights::norms_include_one() const {
+  if (norms_include_one_) return *norms_include_one_;
   return file_.container == Container::gguf || std::ranges::any_of(file_.tensors, [](const auto& entry) {
            return entry.first.ends_with("linear_attn.conv1d.weight") && entry.second.columns() == 1;
          });
@@ -118,24 +124,25 @@ const Weight* Weights::rows(Names names, int first, int count) {
   return keep(part, Use::matmul);
 }
 
-std::pair<const Weight*, const Weight*> Weights::halves(Names names) {
-  const LazyTensor found = source(names);
-  const HostTensor whole = backend_ != nullptr ? filled(found) : found.outline;
-  expect_matrix(whole, 2);
-  if (whole.columns() % (2 * std::max(32, info(whole.type).block_elements)) != 0) {
-    fail("{}: the rows of {} cannot be cut in two between blocks", file_.path.string(), whole.name);
+// Blocks of zero bytes are zeros in every type.
+const Weight* Weights::columns(Names names, ColumnGroup group) {
+  const LazyTensor whole = source(names);
+  const HostTensor& outline = whole.outline;
+  expect_matrix(outline, 2);
+  if (outline.columns() % (group.of * std::max(32, info(outline.type).block_elements)) != 0) {
+    fail("{}: the rows of {} cannot be cut in {} between blocks", file_.path.string(), outline.name, group.of);
   }
-  count(found);
-  const size_t size = whole.row_bytes() / 2;
-  const auto half = [&](size_t start) {
-    std::vector<std::byte> bytes;
-    for (int64_t row = 0; backend_ != nullptr && row < whole.rows(); ++row) {
-      bytes.insert(bytes.end(), whole.row(row) + start, whole.row(row) + start + size);
-    }
-    const std::vector<int64_t> shape{whole.rows(), whole.columns() / 2};
-    return keep(make_tensor("half of " + whole.name, whole.type, shape, std::move(bytes)), Use::matmul);
+  const std::vector<int64_t> shape{outline.rows() * group.copies, outline.columns() / group.of * group.copies};
+  LazyTensor part{{.name = text("part {} of {}", group.index, outline.name), .type = outline.type, .shape = shape}, whole.sources};
+  part.write_row = [&, size = outline.row_bytes() / group.of](int64_t row, std::byte* out) {
+    std::vector<std::byte> stored(outline.row_bytes());
+    whole.write_row(row % outline.rows(), stored.data());
+    std::fill_n(out, size * group.copies, std::byte{});
+    std::copy_n(&stored[group.index * size], size, out + row / outline.rows() * size);
   };
-  return {half(0), half(size)};
+  count(part);
+  totals_.names.back() = outline.name;
+  return keep(part, Use::matmul);
 }
 
 const Weight* Weights::stack(Names names, double used) {
@@ -148,7 +155,8 @@ const Weight* Weights::stack(Names names, double used) {
 const Weight* Weights::stack(std::string_view before, int count, std::string_view after, double used) {
   std::vector<LazyTensor> matrices;
   for (int index = 0; index < count; ++index) {
-    LazyTensor& part = matrices.emplace_back(source({text("{}{}{}", before, index, after)}));
+    const std::string name = text("{}{}{}", before, index, after);
+    LazyTensor& part = matrices.emplace_back(source({name, name}));
     expect_matrix(part.outline, 2);
     if (part.outline.rows() * count > max_dimension) {
       fail("{}: {} is far too large for its role", file_.path.string(), part.outline.name);
@@ -156,7 +164,7 @@ const Weight* Weights::stack(std::string_view before, int count, std::string_vie
     part.outline.file.reset();  // it is copied
     this->count(part, used);
   }
-  return keep(stacked(full_name({text("{}*{}", before, after)}), std::move(matrices)), Use::matmul);
+  return keep(stacked(text("{}{}*{}", scope_, before, after), std::move(matrices)), Use::matmul);
 }
 
 // A table that had to be converted could not stay in its file.

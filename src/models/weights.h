@@ -38,6 +38,7 @@ class Weights {
   // Later names are relative to this layer; -1 is the model itself.
   void enter_layer(int layer);
   void enter_scope(Names prefix);  // or relative to this prefix
+  void enter_scope(std::string prefix, Container naming);  // and as that container has them, whichever the file is
   int layer() const { return layer_; }
 
   bool has(Names names) const;
@@ -45,6 +46,7 @@ class Weights {
 
   // Whether a converter has added 1 to the scales of a hybrid's zero-centred norms.
   bool norms_include_one() const;
+  void assume_norms_include_one(bool include) { norms_include_one_ = include; }
   bool is_from_mlx() const;
 
   const Weight* matrix(Names names, Use use = Use::matmul);
@@ -52,8 +54,14 @@ class Weights {
   // Some rows of a matrix, or a vector as one row.
   const Weight* rows(Names names, int first, int count);
 
-  // The left and the right half of a matrix.
-  std::pair<const Weight*, const Weight*> halves(Names names);
+  // One of equal groups of a matrix's columns. With several copies, it is repeated along the diagonal of a matrix of
+  // zeros, which then maps each residual stream by itself.
+  struct ColumnGroup {
+    int index = 0;
+    int of = 1;
+    int copies = 1;
+  };
+  const Weight* columns(Names names, ColumnGroup group);
 
   // The experts' matrices, stacked; a token reads the fraction `used`. The file has either one tensor for all, or one
   // per expert, named `before` + index + `after`.
@@ -90,6 +98,8 @@ class Weights {
   std::string head_root_;
   std::string root_;  // what a folder's names start with
   std::string scope_;
+  Container naming_;
+  std::optional<bool> norms_include_one_;
   int layer_ = -1;
   WeightTotals totals_;
   std::unique_ptr<Fingerprint> fingerprint_;

@@ -1,7 +1,7 @@
-// draft_driver MODEL DEVICE MODE TOKEN...
+// draft_driver MODEL DRAFT_MODEL DEVICE MODE TOKEN...; DRAFT_MODEL may be empty.
 //   reject: generates with right drafts up to a wrong one, at each place in turn, and compares with plain decoding.
 //   head:   prints a line of the draft head's logits for each token but the last.
-//   drafts: generates greedily, twice through the prompt cache, and prints each step's tokens and the head's drafts.
+//   drafts: generates greedily, twice through the prompt cache, and prints each step's tokens and the network's drafts.
 #include <algorithm>
 #include <cstdio>
 #include <numeric>
@@ -69,14 +69,14 @@ void print_head_logits(Engine& engine, const Tokens& tokens) {
   batch.tokens.assign(tokens.begin() + 1, tokens.end());
   batch.outputs.resize(rows);
   std::iota(batch.outputs.begin(), batch.outputs.end(), 0);
-  engine.run_draft_head(batch, engine.final_states());
+  engine.run_draft_network(batch, engine.final_states());
   size_t printed = 0;
   for (const float logit : engine.draft_logits()) {
     std::printf("%.7g%c", logit, ++printed % engine.model().vocabulary() == 0 ? '\n' : ' ');
   }
 }
 
-// The head's drafts are replaced by the first reply's tokens in the second, so that steps settle several rows.
+// The network's drafts are replaced by the first reply's tokens in the second, so that steps settle several rows.
 void print_drafts(Engine& engine, const Tokens& prompt) {
   PromptCache cache(engine, SIZE_MAX, [](const PocketView&) { return true; });
   std::vector<Outcome> outcomes(2);
@@ -98,17 +98,18 @@ void print_drafts(Engine& engine, const Tokens& prompt) {
 }
 
 void drive(std::span<char*> words) {
-  const ModelFile file = open_model_file(words[1]);
+  ModelFile file = open_model_file(words[1]);
+  if (*words[2] != '\0') file.draft = std::make_shared<const ModelFile>(open_model_file(words[2]));
   const auto note = [](const std::string& message) { std::fprintf(stderr, "%s\n", message.c_str()); };
-  const auto engine = load_engine(file, {.device = words[2], .threads = 1, .drafts = depth}, note);
-  const std::string mode = words[3];
+  const auto engine = load_engine(file, {.device = words[3], .threads = 1, .drafts = depth}, note);
+  const std::string mode = words[4];
   Tokens tokens;
-  for (const char* word : words.subspan(4)) tokens.push_back(std::stoi(word));
+  for (const char* word : words.subspan(5)) tokens.push_back(std::stoi(word));
   if (engine->max_drafts() == 0) fail("this device cannot take drafts back");
   if (mode == "reject") {
     for (const float temperature : {0.0F, 0.9F}) reject(*engine, tokens, temperature);
-  } else if (engine->draft_head() == nullptr) {
-    fail("there is no draft head");
+  } else if (engine->draft_network() == nullptr) {
+    fail("there is no draft network");
   } else {
     mode == "head" ? print_head_logits(*engine, tokens) : print_drafts(*engine, tokens);
   }

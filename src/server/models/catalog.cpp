@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "hub/projector.h"
+#include "hub/companions.h"
 #include "pocket/names.h"
 #include "pocket/relatives.h"
 #include "server/models/chat_model.h"
@@ -23,8 +23,9 @@ Placement placement_for(const ModelCard& card, Placement placement) {
 }
 
 ModelFile open_to_run(const ModelCard& card, const ModelSettings& settings) {
-  ModelFile file = open_with_projector(card.installed.path, card.installed.projector);
+  ModelFile file = open_with_companions(card.installed.path, card.installed.projector);
   file.quantize = settings.quantize;
+  if (card.installed.draft && card.installed.store == InstalledModel::Store::given) file.draft = open_draft(*card.installed.draft, settings.quantize);
   return file;
 }
 
@@ -37,7 +38,7 @@ void describe_weights(const WeightTotals& totals, ModelCard& card) {
 }
 
 ModelCard read_card(const InstalledModel& installed) {
-  const ModelFile file = open_with_projector(installed.path, installed.projector);
+  const ModelFile file = open_with_companions(installed.path, installed.projector);
   ModelCard card{.installed = installed,
                  .format = file.container == Container::gguf ? "gguf" : "safetensors",
                  .architecture = ModelConfig(file).architecture()};
