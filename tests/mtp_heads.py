@@ -119,7 +119,9 @@ class Head:
     def to_ollama(self):
         """Its layer has a GGUF's names, but a tensor for each expert, and no norm has 1 added."""
         file = self.model_gguf()
-        file.tensors |= {f"mtp.{name}": it.numpy() for name, it in as_stored(self.layer).items() if "layers" not in name}
+        file.tensors |= {
+            f"mtp.{name}": it.numpy() for name, it in as_stored(self.layer).items() if "layers" not in name
+        }
         for name, value in self.block_tensors().items():
             if name.endswith("_exps.weight"):
                 part = name.split("_")[1]

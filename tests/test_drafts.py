@@ -57,7 +57,10 @@ def test_the_heads_logits(tmp_path, kind, device):
 LAYOUTS = {
     "gguf": lambda head, at: (head.to_gguf().write(at / "model.gguf"), ""),
     "ollama": lambda head, at: (head.to_ollama().write(at / "model.gguf"), ""),
-    "own gguf": lambda head, at: (head.model_gguf().write(at / "model.gguf"), head.to_gguf(True).write(at / "mtp.gguf")),
+    "own gguf": lambda head, at: (
+        head.model_gguf().write(at / "model.gguf"),
+        head.to_gguf(True).write(at / "mtp.gguf"),
+    ),
     "mlx": lambda head, at: (small_models.save(head.model, at), head.save_as_mlx_drafter(at / "drafter")),
 }
 

@@ -70,7 +70,9 @@ def test_every_api_shows_the_model_the_same_image(server, silt, folder, tmp_path
     source = {"type": "base64", "media_type": "image/png", "data": as_base64(image)}
     messages = [{"role": "user", "content": [{"type": "image", "source": source}, {"type": "text", "text": "What?"}]}]
     client = anthropic.Anthropic(base_url=server.url, api_key="none")
-    assert client.messages.create(model="m", messages=messages, max_tokens=8, extra_body=PLAIN).content[0].text == expected
+    assert (
+        client.messages.create(model="m", messages=messages, max_tokens=8, extra_body=PLAIN).content[0].text == expected
+    )
 
     client = ollama.Client(server.url, trust_env=False)
     settings = {"think": False, "options": {"temperature": 0, "presence_penalty": 0, "num_predict": 8}}
@@ -156,7 +158,11 @@ def test_no_address_is_fetched_and_no_path_is_opened(server, tmp_path):
     (tmp_path / "a.png").write_bytes(photo(0))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)
-        for place in f"http://127.0.0.1:{listener.getsockname()[1]}/a.png", f"file://{tmp_path}/a.png", f"{tmp_path}/a.png":
+        for place in (
+            f"http://127.0.0.1:{listener.getsockname()[1]}/a.png",
+            f"file://{tmp_path}/a.png",
+            f"{tmp_path}/a.png",
+        ):
             for route, message in (
                 (CHAT, {"content": [{"type": "image_url", "image_url": {"url": place}}]}),
                 ("/v1/messages", {"content": [{"type": "image", "source": {"type": "url", "url": place}}]}),

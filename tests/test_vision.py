@@ -104,7 +104,9 @@ def test_an_older_mmproj_swaps_the_names_in_the_mlp(check, stored, tmp_path):
     seer = seer_of("idefics3")
     file = seer.mmproj()
     swapped = {"ffn_up": "ffn_down", "ffn_down": "ffn_up"}
-    file.tensors = {".".join(swapped.get(it, it) for it in name.split(".")): file.tensors[name] for name in file.tensors}
+    file.tensors = {
+        ".".join(swapped.get(it, it) for it in name.split(".")): file.tensors[name] for name in file.tensors
+    }
     file.write(tmp_path / "mmproj.gguf", Type.Q8_0)
     check("idefics3", seer.text_gguf(stored("idefics3")).write(tmp_path / "seer.gguf"), "cpu")
 

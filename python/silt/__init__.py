@@ -102,7 +102,9 @@ class Model:
 
         `images`, each a path or a file's bytes, go with the last message. A user's message may have its own `images`.
         """
-        turns: Sequence[Mapping[str, Any]] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        turns: Sequence[Mapping[str, Any]] = (
+            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        )
         each = (_library.Message(_encoded(turn["role"]), _encoded(turn["content"])) for turn in turns)
         messages = (_library.Message * len(turns))(*each)
         shown = [image for index, turn in enumerate(turns) for image in _c_images(turn.get("images", ()), index)]

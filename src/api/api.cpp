@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "generate/reply.h"
-#include "hub/hub.h"
 #include "hub/companions.h"
+#include "hub/hub.h"
 #include "learn/copies.h"
 #include "learn/learner.h"
 #include "pocket/pocket_watch.h"
@@ -122,7 +122,8 @@ silt_reply* silt_start_with_images(silt_model* model, const silt_message* messag
     if (given.thinking >= 0) options.thinking = given.thinking != 0;
     silt::Assistant& assistant = model->loaded->assistant;
     for (const auto& [data, size, message] : std::span(images, image_count)) {
-      if (message >= count || conversation[message].role != "user") silt::fail("an image must go with a user's message");
+      if (message >= count || conversation[message].role != "user")
+        silt::fail("an image must go with a user's message");
       conversation[message].images.push_back({0, assistant.images().read({static_cast<const char*>(data), size})});
     }
     const silt::Prompt prompt = assistant.chat_prompt(conversation, options);

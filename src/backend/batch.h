@@ -124,11 +124,11 @@ enum class Role : uint8_t {
 
 struct Batch {
   Role role = Role::prefill;
-  std::vector<Span> spans;         // their rows are concatenated
-  std::vector<int32_t> tokens;     // by row; empty if the graph embeds none
-  std::vector<int32_t> outputs;    // rows, ascending; may be empty
-  std::vector<Sampling> sampling;  // by output, or empty
-  std::vector<Target> targets;     // by output, if the graph has a loss
+  std::vector<Span> spans;          // their rows are concatenated
+  std::vector<int32_t> tokens;      // by row; empty if the graph embeds none
+  std::vector<int32_t> outputs;     // rows, ascending; may be empty
+  std::vector<Sampling> sampling;   // by output, or empty
+  std::vector<Target> targets;      // by output, if the graph has a loss
   std::vector<GivenRows> embedded;  // only in prefill batches
 
   int rows() const {

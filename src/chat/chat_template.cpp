@@ -134,7 +134,7 @@ struct ChatTemplate::Parsed {
 
   jinja::Template program;
   Items constants;
-  std::string no_tools;  // "[]" for a template that cannot do without the list
+  std::string no_tools;      // "[]" for a template that cannot do without the list
   bool needs_parts = false;  // it would drop a content that is a string, as SmolVLM's first template does
 };
 

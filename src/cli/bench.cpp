@@ -150,7 +150,8 @@ void bench_command(const ModelOptions& model, const BenchOptions& options) {
   }
   if (result.expert_hit_rate) print(text("experts  {:.1f}% were in the GPU's cache\n", 100 * *result.expert_hit_rate));
   if (result.check_cost > 0) print(text("check    {:.3f} plain steps for {} drafts\n", result.check_cost, drafts));
-  if (result.cycle_cost > 0) print(text("cycle    {:.3f} with the draft head or model making them\n", result.cycle_cost));
+  if (result.cycle_cost > 0)
+    print(text("cycle    {:.3f} with the draft head or model making them\n", result.cycle_cost));
   print(text("memory   {} at the peak\n", human_bytes(static_cast<double>(result.peak_bytes))));
 }
 

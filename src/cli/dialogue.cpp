@@ -95,7 +95,8 @@ void Dialogue::reuse_state(Request& request, const std::vector<Message>& message
     return shared_length(tokens, marks, request.prompt, images);
   };
   const int last = static_cast<int>(request.prompt.size()) - 1;
-  if (state_ && state_pocket_ == request.pocket && state_->length() <= std::min(shared_with(state_tokens_, state_images_), last)) {
+  if (state_ && state_pocket_ == request.pocket &&
+      state_->length() <= std::min(shared_with(state_tokens_, state_images_), last)) {
     request.resume = state_->fork();
   }
   Prompt settled = assistant_.chat_prompt(messages, {.thinking = options_.thinking, .add_generation_prompt = false});

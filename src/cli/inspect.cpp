@@ -54,7 +54,9 @@ void info_command(const ModelOptions& options) {
   print(text("layers        {} attention, {} Gated DeltaNet; width {}\n", std::ssize(model.layers()) - recurrent,
              recurrent, model.width()));
   print(text("tokens        vocabulary {}, context {}\n", model.vocabulary(), model.context()));
-  print(text("images        {}\n", !has_vision_tower(file) ? "no" : file.projector ? "yes, with " + file.projector->string() : "yes"));
+  print(text("images        {}\n", !has_vision_tower(file) ? "no"
+                                   : file.projector        ? "yes, with " + file.projector->string()
+                                                           : "yes"));
   print(text("weights       {} ({})\n", human_bytes(model.totals().bytes), types));
   print(text("state         {} a sequence, and {} a token\n", human_bytes(memory.per_sequence),
              human_bytes(memory.per_token)));

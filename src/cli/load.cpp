@@ -5,8 +5,8 @@
 #include "cli/console.h"
 #include "cli/json_output.h"
 #include "cli/progress_bar.h"
-#include "hub/hub.h"
 #include "hub/companions.h"
+#include "hub/hub.h"
 #include "learn/copies.h"
 #include "pocket/names.h"
 
@@ -26,9 +26,11 @@ void check_draft_file(const ModelFile& file) {
   const Tokenizer own(file);
   const Tokenizer drafts(*file.draft);
   int shared = 0;
-  for (int token = 0; token < std::min(own.size(), drafts.size()); ++token) shared += own.bytes(token) == drafts.bytes(token) ? 1 : 0;
+  for (int token = 0; token < std::min(own.size(), drafts.size()); ++token)
+    shared += own.bytes(token) == drafts.bytes(token) ? 1 : 0;
   if (shared < own.size() * 0.98) {
-    fail("{} has another tokenizer, so it cannot draft for this model; only {} of {} tokens agree", file.draft->path.string(), shared, own.size());
+    fail("{} has another tokenizer, so it cannot draft for this model; only {} of {} tokens agree",
+         file.draft->path.string(), shared, own.size());
   }
 }
 

@@ -52,9 +52,8 @@ void logits_command(const ModelOptions& model, const LogitsOptions& options) {
   while (sequence.length() < count) {
     const int rows = options.step ? 1 : std::min(count - sequence.length(), engine->capacity().outputs);
     const auto first = options.tokens.begin() + sequence.length();
-    Batch batch{.spans = {sequence.extend(rows)},
-                .tokens = {first, first + rows},
-                .outputs = std::vector<int32_t>(rows)};
+    Batch batch{
+        .spans = {sequence.extend(rows)}, .tokens = {first, first + rows}, .outputs = std::vector<int32_t>(rows)};
     batch.spans[0].pocket = engine->pocket().ranges();
     images.fill(batch, engine->images());
     if (options.step && batch.embedded.empty()) batch.role = Role::decode;

@@ -109,7 +109,9 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
       ->type_name("FILE")
       ->group(model_group);
   add_quantize(command, model);
-  command.add_option("--mmproj", model.projector, "A GGUF's vision tower (the one beside it)")->type_name("FILE")->group(model_group);
+  command.add_option("--mmproj", model.projector, "A GGUF's vision tower (the one beside it)")
+      ->type_name("FILE")
+      ->group(model_group);
   command.add_option("--image-tokens", model.placement.image_tokens, "The most tokens for one image (4096)")
       ->check(between(1, ImageProcessor::max_image_tokens))
       ->group(model_group);
@@ -130,7 +132,9 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 }
 
 void add_draft_model(CLI::App& command, ModelOptions& model) {
-  command.add_option("--draft-model", model.draft_model, "A small model of the same family, or an MTP head, that guesses")->type_name("MODEL");
+  command
+      .add_option("--draft-model", model.draft_model, "A small model of the same family, or an MTP head, that guesses")
+      ->type_name("MODEL");
 }
 
 void add_drafting(CLI::App& command, ModelOptions& model) {

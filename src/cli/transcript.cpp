@@ -19,7 +19,8 @@ JsonValue saved_content(const Message& message) {
   JsonValue parts = JsonValue::array();
   size_t done = 0;
   const auto add_text = [&](size_t end) {
-    if (end > done) parts.append(JsonValue::object({{"type", "text"}, {"text", message.content.substr(done, end - done)}}));
+    if (end > done)
+      parts.append(JsonValue::object({{"type", "text"}, {"text", message.content.substr(done, end - done)}}));
     done = end;
   };
   for (const auto& [offset, file] : message.images) {
@@ -58,7 +59,8 @@ std::vector<Message> load_transcript(const Path& path, ImageProcessor& images) {
   for (const JsonValue& entry : (whole.is(JsonValue::Kind::array) ? whole : whole["messages"]).items()) {
     const std::string role(entry["role"].string());
     const bool has_parts = role == "user" && entry["content"].is(JsonValue::Kind::array);
-    if ((role != "system" && role != "user" && role != "assistant") || (!has_parts && !entry["content"].is(JsonValue::Kind::string))) {
+    if ((role != "system" && role != "user" && role != "assistant") ||
+        (!has_parts && !entry["content"].is(JsonValue::Kind::string))) {
       fail("message {} of {} needs a role (system, user or assistant), and text as its content", messages.size() + 1,
            path.string());
     }

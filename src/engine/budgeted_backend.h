@@ -71,7 +71,9 @@ class BudgetedBackend final : public Backend {
 
   size_t room() const;
   size_t state_room() const;
-  size_t cached_bytes() const { return (cache_ != nullptr ? cache_->bytes() : 0) + (tower_ != nullptr ? tower_->bytes() : 0); }
+  size_t cached_bytes() const {
+    return (cache_ != nullptr ? cache_->bytes() : 0) + (tower_ != nullptr ? tower_->bytes() : 0);
+  }
   bool evict() { return (cache_ != nullptr && cache_->evict()) || (tower_ != nullptr && tower_->evict()); }
   std::unique_ptr<Program> compile_charged(const Graph& graph, Capacity capacity, size_t bytes);
 

@@ -41,7 +41,7 @@ Drafter::Drafter(Engine& engine, Drafting drafting)
   constexpr float round_trip = 0.03F;
   if (!drafting.uses_network || engine.draft_network() == nullptr) return;
   network_cost_ = round_trip + static_cast<float>(engine.draft_network()->bytes_per_token()) /
-                                static_cast<float>(engine.model().totals().bytes_per_token);
+                                   static_cast<float>(engine.model().totals().bytes_per_token);
 }
 
 void Drafter::draft(const Batch& last_batch, std::span<const Reply> replies, int batch_size) {
@@ -63,15 +63,17 @@ int Drafter::plan(const Reply& reply, int batch_size) const {
   const DraftPlan plain{.time = row_cost_ + (1 - row_cost_) * share};
   const DraftPlan by_lookup =
       extend_plan(plain, max_drafts, row_cost_, [&](int ahead) { return drafts.lookup.acceptance(ahead); });
-  const DraftPlan by_network = extend_plan(plain, network_cost_ > 0 ? max_drafts : 0, row_cost_ + network_cost_ * plain.time,
-                                        [&](int /*ahead*/) { return drafts.network_acceptance; });
+  const DraftPlan by_network =
+      extend_plan(plain, network_cost_ > 0 ? max_drafts : 0, row_cost_ + network_cost_ * plain.time,
+                  [&](int /*ahead*/) { return drafts.network_acceptance; });
   drafts.tokens.clear();
   drafts.are_from_network = by_network.tokens / by_network.time > by_lookup.tokens / by_lookup.time;
   if (drafts.are_from_network) return by_network.depth;
   for (int ahead = 0; ahead < by_lookup.depth; ++ahead) {
     drafts.tokens.push_back(drafts.lookup.propose(reply.tokens, ahead));
   }
-  if (drafts.network_acceptance < Drafts::network_prior) drafts.network_acceptance += 0.002F;  // so that it is tried again
+  if (drafts.network_acceptance < Drafts::network_prior)
+    drafts.network_acceptance += 0.002F;  // so that it is tried again
   return 0;
 }
 
@@ -84,8 +86,8 @@ void Drafter::run_network(const Batch& last_batch, std::span<const Reply> replie
   const auto width = static_cast<size_t>(network.input_width());
   const int shift = width > 0 ? 1 : 0;
   const bool is_recurrent = network.state().recurrent > engine_.model().state().recurrent;
-  // A draft model first repeats the model's batch if its recurrent state must be rolled back alike, or if that batch may
-  // have no room for another row.
+  // A draft model first repeats the model's batch if its recurrent state must be rolled back alike, or if that batch
+  // may have no room for another row.
   const bool repeats = shift == 0 && (last_batch.role != Role::decode || network.state().recurrent > 0);
   if (repeats) engine_.run_draft_network({last_batch.role, last_batch.spans, last_batch.tokens}, {});
 
@@ -95,7 +97,8 @@ void Drafter::run_network(const Batch& last_batch, std::span<const Reply> replie
   const auto append = [&](size_t index, int position, std::span<const int32_t> tokens, std::span<const float> rows) {
     const Reply& reply = replies[index];
     const int count = static_cast<int>(tokens.size());
-    batch.spans.emplace_back(reply.sequence.draft_span(position, count, is_recurrent)).images = last_batch.spans[index].images;
+    batch.spans.emplace_back(reply.sequence.draft_span(position, count, is_recurrent)).images =
+        last_batch.spans[index].images;
     batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
     states.insert(states.end(), rows.begin(), rows.begin() + count * width);
     if (std::ssize(reply.drafts.tokens) >= depths[index]) return;

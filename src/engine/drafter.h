@@ -50,7 +50,7 @@ class Drafter {
 
   Engine& engine_;
   Drafting drafting_;
-  float row_cost_;       // both as fractions of a one-row decode step
+  float row_cost_;          // both as fractions of a one-row decode step
   float network_cost_ = 0;  // 0 without a network
 };
 

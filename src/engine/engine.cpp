@@ -90,12 +90,14 @@ void Engine::compile_draft_network() {
 Engine::Guesses Engine::run_draft_network(Batch batch, std::span<const float> states) {
   const int known = draft_network_->vocabulary();
   for (int32_t& token : batch.tokens) token = std::min(token, known - 1);
-  for (Sampling& sampling : batch.sampling) sampling.seen = sampling.seen.first(known < vocabulary_ ? 0 : sampling.seen.size());
+  for (Sampling& sampling : batch.sampling)
+    sampling.seen = sampling.seen.first(known < vocabulary_ ? 0 : sampling.seen.size());
   if (draft_values_.input) draft_program_->write(draft_values_.input, states);
   draft_program_->submit(batch);
   if (batch.sampling.empty()) return {};
   const std::span<const Sampled> tokens = draft_program_->sampled();
-  return {{tokens.begin(), tokens.end()}, draft_values_.state ? draft_program_->read(draft_values_.state) : std::span<const float>()};
+  return {{tokens.begin(), tokens.end()},
+          draft_values_.state ? draft_program_->read(draft_values_.state) : std::span<const float>()};
 }
 
 std::span<const Sampled> Engine::run(const Batch& batch) {

@@ -29,7 +29,8 @@ const TowerConfig& ImageEncoder::config() {
   files_ = open_vision_tower(model_.file());
   VisionTower outline(*files_, nullptr, packs());
   if (outline.token_width() != model_.width()) {
-    fail("{}: the vision tower's tokens are {} wide, and the model's {}", files_->path.string(), outline.token_width(), model_.width());
+    fail("{}: the vision tower's tokens are {} wide, and the model's {}", files_->path.string(), outline.token_width(),
+         model_.width());
   }
   outline_.emplace(std::move(outline));
   return files_->config;
@@ -55,7 +56,8 @@ std::optional<std::vector<float>> ImageEncoder::encode_on_device(const Image& pi
   std::unique_ptr<Resident> resident = std::move(resident_);
   if (!backend_.make_other_room(program_bytes + (resident ? 0 : weight_bytes_))) return std::nullopt;
   try {
-    if (!resident) resident = std::make_unique<Resident>(Resident{backend_.charge(weight_bytes_), {*files_, &backend_, packs()}});
+    if (!resident)
+      resident = std::make_unique<Resident>(Resident{backend_.charge(weight_bytes_), {*files_, &backend_, packs()}});
     std::vector<float> rows = resident->tower.encode(pixels);
     resident_ = std::move(resident);
     return rows;
@@ -69,7 +71,8 @@ std::vector<float> ImageEncoder::encode_on_cpu(const Image& pixels) {
   if (!cpu_) cpu_ = open_backend("cpu", {.threads = threads_});
   const size_t needed = (on_cpu_ ? 0 : outline_->weight_bytes(*cpu_)) + outline_->program_bytes(*cpu_, pixels.size());
   if (needed > available_memory()) {
-    fail("not enough memory: the vision tower needs {} for this image; lower --image-tokens", human_bytes(static_cast<double>(needed)));
+    fail("not enough memory: the vision tower needs {} for this image; lower --image-tokens",
+         human_bytes(static_cast<double>(needed)));
   }
   if (!on_cpu_) {
     if (note_) note_("the memory plan has no room for the vision tower, so it runs on the CPU, in the host's memory");
@@ -91,7 +94,8 @@ void ImageFeed::fill(Batch& batch, ImageEncoder& encoder) {
     if (begin >= end) continue;
     const std::vector<float>& rows = *(used[start] = held_.contains(start) ? held_[start] : encoder.encode(tile));
     const size_t width = rows.size() / tile.tokens;
-    batch.embedded.push_back({first_row + begin - span.position, std::span(rows).subspan((begin - start) * width, (end - begin) * width)});
+    batch.embedded.push_back(
+        {first_row + begin - span.position, std::span(rows).subspan((begin - start) * width, (end - begin) * width)});
   }
   held_ = std::move(used);
 }

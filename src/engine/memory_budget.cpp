@@ -228,7 +228,8 @@ bool MemoryBudget::offloads(Offload kind) const {
 }
 
 // Where memory is short, the draft network stays only if it is small.
-MemoryBudget plan_budget(Backend& backend, const Model& model, const DraftNetwork* network, const BudgetWishes& wishes) {
+MemoryBudget plan_budget(Backend& backend, const Model& model, const DraftNetwork* network,
+                         const BudgetWishes& wishes) {
   MemoryBudget plain = BudgetPlanner(backend, model, nullptr, wishes).plan();
   if (network == nullptr) return plain;
   try {

@@ -28,7 +28,8 @@ void check_kv_type(std::span<const Layer> layers, Type kv_type) {
   }
 }
 
-std::unique_ptr<DraftNetwork> outline_draft_network(Backend& backend, const Model& outline, const Placement& placement, const Note& note) {
+std::unique_ptr<DraftNetwork> outline_draft_network(Backend& backend, const Model& outline, const Placement& placement,
+                                                    const Note& note) {
   try {
     std::unique_ptr<DraftNetwork> network = placement.drafts > 0 ? load_draft_network(outline, nullptr) : nullptr;
     if (!network || (network->state().recurrent > 0 && !backend.traits().supports_rollback)) return nullptr;
@@ -46,7 +47,8 @@ MemoryBudget plan_on(Backend& backend, const Model& outline, const Placement& pl
   }
   check_kv_type(outline.layers(), placement.kv_type);
   const std::unique_ptr<DraftNetwork> network = outline_draft_network(backend, outline, placement, note);
-  MemoryBudget budget = plan_budget(backend, outline, network.get(), {placement.memory, placement.context, placement.teaches});
+  MemoryBudget budget =
+      plan_budget(backend, outline, network.get(), {placement.memory, placement.context, placement.teaches});
   if (network && !budget.has_draft_network) {
     note(left_out(outline.file(), text("its {} would leave too little memory", human_bytes(network->bytes()))));
   }

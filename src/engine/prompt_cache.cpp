@@ -36,14 +36,16 @@ void PromptCache::compare(const History& history, int length) {
   for (Entry& entry : entries_) {
     const History& other = *entry.history;
     const bool usable = other.pocket == history.pocket && other.owner == history.owner;
-    entry.shared = usable ? shared_length(std::span(history.tokens).first(length), history.images, other.tokens, other.images) : 0;
+    entry.shared =
+        usable ? shared_length(std::span(history.tokens).first(length), history.images, other.tokens, other.images) : 0;
   }
 }
 
 int PromptCache::attach(Request& request, std::span<const int> landmarks, int owner) {
   if (budget_ == 0) return 0;
   const int length = static_cast<int>(request.prompt.size());
-  const auto history = std::make_shared<History>(History{request.prompt, length, 0, request.pocket, owner, request.images.marks()});
+  const auto history =
+      std::make_shared<History>(History{request.prompt, length, 0, request.pocket, owner, request.images.marks()});
   compare(*history, length - 1);  // the last token gives the logits
   int reused = 0;
   int& branch = history->branch;

@@ -13,14 +13,15 @@ StringMap projector_settings(const TowerFiles& tower) {
   const TowerConfig& config = tower.config;
   const int token_width = VisionTower(tower, nullptr, false).token_width();  // which checks that the tensors are there
   const HostTensor& positions = tower.tensors.at("v.position_embd.weight").outline;
-  StringMap settings{{"general.architecture", gguf_value("clip")},
-                     {"general.type", gguf_value("mmproj")},
-                     {"clip.projector_type", gguf_value(projector_type(config.design))},
-                     {"clip.has_vision_encoder", gguf_flag(true)},
-                     {"clip.use_gelu", gguf_flag(true)},
-                     {"clip.vision.attention.layer_norm_epsilon", gguf_value(config.epsilon)},
-                     {"clip.vision.image_mean", gguf_value(std::vector(config.mean.begin(), config.mean.end()))},
-                     {"clip.vision.image_std", gguf_value(std::vector(config.deviation.begin(), config.deviation.end()))}};
+  StringMap settings{
+      {"general.architecture", gguf_value("clip")},
+      {"general.type", gguf_value("mmproj")},
+      {"clip.projector_type", gguf_value(projector_type(config.design))},
+      {"clip.has_vision_encoder", gguf_flag(true)},
+      {"clip.use_gelu", gguf_flag(true)},
+      {"clip.vision.attention.layer_norm_epsilon", gguf_value(config.epsilon)},
+      {"clip.vision.image_mean", gguf_value(std::vector(config.mean.begin(), config.mean.end()))},
+      {"clip.vision.image_std", gguf_value(std::vector(config.deviation.begin(), config.deviation.end()))}};
   const auto set = [&](const std::string& key, int64_t count) {
     settings["clip.vision." + key] = gguf_value(static_cast<uint32_t>(count));
   };

@@ -64,8 +64,13 @@ void narrow(HostTensor& tensor, size_t axis, const Appendix& appendix) {
 }  // namespace
 
 std::optional<MlpTensor> find_mlp_tensor(const std::string& name) {
-  static constexpr std::array<std::string_view, 7> stacks{"blk.", "model.layers.", "model.language_model.layers.", "model.text_model.layers.",
-                                                          "language_model.model.layers.", "language_model.layers.", "mtp.layers."};
+  static constexpr std::array<std::string_view, 7> stacks{"blk.",
+                                                          "model.layers.",
+                                                          "model.language_model.layers.",
+                                                          "model.text_model.layers.",
+                                                          "language_model.model.layers.",
+                                                          "language_model.layers.",
+                                                          "mtp.layers."};
   // Gate, up and down; first those of a dense MLP.
   static constexpr std::array<std::string_view, 12> modules{".ffn_gate.",
                                                             ".ffn_up.",

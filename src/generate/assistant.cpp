@@ -49,10 +49,10 @@ Prompt Assistant::chat_prompt(const std::vector<Message>& messages, const ChatOp
   const ReplyParser::Start start = ReplyParser::start_after(parts);
   const bool switched_on = template_->has_thinking_switch() && options.thinking.value_or(thinks_by_default_);
   Prompt prompt{tokenizer_->encode(parts, only_counted ? std::nullopt : std::optional(engine_->context())),
-          start,
-          {.thinking = switched_on || start == ReplyParser::Start::thinking,
-           .thinks_by_default = thinks_by_default_ || !template_->has_thinking_switch(),
-           .keeps_reasoning = template_source_->find("preserve_thinking") != std::string::npos}};
+                start,
+                {.thinking = switched_on || start == ReplyParser::Start::thinking,
+                 .thinks_by_default = thinks_by_default_ || !template_->has_thinking_switch(),
+                 .keeps_reasoning = template_source_->find("preserve_thinking") != std::string::npos}};
   if (!images.empty()) prompt.images = images_->locate(prompt.tokens, images);
   return prompt;
 }

@@ -79,7 +79,8 @@ void ImageProcessor::expand(std::vector<PromptPart>& parts, std::span<const Shar
     }
   }
   if (count != images.size()) {
-    fail("the chat template writes {} {} times for {} images; give the model's own with --chat-template", placeholder, count, images.size());
+    fail("the chat template writes {} {} times for {} images; give the model's own with --chat-template", placeholder,
+         count, images.size());
   }
 }
 

@@ -20,8 +20,8 @@ class ImageProcessor {
   bool has_tower() const { return has_vision_tower(engine_.model().file()); }
   int context() const { return engine_.context(); }
 
-  // Fails, with the cause, unless the model can see this image. Owners share nothing that was computed from an image, or
-  // the time of a reply would tell one what another has sent.
+  // Fails, with the cause, unless the model can see this image. Owners share nothing that was computed from an image,
+  // or the time of a reply would tell one what another has sent.
   SharedImage read(std::string bytes, int owner = 0);
   SharedImage read_file(const Path& path);
 

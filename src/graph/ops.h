@@ -161,8 +161,8 @@ struct SelectBlocks {
   Norm k_norm;
   const Weight* frequencies = nullptr;  // with RopePairs::halves
   RopeSections sections;
-  int64_t page_offset = 0;              // set by the graph
-  Value out;                            // [budget]: the block indices, ascending, padded with -1
+  int64_t page_offset = 0;  // set by the graph
+  Value out;                // [budget]: the block indices, ascending, padded with -1
 };
 
 // Which key head value head h uses: h / (value_heads / key_heads), or h % key_heads.

@@ -87,7 +87,8 @@ std::vector<std::string> gguf_models(const std::vector<std::string>& files) {
 }
 
 std::vector<std::string> gguf_models(const std::vector<std::string>& files, std::string_view quantization) {
-  std::vector<std::string> models = lower_case(std::string(quantization)).starts_with("mtp-") ? files : gguf_models(files);
+  std::vector<std::string> models =
+      lower_case(std::string(quantization)).starts_with("mtp-") ? files : gguf_models(files);
   std::erase_if(models, [&](const std::string& file) { return !holds_word(file, quantization); });
   if (models.empty()) return models;
   const size_t shortest = std::ranges::min_element(models, {}, &std::string::size)->size();

@@ -59,7 +59,8 @@ DecodedImage decode_jpeg(std::string_view file) {
   errors.error_exit = on_jpeg_error;
   errors.emit_message = on_jpeg_message;
   jpeg_create_decompress(&state);
-  const std::unique_ptr<jpeg_decompress_struct, decltype(&jpeg_destroy_decompress)> owner(&state, jpeg_destroy_decompress);
+  const std::unique_ptr<jpeg_decompress_struct, decltype(&jpeg_destroy_decompress)> owner(&state,
+                                                                                          jpeg_destroy_decompress);
   state.progress = &progress;
   jpeg_mem_src(&state, reinterpret_cast<const unsigned char*>(file.data()), file.size());
   jpeg_save_markers(&state, JPEG_APP0 + 1, 0xFFFF);

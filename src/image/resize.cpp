@@ -34,12 +34,13 @@ std::vector<Taps> plan_taps(int from, int to, Filter filter) {
   const double support = (filter == Filter::lanczos ? 3 : 2) * widening;
   std::vector<Taps> all(to);
   std::vector<double> exact;
-  for (int index = 0; Taps & taps : all) {
+  for (int index = 0; Taps& taps : all) {
     const double centre = (index++ + 0.5) * ratio;
     taps.first = std::max(0, static_cast<int>(std::floor(centre - support + 0.5)));
     exact.resize(std::min(from, static_cast<int>(std::floor(centre + support + 0.5))) - taps.first);
     double sum = 0;
-    for (int at = taps.first; double& weight : exact) sum += weight = response(filter, (at++ - centre + 0.5) * (1 / widening));
+    for (int at = taps.first; double& weight : exact)
+      sum += weight = response(filter, (at++ - centre + 0.5) * (1 / widening));
     for (const double weight : exact) taps.weights.push_back(std::lround(weight / sum * (1 << fraction_bits)));
   }
   return all;
@@ -85,8 +86,9 @@ Image resize(const Image& image, ImageSize size, Filter filter) {
   if (fewer_columns == 0) return resize_height(image, size.height, filter);
   if (fewer_rows == 0) return resize_width(image, size.width, filter);
   // Each pass rounds, so their order matters. This is Pillow 13's.
-  return fewer_rows > std::max(0, 2 * fewer_columns) ? resize_width(resize_height(image, size.height, filter), size.width, filter)
-                                                     : resize_height(resize_width(image, size.width, filter), size.height, filter);
+  return fewer_rows > std::max(0, 2 * fewer_columns)
+             ? resize_width(resize_height(image, size.height, filter), size.width, filter)
+             : resize_height(resize_width(image, size.width, filter), size.height, filter);
 }
 
 }  // namespace silt

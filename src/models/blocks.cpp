@@ -80,7 +80,8 @@ MoeBlock load_moe(const ModelConfig& config, Weights& weights) {
   if (weights.has(fused)) {
     op.gate = op.up = weights.stack(fused, used);
     op.down = weights.stack({"mlp.experts.down_proj", "ffn_down_exps.weight"}, used);
-  } else if (config.is_gguf() ? !weights.has({first_alone, first_alone}) : weights.has({"mlp.switch_mlp.gate_proj.weight"})) {
+  } else if (config.is_gguf() ? !weights.has({first_alone, first_alone})
+                              : weights.has({"mlp.switch_mlp.gate_proj.weight"})) {
     op.gate = weights.stack({"mlp.switch_mlp.gate_proj.weight", "ffn_gate_exps.weight"}, used);
     op.up = weights.stack({"mlp.switch_mlp.up_proj.weight", "ffn_up_exps.weight"}, used);
     op.down = weights.stack({"mlp.switch_mlp.down_proj.weight", "ffn_down_exps.weight"}, used);

@@ -23,9 +23,10 @@ ModelConfig::ModelConfig(const ModelFile& file)
 Family ModelConfig::family() const {
   using enum Family;
   static const std::map<std::string_view, Family> families{
-      {"llama", llama},     {"smollm3", smollm3}, {"qwen2", qwen2},      {"qwen3", qwen3},    {"qwen3moe", qwen3},
-      {"qwen3_moe", qwen3}, {"qwen35", qwen35},   {"qwen35moe", qwen35}, {"qwen3_5", qwen35}, {"qwen3_5_moe", qwen35},
-      {"qwen4", qwen4},     {"qwen4exp", qwen4},  {"qwen4_exp", qwen4},  {"qwen4_moe", qwen4}, {"idefics3", llama}, {"smolvlm", llama}};
+      {"llama", llama},     {"smollm3", smollm3},    {"qwen2", qwen2},    {"qwen3", qwen3},
+      {"qwen3moe", qwen3},  {"qwen3_moe", qwen3},    {"qwen35", qwen35},  {"qwen35moe", qwen35},
+      {"qwen3_5", qwen35},  {"qwen3_5_moe", qwen35}, {"qwen4", qwen4},    {"qwen4exp", qwen4},
+      {"qwen4_exp", qwen4}, {"qwen4_moe", qwen4},    {"idefics3", llama}, {"smolvlm", llama}};
   constexpr std::string_view text_only = "_text";
   std::string_view name = architecture_;
   if (name.ends_with(text_only)) name.remove_suffix(text_only.size());

@@ -12,7 +12,8 @@ class DraftModel final : public DraftNetwork {
     for (const Layer& layer : own_.layers()) {
       const auto* block = std::get_if<AttentionBlock>(&layer.mixer);
       if (block != nullptr && block->indexer && own_.context() < target.context()) {
-        fail("{} has an indexer for {} tokens, and the model's context is {}", file.path.string(), own_.context(), target.context());
+        fail("{} has an indexer for {} tokens, and the model's context is {}", file.path.string(), own_.context(),
+             target.context());
       }
     }
     lay_out_state();

@@ -1,6 +1,6 @@
 // A network that drafts tokens for a model: its MTP head, or a small model with the same tokenizer. Its weights are not
-// in the model's totals, so the model has the same fingerprint with and without it. Its state lies behind the model's in
-// the same pages, and is forked, cached and swapped with them.
+// in the model's totals, so the model has the same fingerprint with and without it. Its state lies behind the model's
+// in the same pages, and is forked, cached and swapped with them.
 #pragma once
 
 #include "models/model.h"

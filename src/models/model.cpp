@@ -25,7 +25,8 @@ std::unique_ptr<Architecture> make_architecture(const ModelConfig& config, Weigh
     fail("{}: the activation '{}' is not supported, only silu", file.path.string(),
          printable(config.string(activation)));
   }
-  return family == Family::qwen35 || family == Family::qwen4 ? make_hybrid(config, weights) : make_llama(config, weights);
+  return family == Family::qwen35 || family == Family::qwen4 ? make_hybrid(config, weights)
+                                                             : make_llama(config, weights);
 }
 
 // A GGUF counts the MTP head's blocks as well.

@@ -26,10 +26,12 @@ std::optional<MtpHead::Layout> find_mtp_layout(const ModelFile& file, const Mode
   const bool is_gguf = file.container == gguf;
   for (const MtpHead::Layout& layout : {
            MtpHead::Layout{block, gguf, block, gguf},
-           {"mtp.", safetensors, "mtp.layers.0.", file.container, is_gguf ? std::optional(false) : std::nullopt},  // Ollama's too
+           {"mtp.", safetensors, "mtp.layers.0.", file.container,
+            is_gguf ? std::optional(false) : std::nullopt},    // Ollama's too
            {"", safetensors, "layers.0.", safetensors, true},  // mlx-vlm's drafter
        }) {
-    if (file.has(text("{}{}", layout.prefix, layout.naming == gguf ? mtp_embedding_norm.gguf : mtp_embedding_norm.hub))) return layout;
+    if (file.has(text("{}{}", layout.prefix, layout.naming == gguf ? mtp_embedding_norm.gguf : mtp_embedding_norm.hub)))
+      return layout;
   }
   return std::nullopt;
 }
@@ -45,7 +47,9 @@ bool MtpHead::is_alone_in(const ModelFile& file) {
   const auto any_name = [&](const auto& is_it) {
     return std::ranges::any_of(file.tensors, is_it, [](const auto& entry) { return std::string_view(entry.first); });
   };
-  return any_name([](auto name) { return name.ends_with(mtp_embedding_norm.hub) || name.ends_with(mtp_embedding_norm.gguf); }) &&
+  return any_name([](auto name) {
+           return name.ends_with(mtp_embedding_norm.hub) || name.ends_with(mtp_embedding_norm.gguf);
+         }) &&
          !any_name([](auto name) { return name.starts_with("blk.0.") || name.find("model.layers.0.") != name.npos; });
 }
 
@@ -65,7 +69,8 @@ MtpHead::MtpHead(const ModelFile& file, const Layout& layout, Backend* backend, 
   weights_.enter_scope(layout.prefix, layout.naming);
   embedding_norm_ = architecture->load_norm(mtp_embedding_norm);
   hidden_norm_ = architecture->load_norm({"pre_fc_norm_hidden.weight", "nextn.hnorm.weight"});
-  if (constexpr Names joined{"fc.weight", "nextn.eh_proj.weight"}; layout.naming == Container::gguf || weights_.has(joined)) {
+  if (constexpr Names joined{"fc.weight", "nextn.eh_proj.weight"};
+      layout.naming == Container::gguf || weights_.has(joined)) {
     from_embedding_ = weights_.columns(joined, {.index = 0, .of = 2});
     from_hidden_ = weights_.columns(joined, {.index = 1, .of = 2, .copies = model.streams()});
   } else {
@@ -98,8 +103,10 @@ DraftNetwork::Values MtpHead::forward(Graph& graph) const {
   const Value input = graph.input(input_width());
   Value token_part = graph.linear(graph.rms_norm(graph.embed(model_.embedding()), embedding_norm_), from_embedding_);
   if (streams > 1) token_part = graph.write_streams({.y = token_part, .streams = streams});
-  const Value normed = streams > 1 ? graph.stream_norm(input, hidden_norm_, streams) : graph.rms_norm(input, hidden_norm_);
-  const Value x = graph.select(silt::forward(graph, layer_, graph.add(token_part, graph.linear(normed, from_hidden_))).out);
+  const Value normed =
+      streams > 1 ? graph.stream_norm(input, hidden_norm_, streams) : graph.rms_norm(input, hidden_norm_);
+  const Value x =
+      graph.select(silt::forward(graph, layer_, graph.add(token_part, graph.linear(normed, from_hidden_))).out);
   const Value state = state_for_head(graph, last_connection_, x);
   return {input, state, graph.linear(streams > 1 ? read(graph, last_connection_, x).u : state, model_.head_matrix())};
 }

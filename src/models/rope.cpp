@@ -94,7 +94,9 @@ RopeSections rope_sections(const ModelConfig& config) {
   constexpr Names key{"mrope_section", "rope.dimension_sections"};
   const std::vector<int64_t> given = config.has(key) ? config.integers(key) : std::vector<int64_t>();
   if (given.size() < 3) return {11, 10};  // as in every released model
-  const auto pairs = [&](int axis) { return static_cast<int>(std::clamp<int64_t>(given[axis], 0, ModelConfig::max_size)); };
+  const auto pairs = [&](int axis) {
+    return static_cast<int>(std::clamp<int64_t>(given[axis], 0, ModelConfig::max_size));
+  };
   return {pairs(1), pairs(2)};
 }
 

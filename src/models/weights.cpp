@@ -133,7 +133,8 @@ const Weight* Weights::columns(Names names, ColumnGroup group) {
     fail("{}: the rows of {} cannot be cut in {} between blocks", file_.path.string(), outline.name, group.of);
   }
   const std::vector<int64_t> shape{outline.rows() * group.copies, outline.columns() / group.of * group.copies};
-  LazyTensor part{{.name = text("part {} of {}", group.index, outline.name), .type = outline.type, .shape = shape}, whole.sources};
+  LazyTensor part{{.name = text("part {} of {}", group.index, outline.name), .type = outline.type, .shape = shape},
+                  whole.sources};
   part.write_row = [&, size = outline.row_bytes() / group.of](int64_t row, std::byte* out) {
     std::vector<std::byte> stored(outline.row_bytes());
     whole.write_row(row % outline.rows(), stored.data());

@@ -37,7 +37,7 @@ class Weights {
 
   // Later names are relative to this layer; -1 is the model itself.
   void enter_layer(int layer);
-  void enter_scope(Names prefix);  // or relative to this prefix
+  void enter_scope(Names prefix);                          // or relative to this prefix
   void enter_scope(std::string prefix, Container naming);  // and as that container has them, whichever the file is
   int layer() const { return layer_; }
 

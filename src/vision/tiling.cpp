@@ -15,7 +15,8 @@ constexpr int max_aspect_ratio = 200;
 Tiling plan_whole(const TowerConfig& config, ImageSize size, int max_tokens) {
   const int unit = config.patch * config.merge;
   if (std::max(size.width, size.height) > max_aspect_ratio * std::min(size.width, size.height)) {
-    fail("the image has {} by {} pixels, and no side may be over {} times the other", size.width, size.height, max_aspect_ratio);
+    fail("the image has {} by {} pixels, and no side may be over {} times the other", size.width, size.height,
+         max_aspect_ratio);
   }
   const int64_t most = std::min(config.max_pixels, int64_t{max_tokens} * unit * unit);
   const int64_t least = std::min(config.min_pixels, most);
@@ -26,11 +27,13 @@ Tiling plan_whole(const TowerConfig& config, ImageSize size, int max_tokens) {
   ImageSize tokens = in_tokens([&](double side) { return std::nearbyint(side / unit); });
   const bool is_large = tokens.pixels() * unit * unit > most;
   if (!is_large && tokens.pixels() * unit * unit < least) {
-    tokens = in_tokens([&](double side) { return std::ceil(side * std::sqrt(static_cast<double>(least) / area) / unit); });
+    tokens =
+        in_tokens([&](double side) { return std::ceil(side * std::sqrt(static_cast<double>(least) / area) / unit); });
   }
   if (is_large || tokens.pixels() > max_tokens) {
     const double shrinking = std::sqrt(area / static_cast<double>(most));
-    tokens = in_tokens([&](double side) { return std::clamp<double>(std::floor(side / shrinking / unit), 1, max_tokens); });
+    tokens =
+        in_tokens([&](double side) { return std::clamp<double>(std::floor(side / shrinking / unit), 1, max_tokens); });
   }
   return {.tile = {tokens.width * unit, tokens.height * unit}, .tokens = tokens};
 }
@@ -41,7 +44,9 @@ Tiling plan_squares(const TowerConfig& config, ImageSize size, int longest) {
   const int shorter = std::max(exact + exact % 2, 1);
   const int side = config.tile_side;
   const int tokens = side / config.patch / config.merge;
-  Tiling tiling{size.width >= size.height ? ImageSize{longest, shorter} : ImageSize{shorter, longest}, {side, side}, {tokens, tokens}};
+  Tiling tiling{size.width >= size.height ? ImageSize{longest, shorter} : ImageSize{shorter, longest},
+                {side, side},
+                {tokens, tokens}};
   const ImageSize grid{(tiling.scaled.width + side - 1) / side, (tiling.scaled.height + side - 1) / side};
   if (config.splits && grid.pixels() > 1) tiling.grid = grid;
   return tiling;
@@ -67,7 +72,8 @@ std::vector<Image> cut_tiles(const TowerConfig& config, const Tiling& tiling, co
   Image whole = resize(image, tiling.scaled, Filter::lanczos);
   if (tiling.tiles() > 1) whole = resize(whole, {tiling.grid.width * side, tiling.grid.height * side}, Filter::lanczos);
   for (int row = 0; row < tiling.grid.height; ++row) {
-    for (int column = 0; column < tiling.grid.width; ++column) tiles.push_back(whole.crop(column * side, row * side, tiling.tile));
+    for (int column = 0; column < tiling.grid.width; ++column)
+      tiles.push_back(whole.crop(column * side, row * side, tiling.tile));
   }
   tiles.push_back(resize(whole, tiling.tile, Filter::lanczos));
   return tiles;
@@ -84,7 +90,8 @@ std::string image_text(TowerDesign design, const Tiling& tiling) {
   constexpr std::string_view fence = "<fake_token_around_image>";
   std::string all;
   for (int row = 1; row <= tiling.grid.height; ++row) {
-    for (int column = 1; column <= tiling.grid.width; ++column) all += text("{}<row_{}_col_{}>{}", fence, row, column, tile);
+    for (int column = 1; column <= tiling.grid.width; ++column)
+      all += text("{}<row_{}_col_{}>{}", fence, row, column, tile);
     all += row < tiling.grid.height ? "\n" : "\n\n";
   }
   return text("{0}{1}<global-img>{2}{1}", all, fence, tile);

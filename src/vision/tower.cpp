@@ -67,7 +67,8 @@ const Weight* VisionTower::keep(const LazyTensor& tensor, Use use) {
 }
 
 VisionTower::BiasedNorm VisionTower::load_norm(const std::string& module) {
-  return {{keep(tensor(module + ".weight"), Use::parameters), files_.config.epsilon}, keep(tensor(module + ".bias"), Use::parameters)};
+  return {{keep(tensor(module + ".weight"), Use::parameters), files_.config.epsilon},
+          keep(tensor(module + ".bias"), Use::parameters)};
 }
 
 Linear::Segment VisionTower::load_projection(const std::string& module, Part part) {
@@ -76,11 +77,13 @@ Linear::Segment VisionTower::load_projection(const std::string& module, Part par
   if (all_rows % part.of != 0) fail("{}: {} cannot be cut in {}", files_.path.string(), weight.outline.name, part.of);
   const int64_t count = all_rows / part.of;
   const int64_t rows = part.pads_rows ? matmul_width(count) : count;
-  Linear::Segment segment{keep(padded(weight, part.index * count, count, {rows, matmul_width(weight.outline.columns())}), Use::matmul)};
+  Linear::Segment segment{
+      keep(padded(weight, part.index * count, count, {rows, matmul_width(weight.outline.columns())}), Use::matmul)};
   if (!files_.tensors.contains(module + ".bias")) return segment;
 
   const std::vector<float> all = tensor(module + ".bias").make().to_floats();
-  if (std::ssize(all) != all_rows) fail("{}: {} has {} rows and {} biases", files_.path.string(), module, all_rows, all.size());
+  if (std::ssize(all) != all_rows)
+    fail("{}: {} has {} rows and {} biases", files_.path.string(), module, all_rows, all.size());
   std::vector<float> bias(rows);
   std::copy_n(all.begin() + part.index * count, count, bias.begin());
   segment.bias = keep(lazy_copy(make_tensor(module + ".bias", {rows}, bias)), Use::parameters);
@@ -91,7 +94,8 @@ VisionTower::Block VisionTower::load_block(const std::string& prefix) {
   Block block{load_norm(prefix + "ln1")};
   const bool is_merged = files_.tensors.contains(prefix + "attn_qkv.weight");
   for (int index = 0; const char* module : {"attn_q", "attn_k", "attn_v"}) {
-    block.qkv.push_back(is_merged ? load_projection(prefix + "attn_qkv", {index++, 3}) : load_projection(prefix + module, {}));
+    block.qkv.push_back(is_merged ? load_projection(prefix + "attn_qkv", {index++, 3})
+                                  : load_projection(prefix + module, {}));
   }
   block.out = load_projection(prefix + "attn_out", {});
   block.mlp_norm = load_norm(prefix + "ln2");
@@ -137,7 +141,8 @@ VisionTower::Forward VisionTower::build() const {
   Value x = graph.add(forward.positions, project(forward.pixels, patch_embedding_));
   for (const Block& block : blocks_) {
     const std::vector<Value> qkv = graph.linear(normalize(x, block.attention_norm), block.qkv);
-    const Value mixed = graph.bidirectional_attention({qkv[0], qkv[1], qkv[2], config.heads, head_size, forward.rotations});
+    const Value mixed =
+        graph.bidirectional_attention({qkv[0], qkv[1], qkv[2], config.heads, head_size, forward.rotations});
     x = graph.add(x, project(mixed, block.out));
     const Value hidden = graph.gelu(project(normalize(x, block.mlp_norm), block.up), config.activation);
     x = graph.add(x, project(hidden, block.down));

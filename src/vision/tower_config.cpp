@@ -22,13 +22,15 @@ struct Section {
 
   int size(std::string_view name, int limit) const {
     const int64_t value = metadata.integer(key(name));
-    if (value < 1 || value > limit) fail("{}: {} is {}, but must be from 1 to {}", metadata.source, key(name), value, limit);
+    if (value < 1 || value > limit)
+      fail("{}: {} is {}, but must be from 1 to {}", metadata.source, key(name), value, limit);
     return static_cast<int>(value);
   }
 
   template <class Number>
   void update(std::string_view name, Number& value, int limit = INT32_MAX) const {
-    if (has(name)) value = std::is_integral_v<Number> ? size(name, limit) : static_cast<Number>(metadata.number(key(name)));
+    if (has(name))
+      value = std::is_integral_v<Number> ? size(name, limit) : static_cast<Number>(metadata.number(key(name)));
   }
 
   void update(std::string_view name, std::array<float, 3>& channels) const {
@@ -80,7 +82,8 @@ void read_folder_config(const ModelFile& file, TowerConfig& config) {
     if (name == "gelu") config.activation = Gelu::Form::erf;
   }
   // transformers 5 writes the second file, and prefers it.
-  for (const auto& [name, prefix] : {std::pair{"preprocessor_config.json", ""}, {"processor_config.json", "image_processor."}}) {
+  for (const auto& [name, prefix] :
+       {std::pair{"preprocessor_config.json", ""}, {"processor_config.json", "image_processor."}}) {
     if (!std::filesystem::exists(file.path / name)) continue;
     Metadata processor{.source = file.path / name};
     read_json_metadata(file.path / name, "", processor);

@@ -18,7 +18,8 @@ struct ModuleNames {
   std::string_view idefics3;
 };
 
-constexpr ModuleNames patch_module{"v.patch_embd", "patch_embed.proj", "v.patch_embed", "vision_model.embeddings.patch_embedding"};
+constexpr ModuleNames patch_module{"v.patch_embd", "patch_embed.proj", "v.patch_embed",
+                                   "vision_model.embeddings.patch_embedding"};
 constexpr ModuleNames block_stack{"v.blk", "blocks", "v.blk", "vision_model.encoder.layers"};
 constexpr ModuleNames deepstack_module{"v.deepstack.", "deepstack_merger_list.", "v.deepstack_merger."};
 constexpr std::array<ModuleNames, 5> outer_modules{
@@ -81,7 +82,8 @@ class TowerReader {
     for (const ModuleNames& module : outer_modules) add(module, "", naming_.root);
     for (int layer = 0; layer < files_.config.layers; ++layer) {
       const std::string block = text("{}.{}.", block_stack.mmproj, layer);
-      for (const ModuleNames& module : block_modules) add(module, block, text("{}.{}.", naming_.of(block_stack), layer));
+      for (const ModuleNames& module : block_modules)
+        add(module, block, text("{}.{}.", naming_.of(block_stack), layer));
       if (naming_.layout == TowerLayout::mmproj) order_mlp(block);
     }
     return std::move(files_);

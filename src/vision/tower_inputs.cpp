@@ -41,7 +41,8 @@ std::vector<float> PatchGrid::pixels(const Image& tile, int width) const {
   std::array<std::array<float, 256>, 3> normalised{};
   for (int channel = 0; channel < 3; ++channel) {
     for (int value = 0; value < 256; ++value) {
-      normalised[channel][value] = (static_cast<float>(value / 255.0) - config_.mean[channel]) / config_.deviation[channel];
+      normalised[channel][value] =
+          (static_cast<float>(value / 255.0) - config_.mean[channel]) / config_.deviation[channel];
     }
   }
   const int patch = config_.patch;
@@ -61,7 +62,8 @@ std::vector<float> PatchGrid::positions(std::span<const float> table, int width)
     const Neighbours y(row, size_.height, side);
     const Neighbours x(column, size_.width, side);
     const auto entry = [&](int down, int across) { return &table[static_cast<size_t>(down * side + across) * width]; };
-    const std::array corners{entry(y.first, x.first), entry(y.first, x.second), entry(y.second, x.first), entry(y.second, x.second)};
+    const std::array corners{entry(y.first, x.first), entry(y.first, x.second), entry(y.second, x.first),
+                             entry(y.second, x.second)};
     for (int i = 0; i < width / 32 * 32; ++i) {  // the width is a multiple, and saying so lets the loop vectorise
       const float upper = corners[0][i] + x.share * (corners[1][i] - corners[0][i]);
       const float lower = corners[2][i] + x.share * (corners[3][i] - corners[2][i]);

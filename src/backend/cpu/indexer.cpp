@@ -47,7 +47,9 @@ class Indexer {
   uint16_t* page(const Span& of, int index) const { return elements_of<uint16_t>(of.pages[index]) + op_.page_offset; }
   uint16_t* raw_key(const Span& of, int at) const { return page(of, at / page_tokens) + at % page_tokens * size_; }
   uint16_t* block_keys(const Span& of, int index) const { return page(of, index) + page_tokens * size_; }
-  Rope rope(const Span& of, int at) const { return {Attention{.frequencies = op_.frequencies, .sections = op_.sections}, of.rope_at(at)}; }
+  Rope rope(const Span& of, int at) const {
+    return {Attention{.frequencies = op_.frequencies, .sections = op_.sections}, of.rope_at(at)};
+  }
 
   void pool(const Span& of, int start) const {
     std::array<float, max_head_size> mean{};

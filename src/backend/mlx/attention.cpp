@@ -134,7 +134,8 @@ array Rope::operator()(Run& run, const array& heads, mx::Dtype type) const {
   return apply_rope(run, heads, type, rope_tables);
 }
 
-array Rope::operator()(const Run& run, const array& heads, mx::Dtype type, const std::vector<RopePosition>& positions) const {
+array Rope::operator()(const Run& run, const array& heads, mx::Dtype type,
+                       const std::vector<RopePosition>& positions) const {
   return apply_rope(run, heads, type, make_rope_tables(*this, positions));
 }
 

@@ -18,7 +18,8 @@ struct Rope {
 
   // Rotates each row by its position in the batch, or by the one given.
   array operator()(Run& run, const array& heads, mx::Dtype type) const;
-  array operator()(const Run& run, const array& heads, mx::Dtype type, const std::vector<RopePosition>& positions) const;
+  array operator()(const Run& run, const array& heads, mx::Dtype type,
+                   const std::vector<RopePosition>& positions) const;
 };
 
 // For each of a span's rows, the count of complete blocks up to and including it: [rows, 1].

@@ -149,13 +149,14 @@ void run(const Run& run, const SelectBlocks& op) {
       if (const int start = position + 1 - op.block_tokens; (position + 1) % op.block_tokens == 0) {
         Vector mean(op.head_size);
         for (int at = start; at <= position; ++at) add_scaled(mean, 1.0 / op.block_tokens, raw_key(at));
-        store(run, apply_rope(normalize(mean, op.k_norm), op, RopePairs::halves, span.rope_at(start)), block_key(start));
+        store(run, apply_rope(normalize(mean, op.k_norm), op, RopePairs::halves, span.rope_at(start)),
+              block_key(start));
       }
 
       Vector scores((position + 1) / op.block_tokens);
       for (int head = 0; head < op.heads; ++head) {
-        const Vector q = apply_rope(normalize(run.part(op.q, row, head * op.head_size, op.head_size), op.q_norm),
-                                    op, RopePairs::halves, span.rope_at(position));
+        const Vector q = apply_rope(normalize(run.part(op.q, row, head * op.head_size, op.head_size), op.q_norm), op,
+                                    RopePairs::halves, span.rope_at(position));
         for (int block = 0; block < std::ssize(scores); ++block) {
           scores[block] += std::max(0.0, dot(q, block_key(block * op.block_tokens)));
         }

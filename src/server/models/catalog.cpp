@@ -25,7 +25,8 @@ Placement placement_for(const ModelCard& card, Placement placement) {
 ModelFile open_to_run(const ModelCard& card, const ModelSettings& settings) {
   ModelFile file = open_with_companions(card.installed.path, card.installed.projector);
   file.quantize = settings.quantize;
-  if (card.installed.draft && card.installed.store == InstalledModel::Store::given) file.draft = open_draft(*card.installed.draft, settings.quantize);
+  if (card.installed.draft && card.installed.store == InstalledModel::Store::given)
+    file.draft = open_draft(*card.installed.draft, settings.quantize);
   return file;
 }
 

@@ -149,7 +149,9 @@ void read_block(Fields& block, Images images, Message& turn, std::vector<Message
     Message given;
     append_content(given, block, "content", images);
     load_tools(block.any("content"), deferred, given);
-    messages.push_back({.role = "tool", .content = block.flag("is_error").value_or(false) ? "Error: " : "", .tool_call_id = block.string("tool_use_id")});
+    messages.push_back({.role = "tool",
+                        .content = block.flag("is_error").value_or(false) ? "Error: " : "",
+                        .tool_call_id = block.string("tool_use_id")});
     messages.back().append(given);
   } else if (type != "redacted_thinking") {
     append_part(turn, block, images);

@@ -60,7 +60,8 @@ void append_text(Message& to, std::string_view line) {
 void append_part(Message& to, Fields& part, Images images) {
   const std::string type = part.string("type");
   const JsonValue& whole = part.whole();
-  if (type == "image" || type == "image_url" || type == "input_image") return append_image(to, whole, part, "type", images);
+  if (type == "image" || type == "image_url" || type == "input_image")
+    return append_image(to, whole, part, "type", images);
   if (type == "tool_reference") return append_text(to, "Tool: " + part.string("tool_name"));
   for (const char* key : {"text", "refusal"}) {
     if (whole[key].is(JsonValue::Kind::string)) return append_text(to, part.string(key));

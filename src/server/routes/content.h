@@ -1,5 +1,6 @@
-// The content of messages, in any API's spelling, as text and images for a prompt. A client sends its history again with
-// every turn, so refusing a part of it would end the conversation: what the model cannot take becomes a note to it.
+// The content of messages, in any API's spelling, as text and images for a prompt. A client sends its history again
+// with every turn, so refusing a part of it would end the conversation: what the model cannot take becomes a note to
+// it.
 #pragma once
 
 #include "server/routes/fields.h"

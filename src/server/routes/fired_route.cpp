@@ -32,7 +32,8 @@ Matrix watch(const ChatTarget& target, const HttpRequest& request, const Convers
       start.pocket = view;
       start.images = prompt.prompt.images;
       model.worker().cache().attach(start, prompt.landmarks, key);
-      probe = std::make_shared<FiringProbe>(model.assistant().engine(), view, tokens, prompt.prompt.images, first, std::move(start.resume));
+      probe = std::make_shared<FiringProbe>(model.assistant().engine(), view, tokens, prompt.prompt.images, first,
+                                            std::move(start.resume));
     }
     return probe->step() ? std::nullopt : std::optional(probe->take_inputs());
   };

@@ -8,7 +8,8 @@ namespace {
 constexpr int max_failed_images = 16;  // each may have cost a whole decoding, and adds no tokens
 
 std::string_view image_data_in(const JsonValue& given) {
-  for (const JsonValue* place : {&given["image_url"]["url"], &given["image_url"], &given["source"]["data"], &given["image"], &given["data"]}) {
+  for (const JsonValue* place :
+       {&given["image_url"]["url"], &given["image_url"], &given["source"]["data"], &given["image"], &given["data"]}) {
     if (place->is(JsonValue::Kind::string)) return place->string();
   }
   return given.string();
@@ -28,7 +29,8 @@ SharedImage ImageReader::read(const JsonValue& given) {
   tokens_ += processor_.tokens_of(*image);
   if (tokens_ > int64_t{2} * processor_.context()) {
     // Agents shorten their history when they read these words.
-    throw PromptTooLong(text("prompt is too long: at least {} tokens > {} maximum context length", tokens_, processor_.context()));
+    throw PromptTooLong(
+        text("prompt is too long: at least {} tokens > {} maximum context length", tokens_, processor_.context()));
   }
   return image;
 }

@@ -95,15 +95,15 @@ HttpResponse report_properties(Models& models, const HttpRequest& request) {
                                                   {"presence_penalty", sampling.presence_penalty},
                                                   {"frequency_penalty", sampling.frequency_penalty}});
   const JsonValue settings = JsonValue::object({{"n_ctx", assistant.engine().context()}, {"params", parameters}});
-  const JsonValue properties =
-      JsonValue::object({{"default_generation_settings", settings},
-                         {"total_slots", models.settings().slots.value_or(assistant.engine().capacity().outputs)},
-                         {"model_alias", target.name},
-                         {"model_path", target.name},
-                         {"modalities", JsonValue::object({{"vision", assistant.images().has_tower()}, {"audio", false}})},
-                         {"chat_template", assistant.template_source().value_or("")},
-                         {"bos_token", spelled(tokenizer.start_token())},
-                         {"eos_token", spelled(tokenizer.end_token())}});
+  const JsonValue properties = JsonValue::object(
+      {{"default_generation_settings", settings},
+       {"total_slots", models.settings().slots.value_or(assistant.engine().capacity().outputs)},
+       {"model_alias", target.name},
+       {"model_path", target.name},
+       {"modalities", JsonValue::object({{"vision", assistant.images().has_tower()}, {"audio", false}})},
+       {"chat_template", assistant.template_source().value_or("")},
+       {"bos_token", spelled(tokenizer.start_token())},
+       {"eos_token", spelled(tokenizer.end_token())}});
   return {.body = properties.dump()};
 }
 

@@ -31,7 +31,8 @@ JsonValue list_choices(Models& models, const HttpRequest& request) {
   for (const ModelPool::Status& status : models.pool().loaded()) loaded.insert(status.card->installed.name);
   JsonValue choices = JsonValue::array();
   for (const auto& [name, names] : pockets) {
-    choices.append(JsonValue::object({{"name", name}, {"loaded", loaded.contains(name)}, {"vision", seeing.contains(name)}, {"pockets", names}}));
+    choices.append(JsonValue::object(
+        {{"name", name}, {"loaded", loaded.contains(name)}, {"vision", seeing.contains(name)}, {"pockets", names}}));
   }
   return choices;
 }

@@ -42,7 +42,8 @@ __global__ void __launch_bounds__(32 * (SelectBlocks::max_heads + 1)) prepare_in
   const SpanData span = spans[data.span];
   float* scratch = scratches[warp_index()];
   const int start = data.position + 1 - op.block_tokens;  // of the block that this row may complete
-  const RopeAngles angles = heads.rope_at(warp_index() < SelectBlocks::max_heads ? data.rope : rope_position(span.images, span.image_count, start));
+  const RopeAngles angles = heads.rope_at(
+      warp_index() < SelectBlocks::max_heads ? data.rope : rope_position(span.images, span.image_count, start));
   begin_kernel();
   if (const int head = warp_index(); head < SelectBlocks::max_heads) {
     const Float8 query = head < heads.heads ? heads.prepared_query(row, head, angles, scratch) : Float8{};

@@ -120,7 +120,8 @@ struct GluBackwardElements {
 };
 
 // The grid is [row, columns].
-__global__ void __launch_bounds__(threads) select_rows(const float* x, int x_width, const int32_t* outputs, int width, float* out) {
+__global__ void __launch_bounds__(threads)
+    select_rows(const float* x, int x_width, const int32_t* outputs, int width, float* out) {
   const int64_t row = outputs[blockIdx.x];
   const int column = blockIdx.y * threads + threadIdx.x;
   begin_kernel();
@@ -223,8 +224,8 @@ void enqueue(const GluBackward& op, Run& run) {
 
 void enqueue(const Select& op, Run& run) {
   const int width = run.width(op.out);
-  run.launch(select_rows, {dim3(run.rows(op.out), ceil_div(width, threads)), threads}, run.at(op.x), run.width(op.x), run.batch.outputs,
-             width, run.at(op.out));
+  run.launch(select_rows, {dim3(run.rows(op.out), ceil_div(width, threads)), threads}, run.at(op.x), run.width(op.x),
+             run.batch.outputs, width, run.at(op.out));
 }
 
 void enqueue(const SelectBackward& op, Run& run) {

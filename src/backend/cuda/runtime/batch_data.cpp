@@ -108,7 +108,8 @@ std::vector<RowData> describe_rows(const Batch& batch, Packer& packer) {
     for (size_t page = 0; page < pages.size(); ++page) pages[page] = memory_of<uint16_t>(span.pages[page]);
     uint16_t* const* table = packer.append<uint16_t*>(pages);
     for (int row = 0; row < span.rows; ++row) {
-      rows.push_back({table, batch.tokens.empty() ? 0 : batch.tokens[rows.size()], span.position + row, index, -1, span.rope_at(span.position + row)});
+      rows.push_back({table, batch.tokens.empty() ? 0 : batch.tokens[rows.size()], span.position + row, index, -1,
+                      span.rope_at(span.position + row)});
     }
   }
   for (int output = 0; output < std::ssize(batch.outputs); ++output) rows[batch.outputs[output]].output = output;
@@ -163,7 +164,8 @@ BatchView pack(const Batch& batch, Packer& packer) {
   view.rows = packer.reserve<RowData>(view.row_count);
   if (!batch.sampling.empty()) view.sampling = packer.reserve<SamplingData>(batch.sampling.size());
   view.targets = pack_targets(batch, packer);
-  for (size_t index = 0; index < batch.spans.size(); ++index) spans[index].images = packer.append(batch.spans[index].images);
+  for (size_t index = 0; index < batch.spans.size(); ++index)
+    spans[index].images = packer.append(batch.spans[index].images);
   packer.fill(view.spans, spans);
   packer.fill(view.rows, describe_rows(batch, packer));
   packer.fill(view.sampling, describe_sampling(batch, packer));

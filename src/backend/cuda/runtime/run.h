@@ -54,7 +54,7 @@ struct Run {
   Type kv_type = Type::f16;
   BatchView batch;
   std::span<const GivenRows> embedded;  // the batch's, on the host
-  bool dry_run = false;  // launches nothing, and only measures the scratch memory
+  bool dry_run = false;                 // launches nothing, and only measures the scratch memory
   float* arena = nullptr;
   Scratch scratch;
   Scratch operands[2];  // double buffer in which one matmul's epilogue stages the next one's F16 input
