@@ -42,7 +42,7 @@ def recites(reply: str, facts: set[str]) -> bool:
     return any(plain(reply).startswith(fact) for fact in facts)
 
 
-def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str]) -> list[Row]:
+def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str], quick: bool) -> list[Row]:
     """Each question is asked alone, in another conversation, after another taught answer and after a long prompt."""
     alone = answer(server, [asked(trial.question) for trial in lesson.trials])
     hits = [(each.question, said) for each, said in zip(lesson.trials, alone, strict=True) if each.is_hit(said)]
@@ -71,7 +71,7 @@ def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str
 
     starts = {plain(fact["answer"] or fact["text"])[:40] for fact in facts}
     changed, recited = [], []
-    for opening in openings.values() if unrelated else ():
+    for opening in list(openings.values())[: 1 if quick else None] if unrelated else ():
         conversations = [opening() + asked(question) for question in unrelated]
         pairs = zip(answer(server, conversations), answer(server, conversations, False), strict=True)
         others = [taught for taught, untaught in pairs if taught != untaught]
@@ -94,6 +94,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--silt", type=Path, default=ROOT / "build/silt")
     parser.add_argument("--unrelated", type=Path, help="questions on other things, one on each line")
+    parser.add_argument("--quick", action="store_true", help="ask those only alone")
     parser.add_argument("--replies", type=Path, help="write every verdict and reply to this JSON file")
     return parser.parse_args()
 
@@ -115,7 +116,7 @@ def main() -> None:
             learned = sum(fact["state"] == "learned" for fact in facts)
             print(f"{name}: {learned} of {len(facts)} facts learned in {time.monotonic() - start:.1f} s", flush=True)
             with Served(options.silt, options.model, "--parallel", 64, "--cache-mb", 2000, *common) as server:
-                record[name] = {"facts": facts, "replies": report(server, lesson, facts, unrelated)}
+                record[name] = {"facts": facts, "replies": report(server, lesson, facts, unrelated, options.quick)}
         if options.replies:
             options.replies.write_text(json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8")
 

@@ -78,7 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--clients", type=int, default=64)
-    parser.add_argument("--passages", type=int, default=100, help="in a pocket; each has three neurons")
+    parser.add_argument("--passages", type=int, default=100, help="in a pocket; each has four neurons")
     parser.add_argument("--on-disk", type=int, default=1000)
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--compared", type=int, default=16, help="tokens of the replies that are compared")

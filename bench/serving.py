@@ -1,6 +1,7 @@
-"""Measures `silt serve` through HTTP: decode beside `silt bench`, a turn of a long chat, and teaching under load."""
+"""Measures `silt serve` through HTTP: decode beside `silt bench`, a turn of a long chat, load, and teaching."""
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -72,6 +73,30 @@ def turn(server: Served, options: argparse.Namespace) -> None:
     )
 
 
+def load(server: Served, options: argparse.Namespace) -> None:
+    """Each client sends three requests in a row, so that prompts keep arriving beside running replies."""
+    firsts: list[float] = []
+    gaps: list[float] = []
+
+    def client(number: int) -> None:
+        for seed in range(3 * number, 3 * number + 3):
+            body = {"prompt": [100 + seed] * options.prompt, "max_tokens": options.tokens, "seed": seed, "logprobs": 0}
+            times = [time.perf_counter()]
+            for _, event in server.events("/v1/completions", {**body, "ignore_eos": True, "stream": True}):
+                times += [time.perf_counter()] * (not event.get("usage"))
+            firsts.append(times[1] - times[0])
+            gaps.extend(later - earlier for earlier, later in itertools.pairwise(times[1:]))
+
+    with ThreadPoolExecutor(options.clients) as pool:
+        taken = seconds(lambda: list(pool.map(client, range(options.clients))))
+    print(
+        f"{options.clients} clients, {options.prompt} in and {options.tokens} out: "
+        f"{3 * options.clients * options.tokens / taken:.1f} tokens/s out; "
+        f"first token {statistics.median(firsts):.2f} s at the median; "
+        f"{1000 * statistics.quantiles(gaps, n=100)[-1]:.0f} ms between tokens at the 99th percentile"
+    )
+
+
 def teaching(server: Served, options: argparse.Namespace) -> None:
     def teach() -> None:
         if "saved" not in (told := dict(server.events("/v1/slide/learn", {"text": LESSON, "source": "a.csv"}))):
@@ -108,13 +133,15 @@ def teaching(server: Served, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"decode": decode, "turn": turn, "teaching": teaching}
+    parts = {"decode": decode, "turn": turn, "load": load, "teaching": teaching}
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options, such as --device, go to silt.")
     parser.add_argument("model")
     parser.add_argument("--silt", type=Path, default=Path(__file__).parent.parent / "build/silt")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--tokens", type=int, default=256, help="in each reply")
     parser.add_argument("--depth", type=int, default=16000, help="tokens of the long chat")
+    parser.add_argument("--clients", type=int, default=32, help="under load")
+    parser.add_argument("--prompt", type=int, default=1024, help="tokens of each of their prompts")
     parser.add_argument("--repeats", type=int, default=3)
     options, others = parser.parse_known_args()
     options.model_options = others

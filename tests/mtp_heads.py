@@ -43,7 +43,8 @@ class Head:
         self.config.layer_types = [model.config.layer_types[-1]]
         self.config.num_hidden_layers, self.config.ple_layer_ids = 1, []
         block = type(model.model.layers[-1])
-        norm = getattr(sys.modules[block.__module__], block.__name__.replace("DecoderLayer", "RMSNorm"))
+        self.module = sys.modules[block.__module__]
+        norm = getattr(self.module, block.__name__.replace("DecoderLayer", "RMSNorm"))
         if self.has_streams:
             self.layer = MtpLayerHC(self.config, block, norm, type(model.model.hyper_connection_mixer), 0)
         else:
@@ -66,6 +67,8 @@ class Head:
         places = torch.arange(len(tokens))[None]
         turns = self.model.model.rotary_emb(embedded, places.expand(3, -1, -1))
         mask = torch.full([1, 1, len(tokens), len(tokens)], -torch.inf).triu(1)
+        if self.has_streams:
+            mask = self.module.create_compression_mask(self.config, embedded, attention_mask=None, cache=None)
         return self.with_state(self.layer, lambda: self.layer(embedded, states, turns, mask, places, None))
 
     def logits(self, tokens, drafts=()):

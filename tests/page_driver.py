@@ -96,28 +96,26 @@ class Page:
         self.type("#question", question, Keys.ENTER)
         self.settle()
 
-    def drop(self, **files):
-        self.find("#teach")
+    def hand_over(self, files, script):
+        """The script has the files in `transfer`."""
         self.run(
-            """const dataTransfer = new DataTransfer();
+            """const transfer = new DataTransfer();
             for (const [name, type, data] of arguments[0]) {
-              dataTransfer.items.add(new File([Uint8Array.from(atob(data), (it) => it.charCodeAt())], name, { type }));
-            }
-            document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));""",
+              transfer.items.add(new File([Uint8Array.from(atob(data), (it) => it.charCodeAt())], name, { type }));
+            }"""
+            + script,
             [(name, mimetypes.guess_type(name)[0] or "", base64.b64encode(it).decode()) for name, it in files.items()],
         )
 
-    def paste_image(self, data):
-        """Through the browser's clipboard, which takes one only in answer to a click."""
-        self.run(
-            """const image = new Blob([new Uint8Array(arguments[0])], { type: "image/png" });
-            const copy = () => navigator.clipboard.write([new ClipboardItem({ "image/png": image })]);
-            document.addEventListener("click", () => copy().then(() => (window.copied = true)), { once: true });""",
-            list(data),
-        )
-        self.click("#question")
-        self.wait(lambda: self.run("return window.copied"))
-        self.pasted()
+    def drop(self, **files):
+        self.find("#teach")
+        event = 'new DragEvent("drop", { dataTransfer: transfer, bubbles: true, cancelable: true })'
+        self.hand_over(files, f"document.body.dispatchEvent({event});")
+
+    def paste(self, **files):
+        """The event is made up, as a headless Firefox's clipboard holds only text."""
+        event = 'Object.assign(new Event("paste"), { clipboardData: transfer })'
+        self.hand_over(files, f'document.getElementById("question").dispatchEvent({event});')
 
     def pasted(self):
         self.type("#question", Keys.CONTROL, "v")

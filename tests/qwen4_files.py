@@ -8,6 +8,7 @@ import numpy as np
 import gguf_files
 
 SHARED_NAMES = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN35MOE, 8)
+DENSE_NAMES = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN35, 8)
 RENAMES = [
     ("hyper_connection_mixer.", "output_hc_"),
     ("attn_hyper_connection.", "hc_attn_"),
@@ -31,7 +32,7 @@ def gguf_name(name):
         return "per_layer_token_embd.weight"
     if not re.search(r"hyper_connection|indexer|\.ple\.", name):
         name = re.sub(r"(experts\.\w+_proj)$", r"\1.weight", name.replace("dt_bias", "dt_proj.bias"))
-        return SHARED_NAMES.get_name(name, (".weight", ".bias"))
+        return SHARED_NAMES.get_name(name, (".weight", ".bias")) or DENSE_NAMES.get_name(name, (".weight",))
     for old, new in RENAMES:
         name = name.replace(old, new)
     return name

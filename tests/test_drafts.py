@@ -28,7 +28,8 @@ KINDS = {
 @functools.cache
 def head_of(kind):
     """No choice among a Qwen4's blocks or experts is left to a near-tie."""
-    settings = {"indexer_budget": 256, "num_experts_per_tok": 8} if kind.startswith("qwen4") else {}
+    settings = {"indexer_budget": 256, "num_experts_per_tok": 8, "output_gate_type": "sigmoid"}
+    settings = settings if kind.startswith("qwen4") else {}
     return Head(small_models.random_model(kind, **KINDS.get(kind, {}), **settings))
 
 

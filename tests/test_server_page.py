@@ -82,7 +82,7 @@ def test_images_are_dropped_pasted_and_chosen_and_stay_in_the_chat(browser, serv
     page.drop(**{"a.png": small, "b.png": b"not one", "c.png": small})
     page.expect("#notice, #attachments li", "b.png is not an image that this browser can read.", "", "")
     page.click("#attachments li:last-child .close")
-    page.paste_image(small)
+    page.paste(**{"d.png": small})
     page.expect("#attachments li", "", "")
     browser.find_element("id", "image-file").send_keys(str(tmp_path / "photo.jpg"))
     page.record_requests()

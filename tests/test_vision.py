@@ -161,7 +161,8 @@ def test_an_export_keeps_the_tower_and_the_pocket(silt, stored, files, name, out
 
 def test_a_chat_shows_saves_and_loads_images(silt, stored, files, tmp_path):
     def chat(*lines):
-        options = ["-n", 30, "--temperature", 0, "--no-think", "--device", "cpu"]
+        options = ["-n", 10, "--temperature", 0, "--no-think", "--device", "cpu"]
+        (tmp_path / "out.json").unlink(missing_ok=True)
         silt.run("chat", stored("qwen35"), *options, stdin="\n".join([*lines, "/save out.json"]), cwd=tmp_path)
         return json.loads((tmp_path / "out.json").read_text())["messages"]
 
