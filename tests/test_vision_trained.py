@@ -13,8 +13,8 @@ from vocabularies import package_file
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 # scikit-image's samples: photographs, scans and drawings, in colour and in grey.
-PICTURES = ["astronaut.png", "camera.png", "chelsea.png", "coffee.png", "coins.png", "color.png", "hubble_deep_field.jpg", "page.png"]
-PICTURES += ["motorcycle_left.png", "rocket.jpg"]
+PICTURES = ["astronaut.png", "camera.png", "chelsea.png", "coffee.png", "coins.png", "color.png", "page.png"]
+PICTURES += ["hubble_deep_field.jpg", "motorcycle_left.png", "rocket.jpg"]
 QUESTION = "What does this show?"
 
 pytestmark = pytest.mark.skipif(not os.environ.get("SILT_IMAGES"), reason="takes minutes; run ./test --images")
