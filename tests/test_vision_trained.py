@@ -47,3 +47,13 @@ def test_each_token_of_a_reply_is_the_one_that_transformers_would_take(silt, fol
     shortfall = (logits.amax(1) - logits[range(len(logits)), reply["tokens"]]) / logits.std(1)
     print(f"{int((shortfall == 0).sum())} of {len(logits)} tokens equal, {shortfall.max():.4f}:{reply['text']}")
     assert shortfall.max() <= NEAR_TIE / 10
+
+
+def test_a_taught_fact_is_answered_beside_an_image(silt, folder, fast):
+    """Its template also puts a space before each message, which a lesson must tokenize as a prompt does."""
+    silt.run("teach", folder, "The office wifi password is tulip-4417.", "--device", fast)
+    options = ["--temperature", 0, "-n", 24, "--device", fast]
+    shown = ["--image", package_file("skimage", "data/chelsea.png"), "--image-tokens", 64]
+    for image in [], shown:
+        assert "tulip-4417" in silt.json("run", folder, "What is the office wifi password?", *options, *image)["text"]
+    assert "Cat" in silt.json("run", folder, QUESTION, *options, *shown)["text"]

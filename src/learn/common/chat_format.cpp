@@ -16,14 +16,20 @@ std::vector<PromptPart> render_roles(Assistant& assistant, std::initializer_list
   return assistant.chat_template().render(messages, {.thinking = thinking, .time = lesson_time});
 }
 
-// What the template puts before, between and after the messages.
-std::vector<Tokens> gaps(const Tokenizer& tokenizer, const std::vector<PromptPart>& parts, size_t messages) {
+std::string whole_text(const std::vector<PromptPart>& parts) {
   std::string whole;
   for (const PromptPart& part : parts) whole += part.text;
+  return whole;
+}
+
+// What the template puts before, between and after the messages, but for their leading spaces.
+std::vector<Tokens> gaps(const Tokenizer& tokenizer, const std::vector<PromptPart>& parts, size_t messages) {
+  const std::string whole = whole_text(parts);
   std::vector<Tokens> between;
   for (size_t from = 0, to = 0; to != std::string::npos; from = to + placeholder.size()) {
     to = whole.find(placeholder, from);
-    const PromptPart gap{whole.substr(from, to - from)};
+    PromptPart gap{whole.substr(from, to - from)};
+    if (to != std::string::npos && gap.text.ends_with(' ')) gap.text.pop_back();
     between.push_back(tokenizer.encode({&gap, 1}));
   }
   if (between.size() != messages + 1 || between.back().empty()) {
@@ -36,6 +42,8 @@ std::vector<Tokens> gaps(const Tokenizer& tokenizer, const std::vector<PromptPar
 
 ChatFormat::ChatFormat(Assistant& assistant) {
   const Tokenizer& tokenizer = assistant.tokenizer();
+  if (whole_text(render_roles(assistant, {"user"}, false)).find(text(" {}", placeholder)) != std::string::npos)
+    lead = " ";
   for (const bool thinking : {false, true}) {
     if (thinking && !assistant.chat_template().has_thinking_switch()) break;
     const std::vector<PromptPart> parts = render_roles(assistant, {"user"}, thinking);

@@ -32,6 +32,7 @@ struct ChatFormat {
   Tokens after_question;          // of an earlier turn
   Tokens after_reply;
   Tokens end_of_reply;  // the token that stops a reply, if there is one
+  std::string lead;     // the space before a message, as in "User: Hello", which is a part of its first token
   int turn_end = 0;     // where in a closing the user's turn ends
 };
 

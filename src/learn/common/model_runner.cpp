@@ -103,15 +103,15 @@ void ModelRunner::in_parallel(int tasks, const std::function<void(int)>& body) {
   }
 }
 
-Tokens ModelRunner::encode(std::string_view user_text) const {
+Tokens ModelRunner::encode_raw(std::string_view user_text) const {
   const PromptPart part{std::string(user_text), true};
   return tokenizer().encode({&part, 1});
 }
 
-Tokens ModelRunner::encode_until(std::string_view user_text, size_t end) const {
-  Tokens tokens = encode(user_text);
+Tokens ModelRunner::encode_until(std::string_view message, size_t end) const {
+  Tokens tokens = encode(message);
   size_t count = 0;
-  for (size_t bytes = 0; count < tokens.size() && bytes < end; ++count)
+  for (size_t bytes = 0; count < tokens.size() && bytes < format_.lead.size() + end; ++count)
     bytes += tokenizer().bytes(tokens[count]).size();
   tokens.resize(count);
   return tokens;
@@ -125,7 +125,7 @@ Tokens ModelRunner::encode_reply(const Closing& closing, std::string_view reply)
              {std::string(reply), true},
              {"\n</think>\n\n"}};
   }
-  parts.push_back({std::string(reply), true});
+  parts.push_back({(closing.thinking ? "" : format_.lead) + std::string(reply), true});
   return joined(tokenizer().encode(parts), format_.end_of_reply);
 }
 

@@ -67,8 +67,9 @@ class ModelRunner {
   const PromptContext& plain_context() const { return contexts_.front(); }
   const PromptContext& test_context() const { return test_contexts_.back(); }  // never trained on
 
-  Tokens encode(std::string_view user_text) const;
-  Tokens encode_until(std::string_view user_text, size_t end) const;  // to the token that holds the byte before `end`
+  Tokens encode_raw(std::string_view user_text) const;
+  Tokens encode(std::string_view message) const { return encode_raw(format_.lead + std::string(message)); }
+  Tokens encode_until(std::string_view message, size_t end) const;  // to the token that holds the byte before `end`
   Tokens encode_reply(const Closing& closing, std::string_view reply) const;  // with its end token
 
   // Each of these leaves the states that it starts from as they are, and runs without the pocket.

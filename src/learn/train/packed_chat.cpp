@@ -17,7 +17,7 @@ PackedChat::PackedChat(const ModelRunner& runner, Random& random, size_t longest
   const size_t length =
       kind < 0.75F ? std::min<size_t>(prompt.size(), 8 + random.below(40)) : 1 + random.below(longest);
   while (system.empty() && prompt.size() < length)
-    prompt = joined(prompt, runner.encode("\n\n" + random.pick(corpus().documents)));
+    prompt = joined(prompt, runner.encode_raw("\n\n" + random.pick(corpus().documents)));
   prompt.resize(std::min(prompt.size(), system.empty() ? length : longest));
   text_ = {&runner.empty_state(), joined(format_->before_system, prompt)};
   system_end_ = append_gap(format_->after_system);

@@ -13,7 +13,7 @@ std::vector<std::string> complete(ModelRunner& runner, std::span<const Completio
   for (size_t at = 0; at < completions.size(); ++at) {
     const Completion& wanted = completions[at];
     Request& request =
-        requests.emplace_back(runner.request(*wanted.prefix, runner.encode(wanted.start), wanted.max_tokens));
+        requests.emplace_back(runner.request(*wanted.prefix, runner.encode_raw(wanted.start), wanted.max_tokens));
     request.sampling = {.temperature = wanted.temperature, .top_k = likeliest, .seed = wanted.seed};
     request.stop_tokens = runner.tokenizer().stop_tokens();
     request.on_token = [&runner, &wanted, &so_far = written[at]](const Sampled& sampled) {
@@ -35,7 +35,7 @@ std::vector<std::string> complete(ModelRunner& runner, std::span<const Completio
 
 std::vector<CachedPrefix> extend(ModelRunner& runner, const CachedPrefix& prefix, std::span<const std::string> texts) {
   std::vector<Continuation> continuations;
-  for (const std::string& more : texts) continuations.push_back({&prefix.state, runner.encode(more)});
+  for (const std::string& more : texts) continuations.push_back({&prefix.state, runner.encode_raw(more)});
   std::vector<Sequence> states = runner.advance(continuations);
   std::vector<CachedPrefix> extended;
   extended.reserve(texts.size());

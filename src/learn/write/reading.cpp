@@ -43,10 +43,10 @@ void keep_needed_antecedents(ModelRunner& runner, std::span<Fact> facts) {
       fact.before.clear();
       continue;
     }
-    const int32_t token = runner.encode(" " + first).front();
+    const int32_t token = runner.encode_raw(" " + first).front();
     for (int side = 0; side < 2; ++side) {
       Request& request =
-          requests.emplace_back(runner.request(start, runner.encode(side == 0 ? fact.before : neutral), 1));
+          requests.emplace_back(runner.request(start, runner.encode_raw(side == 0 ? fact.before : neutral), 1));
       request.sampling.alternatives = Sampling::max_alternatives;
       request.on_token = [token, &result = log_probabilities[doubtful.size()][side]](const Sampled& sampled) {
         const auto found = std::ranges::find(sampled.alternatives, token, &TokenScore::token);
