@@ -19,7 +19,7 @@ std::string u64(uint64_t value) { return raw(value); }
 std::string counted(const std::string& string) { return u64(string.size()) + string; }
 
 // A small file, with the fields that the tests damage.
-struct Sample {
+struct SampleGguf {
   uint32_t version = 3;
   uint64_t tensors = 3;
   uint32_t alignment = 64;
@@ -47,7 +47,7 @@ struct Sample {
 
 TEST(Gguf, ReadsMetadataAndTensorsOfBothVersions) {
   for (const uint32_t version : {2, 3}) {
-    const std::string content = Sample{.version = version}.content();
+    const std::string content = SampleGguf{.version = version}.content();
     const ModelFile file = parse_gguf(bytes_of(content), "sample");
     EXPECT_EQ(file.metadata.integer("below"), -2);
     EXPECT_EQ(file.metadata.number("below"), -2.0);
@@ -63,7 +63,7 @@ TEST(Gguf, ReadsMetadataAndTensorsOfBothVersions) {
 }
 
 TEST(Gguf, NamesWhatIsMissingOrUnreadable) {
-  const std::string content = Sample{}.content();
+  const std::string content = SampleGguf{}.content();
   const ModelFile file = parse_gguf(bytes_of(content), "sample");
   EXPECT_THAT([&] { file.metadata.integer("depth"); }, ThrowsMessage<Error>(HasSubstr("lacks the setting depth")));
   EXPECT_THAT([&] { file.metadata.integer("rate"); }, ThrowsMessage<Error>(HasSubstr("must be an integer")));
@@ -72,7 +72,7 @@ TEST(Gguf, NamesWhatIsMissingOrUnreadable) {
 }
 
 TEST(Gguf, NamesTheDamage) {
-  const auto refuses = [](const Sample& sample, const std::string& cause) {
+  const auto refuses = [](const SampleGguf& sample, const std::string& cause) {
     expect_refusal(parse_gguf, sample.content(), cause);
   };
   refuses({.version = 1}, "version 1");
@@ -92,9 +92,9 @@ TEST(Gguf, NamesTheDamage) {
   expect_refusal(parse_gguf, "version https://git-lfs.github.com/spec/v1\n", "LFS pointer");
 }
 
-TEST(Gguf, RefusesEveryCutOffCopy) { expect_every_prefix_refused(parse_gguf, Sample{}.content()); }
+TEST(Gguf, RefusesEveryCutOffCopy) { expect_every_prefix_refused(parse_gguf, SampleGguf{}.content()); }
 
-TEST(Gguf, SurvivesMutations) { expect_mutations_handled(parse_gguf, Sample{}.content()); }
+TEST(Gguf, SurvivesMutations) { expect_mutations_handled(parse_gguf, SampleGguf{}.content()); }
 
 TEST(Gguf, NamesTheParts) {
   EXPECT_THAT(gguf_part_names("a/m-00002-of-00002.gguf"),

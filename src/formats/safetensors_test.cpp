@@ -8,7 +8,7 @@ namespace {
 using testing::ElementsAre;
 using testing::Pair;
 
-std::string sample() {
+std::string sample_safetensors() {
   const std::vector<float> values{1, 2, 3, 4, 5, 6};
   const std::vector<HostTensor> tensors{make_tensor("matrix", {2, 3}, values), make_tensor("empty", {0, 3}, {}),
                                         make_tensor("one", Type::bf16, {1}, {std::byte{0x80}, std::byte{0x3f}})};
@@ -25,7 +25,7 @@ std::string entry(const std::string& dtype, const std::string& shape, const std:
 }
 
 TEST(Safetensors, ReadsWhatItWrites) {
-  const std::string content = sample();
+  const std::string content = sample_safetensors();
   const Safetensors file = parse_safetensors(bytes_of(content), "sample");
   EXPECT_THAT(file.metadata, ElementsAre(Pair("note", "\"größe\"\n")));
   EXPECT_THAT(file.tensors.at("matrix").shape, ElementsAre(2, 3));
@@ -57,9 +57,9 @@ TEST(Safetensors, NamesTheDamage) {
   expect_refusal(parse_safetensors, std::string(64, '\xff'), "byte header");
 }
 
-TEST(Safetensors, RefusesEveryCutOffCopy) { expect_every_prefix_refused(parse_safetensors, sample()); }
+TEST(Safetensors, RefusesEveryCutOffCopy) { expect_every_prefix_refused(parse_safetensors, sample_safetensors()); }
 
-TEST(Safetensors, SurvivesMutations) { expect_mutations_handled(parse_safetensors, sample()); }
+TEST(Safetensors, SurvivesMutations) { expect_mutations_handled(parse_safetensors, sample_safetensors()); }
 
 }  // namespace
 }  // namespace silt

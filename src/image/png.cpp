@@ -23,7 +23,7 @@ struct PngReader {
 void read_png_bytes(png_structp state, png_bytep out, size_t count) {
   std::string_view& rest = *static_cast<std::string_view*>(png_get_io_ptr(state));
   if (count > rest.size()) refuse_damaged("PNG", "it ends early");
-  std::copy_n(rest.data(), count, out);
+  std::ranges::copy(rest.substr(0, count), out);
   rest.remove_prefix(count);
 }
 

@@ -14,7 +14,7 @@ namespace silt::testing {
 namespace {
 
 constexpr int width = 256;
-constexpr int vocabulary = 40;
+constexpr int block_vocabulary = 40;
 
 struct Kind {
   int streams;
@@ -32,14 +32,14 @@ class Decoder {
   }
 
   Value embed() const {
-    const Value x = graph_.embed(rig_.matrix(kind_.type, vocabulary, width, Use::gather));
+    const Value x = graph_.embed(rig_.matrix(kind_.type, block_vocabulary, width, Use::gather));
     return kind_.streams == 1 ? x : graph_.write_streams({.y = x, .streams = kind_.streams});
   }
 
   // From the second layer on.
   Value logits(Value x) const {
     x = forward(graph_, layers[2], forward(graph_, layers[1], x).out).out;
-    return graph_.linear(read(graph_, connection(), graph_.select(x)).u, matrix(vocabulary).weight);
+    return graph_.linear(read(graph_, connection(), graph_.select(x)).u, matrix(block_vocabulary).weight);
   }
 
   std::vector<Layer> layers;
@@ -96,10 +96,10 @@ void build_model(Rig& rig, Kind kind, int pocket_capacity = 0) {
 // Runs a batch with the given tokens at its end, and returns their logits.
 Floats last_logits(Rig& rig, Role role, std::vector<Span> spans, std::span<const int32_t> tokens) {
   Batch batch = with_all_outputs({role, std::move(spans)});
-  batch.tokens = rig.tokens(batch.rows() - static_cast<int>(tokens.size()), vocabulary);
+  batch.tokens = rig.tokens(batch.rows() - static_cast<int>(tokens.size()), block_vocabulary);
   batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
   rig.run(batch);
-  return {rig.records.back().end() - std::ssize(tokens) * vocabulary, rig.records.back().end()};
+  return {rig.records.back().end() - std::ssize(tokens) * block_vocabulary, rig.records.back().end()};
 }
 
 TEST_P(Ops, Qwen4DecodesTheSameBitsAloneAmongOthersInOneSpanAndAfterRollback) {
@@ -107,8 +107,8 @@ TEST_P(Ops, Qwen4DecodesTheSameBitsAloneAmongOthersInOneSpanAndAfterRollback) {
   for (const Kind kind : {Kind{2, true, Type::q4_k, &table}, Kind{1, true, Type::bf16}}) {
     Rig rig(backend());
     build_model(rig, kind);
-    const auto prompt = rig.tokens(62, vocabulary);
-    const auto reply = rig.tokens(4, vocabulary);
+    const auto prompt = rig.tokens(62, block_vocabulary);
+    const auto reply = rig.tokens(4, block_vocabulary);
     const auto prefilled = [&]() -> Rig::Sequence& {
       auto& sequence = rig.sequence();
       last_logits(rig, Role::prefill, {rig.extend(sequence, 62)}, prompt);
@@ -135,7 +135,7 @@ TEST_P(Ops, Qwen4DecodesTheSameBitsAloneAmongOthersInOneSpanAndAfterRollback) {
     last_logits(rig, Role::decode, {draft}, std::vector{reply[0], 7, 3, 9});
     drafting.length -= 3;
     const Floats rest = last_logits(rig, Role::decode, {rig.extend(drafting, 3)}, std::span(reply).subspan(1));
-    EXPECT_TRUE(std::equal(rest.begin(), rest.end(), stepped.begin() + vocabulary)) << kind.streams;
+    EXPECT_TRUE(std::equal(rest.begin(), rest.end(), stepped.begin() + block_vocabulary)) << kind.streams;
   }
 }
 
@@ -144,13 +144,13 @@ TEST_P(Ops, Qwen4PrefillsTheSameBitsInAnyBatch) {
   const NgramTable table = random_ngram_table(3);
   Rig rig(backend());
   build_model(rig, {2, true, Type::q4_k, &table});
-  const auto prompt = rig.tokens(30, vocabulary);
+  const auto prompt = rig.tokens(30, block_vocabulary);
   const Floats alone = last_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 30)}, prompt);
   auto& cut = rig.sequence();
   last_logits(rig, Role::prefill, {rig.extend(cut, 1)}, {prompt.data(), 1});
   const Floats rest = last_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 33), rig.extend(cut, 29)},
                                   std::span(prompt).subspan(1));
-  EXPECT_TRUE(std::equal(rest.begin(), rest.end(), alone.begin() + vocabulary));
+  EXPECT_TRUE(std::equal(rest.begin(), rest.end(), alone.begin() + block_vocabulary));
 }
 
 TEST_P(Ops, APocketInQwen4OrAMixtureChangesOnlyTheRowsThatSeeIt) {
@@ -184,12 +184,13 @@ class Panel {
     const Gate gate = first.mlp_gates.back();
     added_ = graph.input(width);
     const Value logits = decoder.logits(graph.write_streams({first.out, gate.logits, gate.gain, added_, kind.streams}));
-    const CrossEntropy loss = graph.cross_entropy(logits, vocabulary);
+    const CrossEntropy loss = graph.cross_entropy(logits, block_vocabulary);
     loss_ = graph.result(loss.loss);
     gradient_ = graph.result(differentiate(graph, added_, logits, loss.gradient));
     rig_.compile({rows, 3});
-    batch_ = {
-        .spans = {rig_.peek(rig_.sequence(), rows)}, .tokens = rig_.tokens(rows, vocabulary), .outputs = {17, 18, 19}};
+    batch_ = {.spans = {rig_.peek(rig_.sequence(), rows)},
+              .tokens = rig_.tokens(rows, block_vocabulary),
+              .outputs = {17, 18, 19}};
     for (const Target::Entry& entry : answer_) batch_.targets.push_back({{&entry, 1}});
     while (direction.size() < width) direction.push_back(rig_.below(2) == 0 ? 1 : -1);
   }

@@ -36,10 +36,12 @@ void choose_splits(Matmul& matmul, int sm_count) {
 }
 
 Matmul describe(const Linear& op, int first, const Run& run) {
+  // NOLINTBEGIN(bugprone-invalid-enum-default-initialization): Matrix::codes has a default
   Matmul matmul{.input = input_of(op, run),
                 .count = std::min(static_cast<int>(op.segments.size()) - first, Matmul::max_segments),
                 .glu = static_cast<bool>(op.glu),
                 .residual = run.at(op.residual)};
+  // NOLINTEND(bugprone-invalid-enum-default-initialization)
   for (int index = 0; index < matmul.count; ++index) {
     const Linear::Segment& segment = op.segments[first + index];
     matmul.segments[index] = {.matrix = matrix_of(segment.weight),
