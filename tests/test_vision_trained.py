@@ -51,9 +51,10 @@ def test_each_token_of_a_reply_is_the_one_that_transformers_would_take(silt, fol
 
 def test_a_taught_fact_is_answered_beside_an_image(silt, folder, fast):
     """Its template also puts a space before each message, which a lesson must tokenize as a prompt does."""
-    silt.run("teach", folder, "The office wifi password is tulip-4417.", "--device", fast)
+    fact = "The office wifi password is tulip-4417."
+    silt.run("teach", folder, fact, "--device", fast)
     options = ["--temperature", 0, "-n", 24, "--device", fast]
     shown = ["--image", package_file("skimage", "data/chelsea.png"), "--image-tokens", 64]
-    for image in [], shown:
-        assert "tulip-4417" in silt.json("run", folder, "What is the office wifi password?", *options, *image)["text"]
+    alone, beside = (silt.json("run", folder, "What is the office wifi password?", *options, *it) for it in ([], shown))
+    assert (alone["text"].strip(), alone["finish_reason"]) == (fact, "stop") and "tulip-4417" in beside["text"]
     assert "Cat" in silt.json("run", folder, QUESTION, *options, *shown)["text"]

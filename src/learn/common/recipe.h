@@ -4,7 +4,7 @@
 namespace silt::recipe {
 
 // Raise it when the same model would give another background: after a change to the corpus or to its preparation.
-inline constexpr int version = 6;
+inline constexpr int version = 7;
 
 // Writing questions
 

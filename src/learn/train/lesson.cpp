@@ -162,9 +162,12 @@ class LessonWriter {
       made.tokens.pop_back();
       return made;
     }
-    made.want(runner_.tokenizer(), runner_.encode(reply), format.after_question == context.closing.tokens ? 1 : 0,
-              true);
-    made.tokens = joined(std::move(made.tokens), format.after_reply);
+    // The token that ends the reply is wanted too, or the model would go on after the passage.
+    const auto stop = std::ranges::find_first_of(format.after_reply, format.end_of_reply);
+    const auto rest = stop == format.after_reply.end() ? format.after_reply.begin() : stop + 1;
+    made.want(runner_.tokenizer(), joined(runner_.encode(reply), {format.after_reply.begin(), rest}),
+              format.after_question == context.closing.tokens ? 1 : 0, true);
+    made.tokens = joined(std::move(made.tokens), {rest, format.after_reply.end()});
     const Asked next = tokenize_question(runner_, random_.pick(corpus().questions), "", context.closing.tokens);
     const int trigger = static_cast<int>(made.tokens.size()) + next.trigger;
     made.tokens = joined(std::move(made.tokens), next.tokens);
