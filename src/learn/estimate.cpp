@@ -11,7 +11,7 @@ namespace {
 
 // The work of a lesson, in forward passes of one token at the speed of a bare matmul. Fitted to lessons of
 // SmolLM2-360M on two cores.
-constexpr double passage_tokens = 16'000;
+constexpr double passage_tokens = 13'000;
 constexpr double tokens_per_byte = 60;
 constexpr double subject_row_tokens = 16'000;
 constexpr double preparation_tokens = 230'000;
@@ -33,7 +33,7 @@ double multiply_adds_per_second(Backend& backend) {
   const std::unique_ptr<Program> program = backend.compile(graph, {rows, 1});
   const Batch batch{.spans = {{.rows = rows}}, .outputs = {0}};
   std::chrono::duration<double> best(INFINITY);
-  for (int repeat = 0; repeat < 3; ++repeat) {
+  for (int repeat = 0; repeat < 8; ++repeat) {
     program->write(input, std::vector<float>(static_cast<size_t>(rows) * size));
     const auto start = std::chrono::steady_clock::now();
     program->submit(batch);
