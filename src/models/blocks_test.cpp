@@ -94,7 +94,7 @@ void build_model(Rig& rig, Kind kind, int pocket_capacity = 0) {
 }
 
 // Runs a batch with the given tokens at its end, and returns their logits.
-Floats last_logits(Rig& rig, Role role, std::vector<Span> spans, std::span<const int32_t> tokens) {
+Floats closing_logits(Rig& rig, Role role, std::vector<Span> spans, std::span<const int32_t> tokens) {
   Batch batch = with_all_outputs({role, std::move(spans)});
   batch.tokens = rig.tokens(batch.rows() - static_cast<int>(tokens.size()), block_vocabulary);
   batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
@@ -111,7 +111,7 @@ TEST_P(Ops, Qwen4DecodesTheSameBitsAloneAmongOthersInOneSpanAndAfterRollback) {
     const auto reply = rig.tokens(4, block_vocabulary);
     const auto prefilled = [&]() -> Rig::Sequence& {
       auto& sequence = rig.sequence();
-      last_logits(rig, Role::prefill, {rig.extend(sequence, 62)}, prompt);
+      closing_logits(rig, Role::prefill, {rig.extend(sequence, 62)}, prompt);
       return sequence;
     };
     auto& alone = prefilled();
@@ -121,20 +121,20 @@ TEST_P(Ops, Qwen4DecodesTheSameBitsAloneAmongOthersInOneSpanAndAfterRollback) {
       std::vector<Span> spans;
       while (spans.size() < 20U >> step) spans.push_back(rig.extend(rig.sequence(), 1));
       spans.push_back(rig.extend(crowded, 1));
-      const Floats logits = last_logits(rig, Role::decode, {rig.extend(alone, 1)}, {&reply[step], 1});
-      EXPECT_TRUE(logits == last_logits(rig, Role::decode, spans, {&reply[step], 1})) << kind.streams << " " << step;
+      const Floats logits = closing_logits(rig, Role::decode, {rig.extend(alone, 1)}, {&reply[step], 1});
+      EXPECT_TRUE(logits == closing_logits(rig, Role::decode, spans, {&reply[step], 1})) << kind.streams << " " << step;
       stepped.insert(stepped.end(), logits.begin(), logits.end());
     }
-    EXPECT_TRUE(stepped == last_logits(rig, Role::decode, {rig.extend(prefilled(), 4)}, reply)) << kind.streams;
+    EXPECT_TRUE(stepped == closing_logits(rig, Role::decode, {rig.extend(prefilled(), 4)}, reply)) << kind.streams;
 
     if (!backend().traits().supports_rollback) continue;
     auto& drafting = prefilled();
     Span draft = rig.extend(drafting, 4);
     draft.rollback_state = drafting.recurrent = rig.allocate(StateKind::recurrent);
     draft.rollback_rows = 1;
-    last_logits(rig, Role::decode, {draft}, std::vector{reply[0], 7, 3, 9});
+    closing_logits(rig, Role::decode, {draft}, std::vector{reply[0], 7, 3, 9});
     drafting.length -= 3;
-    const Floats rest = last_logits(rig, Role::decode, {rig.extend(drafting, 3)}, std::span(reply).subspan(1));
+    const Floats rest = closing_logits(rig, Role::decode, {rig.extend(drafting, 3)}, std::span(reply).subspan(1));
     EXPECT_TRUE(std::equal(rest.begin(), rest.end(), stepped.begin() + block_vocabulary)) << kind.streams;
   }
 }
@@ -145,11 +145,11 @@ TEST_P(Ops, Qwen4PrefillsTheSameBitsInAnyBatch) {
   Rig rig(backend());
   build_model(rig, {2, true, Type::q4_k, &table});
   const auto prompt = rig.tokens(30, block_vocabulary);
-  const Floats alone = last_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 30)}, prompt);
+  const Floats alone = closing_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 30)}, prompt);
   auto& cut = rig.sequence();
-  last_logits(rig, Role::prefill, {rig.extend(cut, 1)}, {prompt.data(), 1});
-  const Floats rest = last_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 33), rig.extend(cut, 29)},
-                                  std::span(prompt).subspan(1));
+  closing_logits(rig, Role::prefill, {rig.extend(cut, 1)}, {prompt.data(), 1});
+  const Floats rest = closing_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 33), rig.extend(cut, 29)},
+                                     std::span(prompt).subspan(1));
   EXPECT_TRUE(std::equal(rest.begin(), rest.end(), alone.begin() + block_vocabulary));
 }
 
@@ -163,7 +163,7 @@ TEST_P(Ops, APocketInQwen4OrAMixtureChangesOnlyTheRowsThatSeeIt) {
       std::vector<Span> spans{rig.extend(rig.sequence(), 1), rig.extend(rig.sequence(), 2)};
       spans[0].pocket = {first};
       spans[1].pocket = {second};
-      return last_logits(rig, Role::decode, spans, std::vector{9, 4});
+      return closing_logits(rig, Role::decode, spans, std::vector{9, 4});
     };
     const NeuronRange all{taught.neurons(40, width), 0, 40};
     const Floats untaught = logits(base, {}, {});
