@@ -1,5 +1,6 @@
 """SmolLM2's trained weights on real text."""
 
+import os
 from pydoc_data.topics import topics
 
 import pytest
@@ -30,6 +31,8 @@ def expected(model, tokens):
 
 @pytest.fixture(scope="module")
 def reference_logits(session_silt, quantised, tokens):
+    if not os.environ.get("SILT_SLOW") and not os.environ.get("SILT_DEVICES"):
+        pytest.skip("1,000 tokens in F64 take most of a minute; run ./test --trained")
     return session_silt.logits(quantised, tokens, "reference")
 
 
