@@ -24,6 +24,8 @@ STORED = {
     "enorm": "pre_fc_norm_embedding",
     "hnorm": "pre_fc_norm_hidden",
     "eh_proj": "fc",
+    "e_proj": "fc_embedding",
+    "h_proj": "fc_hidden",
     "post_norm": "norm",
 }
 DEPTH = 2  # the head also learns from its own states, which it reads when it drafts further
@@ -54,12 +56,16 @@ def train(model: Any, tokens: torch.Tensor, seconds: float) -> Any:
     return head
 
 
-def add_to_folder(head: Any, folder: Path) -> None:
-    tensors = {name: value.clone() for name, value in load_file(folder / "model.safetensors").items()}
-    for name, value in head.state_dict().items():
-        module, rest = name.split(".", 1)
-        tensors[f"mtp.{STORED[module]}.{rest}"] = value.bfloat16()
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+def as_stored(head: Any) -> dict[str, torch.Tensor]:
+    parts = ((*name.split(".", 1), value) for name, value in head.state_dict().items())
+    return {f"{STORED.get(module, module)}.{rest}": value for module, rest, value in parts}
+
+
+def add_to_folder(head: Any, folder: Path) -> Path:
+    own = {f"mtp.{name}": value.bfloat16() for name, value in as_stored(head).items()}
+    save_file(load_file(folder / "model.safetensors") | own, folder / "whole", {"format": "pt"})
+    (folder / "whole").replace(folder / "model.safetensors")
+    return folder
 
 
 def measure(silt: Path, folder: Path, names: list[str]) -> None:

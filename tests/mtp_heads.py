@@ -5,35 +5,13 @@ import json
 import sys
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from transformers.modeling_layers import MtpLayer, MtpLayerHC
 
 import gguf_files
 import qwen4_files
 import small_models
-
-# transformers' names, and those of Qwen's checkpoints.
-STORED = {
-    "mtp_block": "layers.0",
-    "enorm": "pre_fc_norm_embedding",
-    "hnorm": "pre_fc_norm_hidden",
-    "eh_proj": "fc",
-    "e_proj": "fc_embedding",
-    "h_proj": "fc_hidden",
-    "post_norm": "norm",
-}
-
-
-def as_stored(layer):
-    parts = {name: name.split(".", 1) for name in layer.state_dict()}
-    return {f"{STORED.get(first, first)}.{rest}": layer.state_dict()[name] for name, (first, rest) in parts.items()}
-
-
-def add_to_folder(tensors, folder):
-    own = {f"mtp.{name}": value.bfloat16() for name, value in tensors.items()}
-    save_file(load_file(folder / "model.safetensors") | own, folder / "whole")
-    (folder / "whole").replace(folder / "model.safetensors")
-    return folder
+from train_head import add_to_folder, as_stored
 
 
 class Head:
@@ -82,7 +60,7 @@ class Head:
         return self.model.lm_head(out[0]).numpy()
 
     def save(self, folder):
-        return add_to_folder(as_stored(self.layer), small_models.save(self.model, folder))
+        return add_to_folder(self.layer, small_models.save(self.model, folder))
 
     def save_as_mlx_drafter(self, folder):
         folder.mkdir()
