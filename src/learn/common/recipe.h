@@ -4,7 +4,7 @@
 namespace silt::recipe {
 
 // Raise it when the same model would give another background: after a change to the corpus or to its preparation.
-inline constexpr int version = 7;
+inline constexpr int version = 8;
 
 // Writing questions
 
@@ -14,7 +14,8 @@ inline constexpr int reworded_questions = 20;  // samples that reword one of tho
 inline constexpr int title_rewordings = 12;    // of a list's title
 inline constexpr int subject_rewordings = 12;  // of a row's question, if its subject triggers it
 inline constexpr int row_rewordings = 40;      // if the whole question does
-inline constexpr float writing_temperature = 0.9F;
+inline constexpr float passage_temperature = 0.7F;  // higher, a small model strays from the passage
+inline constexpr float row_temperature = 0.9F;
 inline constexpr float kept_questions =
     0.7F;  // of those without an answer: the ones with most of the passage's rare words
 inline constexpr float dependence_gain =

@@ -134,8 +134,11 @@ std::vector<std::vector<std::string>> QuestionWriter::ask_about(std::span<Fact* 
   if (!examples) examples = runner_.open(notes_prompt(with_answers));
   const int each = with_answers ? recipe::answered_questions : recipe::free_questions;
   std::vector<std::string> heads;
-  for (const Fact* fact : facts)
-    heads.push_back(note_head(last_bytes(fact->heading, 100), last_bytes(fact->before, 300), fact->text));
+  // A small model asks about a heading rather than the note, so only the free questions get one.
+  for (const Fact* fact : facts) {
+    const std::string_view heading = last_bytes(fact->heading, with_answers ? 0 : 100);
+    heads.push_back(note_head(heading, last_bytes(fact->before, 300), fact->text));
+  }
   const std::vector<CachedPrefix> prefixes = extend(runner_, *examples, heads);
   std::vector<Completion> completions;
   std::vector<std::string> answers;
@@ -145,7 +148,7 @@ std::vector<std::vector<std::string>> QuestionWriter::ask_about(std::span<Fact* 
       answers.push_back(with_answers ? key_phrase(facts[at]->text, random) : "");
       const std::string start = with_answers ? "Answer: " + answers.back() + "\nKind:" : "Question:";
       completions.push_back({&prefixes[at], start, with_answers ? 2 : 1, question_tokens + (with_answers ? 6 : 0),
-                             recipe::writing_temperature, random.bits()});
+                             recipe::passage_temperature, random.bits()});
     }
   }
   const std::vector<std::string> lines = complete(runner_, completions);
@@ -165,7 +168,8 @@ std::vector<std::string> QuestionWriter::reword(std::span<const Rewording> wante
   std::vector<Completion> completions;
   for (const auto& [fact, question, seed] : wanted) {
     const int room = std::max(question_tokens, static_cast<int>(runner_.encode(question).size()) + 8);
-    completions.push_back({&*rewordings_, " " + question + "\nAgain:", 1, room, recipe::writing_temperature, seed});
+    const float temperature = fact->is_row() ? recipe::row_temperature : recipe::passage_temperature;
+    completions.push_back({&*rewordings_, " " + question + "\nAgain:", 1, room, temperature, seed});
   }
   return complete(runner_, completions);
 }
