@@ -28,6 +28,7 @@ STREAMS = 4
 INDEX_HEADS = 4
 INDEX_SIZE = 128
 NORM = (0.8, 1.2)
+IMAGE_TOKEN = "<|image_pad|>"
 CONTROL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHAT_TEMPLATE = r"""
 {%- for message in messages %}
@@ -207,7 +208,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, vocabulary: int) -> None:
     merges = merges[: (vocabulary - len(words)) // 2]
     words += [start + end for start, end in merges]
     marks = dict.fromkeys(["<think>", "</think>"], gguf.TokenType.USER_DEFINED)
-    marks |= dict.fromkeys(CONTROL_TOKENS, gguf.TokenType.CONTROL)
+    marks |= dict.fromkeys([IMAGE_TOKEN, *CONTROL_TOKENS], gguf.TokenType.CONTROL)
     words += [f"\u0120w{token}" for token in range(len(words), vocabulary - len(marks))]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen35")

@@ -169,13 +169,15 @@ size_t VisionTower::program_bytes(Backend& backend, ImageSize tile) const {
   return backend.program_bytes(forward_.graph, capacity(tile));
 }
 
-std::vector<float> VisionTower::encode(const Image& tile) const {
+std::vector<float> VisionTower::encode(const Image& tile) {
   const Graph& graph = forward_.graph;
   const Capacity size = capacity(tile.size());
   const std::unique_ptr<Program> program = backend_->compile(graph, size);
   const PatchGrid grid(files_.config, tile.size());
   program->write(forward_.pixels, grid.pixels(tile, graph.width(forward_.pixels)));
-  program->write(forward_.positions, grid.positions(position_table_, graph.width(forward_.positions)));
+  if (tile.size() != last_size_) positions_ = grid.positions(position_table_, graph.width(forward_.positions));
+  last_size_ = tile.size();
+  program->write(forward_.positions, positions_);
   if (forward_.rotations) program->write(forward_.rotations, grid.rotations(graph.width(forward_.rotations)));
   Batch batch{.spans = {{.rows = size.tokens}}};
   for (int row = 0; row < size.tokens; row += size.tokens / size.outputs) batch.outputs.push_back(row);

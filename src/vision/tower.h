@@ -21,7 +21,7 @@ class VisionTower {
   size_t program_bytes(Backend& backend, ImageSize tile) const;
 
   // A row for each token.
-  std::vector<float> encode(const Image& tile) const;
+  std::vector<float> encode(const Image& tile);
 
  private:
   struct BiasedNorm {
@@ -69,6 +69,8 @@ class VisionTower {
   std::vector<std::unique_ptr<Weight>> parameters_;
   Linear::Segment patch_embedding_;
   std::vector<float> position_table_;  // stays on the host
+  ImageSize last_size_{};
+  std::vector<float> positions_;  // for that size, which the next tile or screenshot is likely to have
   std::vector<Block> blocks_;
   BiasedNorm final_norm_;
   std::vector<Linear::Segment> projector_;  // with a GELU between two

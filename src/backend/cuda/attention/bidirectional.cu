@@ -1,5 +1,5 @@
 // FlashAttention within spans, without a mask or a KV cache. A block takes a tile of rows and one head, and each warp
-// 16 of the rows. Heads are padded to 32, 64 or 128.
+// 16 of the rows. Heads are padded to 32, 64, 80 or 128.
 #include <numbers>
 
 #include "backend/cuda/attention/online_softmax.cuh"
@@ -114,6 +114,7 @@ void enqueue(const BidirectionalAttention& op, Run& run) {
              run.at(op.rotations), op.heads, op.head_size, halves);
   const auto padded = op.head_size <= 32   ? enqueue_padded<32>
                       : op.head_size <= 64 ? enqueue_padded<64>
+                      : op.head_size <= 80 ? enqueue_padded<80>
                                            : enqueue_padded<128>;
   padded(op, halves, run);
 }

@@ -24,10 +24,11 @@ struct Tile {
   __device__ __forceinline__ void start_load(const uint16_t* from, int from_stride, int present_rows,
                                              int present_columns) const {
     constexpr int row_loads = columns / 8;
-    const int column = threadIdx.x % row_loads * 8;
 #pragma unroll
-    for (int first = 0; first < rows; first += threads / row_loads) {
-      const int row = first + threadIdx.x / row_loads;
+    for (int first = 0; first < rows * row_loads; first += threads) {
+      const uint32_t cell = first % row_loads + threadIdx.x;
+      const int column = cell % row_loads * 8;
+      const int row = first / row_loads + cell / row_loads;
       const bool present = row < present_rows && column < present_columns;
       cp_async(at(row, column), present ? from + row * from_stride + column : from, present);
     }
