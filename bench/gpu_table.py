@@ -109,8 +109,14 @@ def sizes(silt: Silt, models: list[Model]) -> None:
 def loads(silt: Silt, models: list[Model]) -> None:
     heading(f"Decode of the {models[0].shape}", "All streams", "GB/s of weights", "Of the bandwidth")
     row("At depth 32,768", *silt.decode_cells(silt.bench(models[0], "--depth", 32768, new=32)))
-    for streams in 8, 32:
+    for streams in 8, 32, 64, 128:
         row(f"{streams} streams", *silt.decode_cells(silt.bench(models[0], "--streams", streams, new=32)))
+
+
+def fp8(silt: Silt, models: list[Model]) -> None:
+    heading("With --fp8-prefill", f"Prefill {LONG_PROMPT:,}")
+    for model in models:
+        row(model.shape, f"{silt.bench(model, '--fp8-prefill', prompt=LONG_PROMPT, new=0)['prefill_tok_s']:,.0f}")
 
 
 def types(silt: Silt, models: list[Model]) -> None:
@@ -139,6 +145,7 @@ def at_depths(*depths: int) -> Callable[[Silt, list[Model]], None]:
 PARTS = {
     "sizes": (sizes, [Model(shape) for shape in ("0.8B", "2B", "4B", "9B", "27B")]),
     "loads": (loads, [Model("27B")]),
+    "fp8": (fp8, [Model("4B"), Model("27B")]),
     "types": (types, [Model("4B", kind) for kind in ("Q4_K", "Q4_0", "IQ4_XS", "Q5_K", "Q6_K", "Q8_0", "BF16")]),
     "few-bits": (types, [Model("27B", kind) for kind in FEW_BITS]),
     "drafts": (drafts, [Model("27B", draft_head=True)]),

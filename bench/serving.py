@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 import os
+import random
 import statistics
 import subprocess
 import tempfile
@@ -73,28 +74,34 @@ def turn(server: Served, options: argparse.Namespace) -> None:
     )
 
 
-def load(server: Served, options: argparse.Namespace) -> None:
+def under_load(server: Served, clients: int, prompt: int, tokens: int) -> str:
     """Each client sends three requests in a row, so that prompts keep arriving beside running replies."""
     firsts: list[float] = []
     gaps: list[float] = []
 
-    def client(number: int) -> None:
-        for seed in range(3 * number, 3 * number + 3):
-            body = {"prompt": [100 + seed] * options.prompt, "max_tokens": options.tokens, "seed": seed, "logprobs": 0}
+    def client(_: int) -> None:
+        for _ in range(3):
+            body = {"prompt": random.choices(range(100, 250), k=prompt), "max_tokens": tokens, "logprobs": 0}
             times = [time.perf_counter()]
             for _, event in server.events("/v1/completions", {**body, "ignore_eos": True, "stream": True}):
                 times += [time.perf_counter()] * (not event.get("usage"))
             firsts.append(times[1] - times[0])
             gaps.extend(later - earlier for earlier, later in itertools.pairwise(times[1:]))
 
-    with ThreadPoolExecutor(options.clients) as pool:
-        taken = seconds(lambda: list(pool.map(client, range(options.clients))))
-    print(
-        f"{options.clients} clients, {options.prompt} in and {options.tokens} out: "
-        f"{3 * options.clients * options.tokens / taken:.1f} tokens/s out; "
+    with ThreadPoolExecutor(clients) as pool:
+        taken = seconds(lambda: list(pool.map(client, range(clients))))
+    return (
+        f"{clients} clients, {prompt} in and {tokens} out: {3 * clients * tokens / taken:.1f} tokens/s out; "
         f"first token {statistics.median(firsts):.2f} s at the median; "
         f"{1000 * statistics.quantiles(gaps, n=100)[-1]:.0f} ms between tokens at the 99th percentile"
     )
+
+
+def load(server: Served, options: argparse.Namespace) -> None:
+    crowds = [tuple(map(int, crowd.split(":"))) for crowd in options.crowds]
+    under_load(server, max(clients for clients, *_ in crowds), 1, 4)  # so that the server has claimed its memory
+    for crowd in crowds:
+        print(under_load(server, *crowd), flush=True)
 
 
 def teaching(server: Served, options: argparse.Namespace) -> None:
@@ -140,8 +147,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--tokens", type=int, default=256, help="in each reply")
     parser.add_argument("--depth", type=int, default=16000, help="tokens of the long chat")
-    parser.add_argument("--clients", type=int, default=32, help="under load")
-    parser.add_argument("--prompt", type=int, default=1024, help="tokens of each of their prompts")
+    parser.add_argument("--crowds", nargs="+", default=["32:1024:256"], metavar="CLIENTS:IN:OUT", help="under load")
     parser.add_argument("--repeats", type=int, default=3)
     options, others = parser.parse_known_args()
     options.model_options = others

@@ -9,7 +9,7 @@ if(NOT CMAKE_CUDA_COMPILER)
 endif()
 
 # Machine code serves its whole major version (80 also 86 and 89, 120 also 121). Other GPUs compile the PTX of 80.
-set(CMAKE_CUDA_ARCHITECTURES "80;90-real;100-real;120-real" CACHE STRING "The GPUs to compile for")
+set(CMAKE_CUDA_ARCHITECTURES "80;90a-real;100-real;120-real" CACHE STRING "The GPUs to compile for")
 set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -83,16 +84,20 @@ struct BackendTraits {
   };
 
   bool supports_rollback = false;  // it implements Span::rollback_state
-  bool mixes_roles = false;        // a prefill batch may hold decode rows, which get the bits that they would alone
   bool needs_probe = false;        // a driver stands between silt and the device: compare with the CPU before use
   bool weights_in_file = false;    // matrices are used in place, so only converted ones take memory
   bool is_discrete = false;        // the device's memory is apart from the host's, so offloading makes room
   size_t driver_bytes = 0;         // what opening the device took from its memory
   size_t reserve_bytes = 0;        // to leave free for libraries, captured graphs and fragmentation
   RowCost row_cost;
-  // The largest prefill chunk that a server should run for each decode step. Set it only where the result does not
-  // depend on the chunking.
-  int max_interleaved_prefill = INT32_MAX;
+};
+
+// Chunked prefill beside running replies, on a backend where that changes no result: a prefill batch may hold several
+// prompts and Batch::decode_spans, and every row gets the bits that it would alone. The prompts must be in the order of
+// their Span::prompt_rows, and each must begin within `step_rows`.
+struct Interleaving {
+  int step_rows = 0;    // the token budget of a step that replies wait for
+  int granularity = 1;  // a prompt may be cut at multiples of this
 };
 
 // Running out of memory throws an Error that says how much was wanted and for what.
@@ -104,6 +109,7 @@ class Backend {
   virtual std::string description() const = 0;  // the processor, and the instructions or threads in use
   virtual BackendTraits traits() const = 0;
   virtual BatchSizes batch_sizes() const = 0;
+  virtual std::optional<Interleaving> interleaving(const Graph& /*graph*/) const { return std::nullopt; }
   virtual size_t free_bytes() const = 0;
   virtual size_t peak_bytes() const = 0;  // the most memory that the process has held on this device
 

@@ -52,12 +52,13 @@ struct Span {
   State* state_out = nullptr;       // receives the state after the last row; may be state_in, or null to discard it
   NeuronRanges pocket;
   // For speculative decoding: receives the recurrent state after the first `rollback_rows` rows (at least one, not
-  // all), so that rejected drafts can be rolled back. Only in decode batches, and with
+  // all), so that rejected drafts can be rolled back. Only in spans that decode, and with
   // BackendTraits::supports_rollback.
   State* rollback_state = nullptr;
   int rollback_rows = 0;
   // The sequence's images, if the model has M-RoPE. No row of a decode batch is an image's.
   std::span<const ImageGrid> images;
+  int prompt_rows = 0;  // of the whole prompt that this is a chunk of; 0 where that need not choose the kernels
 
   RopePosition rope_at(int index) const { return rope_position(images.data(), static_cast<int>(images.size()), index); }
 };
@@ -119,7 +120,7 @@ struct Target {
 // The phase that a batch belongs to, which selects the kernels.
 enum class Role : uint8_t {
   decode,   // a few rows a span. Batch-invariant: a row's result is bit-identical in any batch and chunking.
-  prefill,  // any size. Batch-invariant on the CPU; a GPU may choose its kernels by the batch size.
+  prefill,  // any size. A backend without Interleaving may choose its kernels by the batch size.
 };
 
 struct Batch {
@@ -130,6 +131,7 @@ struct Batch {
   std::vector<Sampling> sampling;   // by output, or empty
   std::vector<Target> targets;      // by output, if the graph has a loss
   std::vector<GivenRows> embedded;  // only in prefill batches
+  int decode_spans = 0;             // a prefill batch's first spans that decode; see Backend::interleaving()
 
   int rows() const {
     int count = 0;

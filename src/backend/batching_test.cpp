@@ -19,8 +19,9 @@ void build_model(Rig& rig, Type type, WithPocket with_pocket = WithPocket::no) {
 }
 
 // Runs a batch with the given tokens at its end, and returns their logits.
-Floats last_logits(Rig& rig, Role role, std::vector<Span> spans, const std::vector<int32_t>& tokens) {
-  Batch batch = with_all_outputs({role, std::move(spans)});
+Floats last_logits(Rig& rig, Role role, std::vector<Span> spans, const std::vector<int32_t>& tokens,
+                   int decode_spans = 0) {
+  Batch batch = with_all_outputs({.role = role, .spans = std::move(spans), .decode_spans = decode_spans});
   batch.tokens.assign(batch.outputs.size() - tokens.size(), 3);
   batch.tokens.insert(batch.tokens.end(), tokens.begin(), tokens.end());
   rig.run(batch);
@@ -87,17 +88,41 @@ TEST_P(Ops, DecodeContinuesFromARollbackStateAsIfTheLaterRowsHadNeverRun) {
 }
 
 TEST_P(Ops, PrefillGivesTheSameBitsInAnyBatch) {
-  if (backend().name() == "cuda") GTEST_SKIP() << "a GPU chooses prefill's kernels by the batch";
+  const auto interleaving = backend().interleaving({});
+  if (backend().name() == "cuda" && !interleaving) GTEST_SKIP() << "this GPU chooses prefill's kernels by the batch";
+  const int first = interleaving.value_or(Interleaving{}).granularity;
   for (const Type type : {Type::q4_k, Type::bf16}) {
     Rig rig(backend());
     build_model(rig, type);
     const auto prompt = rig.tokens(70, vocabulary);
     const Floats alone = last_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 70)}, prompt);
-    auto& cut = prefilled(rig, {prompt[0]});
-    const Floats rest = last_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 33), rig.extend(cut, 69)},
-                                    {prompt.begin() + 1, prompt.end()});
-    EXPECT_TRUE(std::equal(rest.begin(), rest.end(), alone.begin() + vocabulary)) << info(type).name;
+    auto& cut = prefilled(rig, {prompt.begin(), prompt.begin() + first});
+    const Floats rest = last_logits(rig, Role::prefill, {rig.extend(rig.sequence(), 33), rig.extend(cut, 70 - first)},
+                                    {prompt.begin() + first, prompt.end()});
+    EXPECT_TRUE(std::equal(rest.begin(), rest.end(), alone.begin() + ptrdiff_t{first} * vocabulary)) << info(type).name;
   }
+}
+
+TEST_P(Ops, PromptsAndRepliesInOneBatchGetTheBitsThatTheyWouldAlone) {
+  if (!backend().interleaving({})) GTEST_SKIP() << "this backend does not mix them";
+  Rig rig(backend());
+  build_model(rig, Type::q4_k);
+  const auto history = rig.tokens(62, vocabulary);
+  const auto reply = rig.tokens(3, vocabulary);
+  const auto prompt = rig.tokens(100, vocabulary);
+  Rig::Sequence* apart[] = {&prefilled(rig, history), &rig.sequence()};
+  Rig::Sequence* mixed[] = {&prefilled(rig, history), &rig.sequence()};
+  Floats expected = last_logits(rig, Role::decode, {rig.extend(*apart[0], 3)}, reply);
+  const Floats of_prompt = last_logits(rig, Role::prefill, {rig.extend(*apart[1], 100)}, prompt);
+  expected.insert(expected.end(), of_prompt.begin(), of_prompt.end());
+  std::vector<int32_t> both = reply;
+  both.insert(both.end(), prompt.begin(), prompt.end());
+  const std::vector spans{rig.extend(rig.sequence(), 1), rig.extend(*mixed[0], 3), rig.extend(*mixed[1], 100)};
+  EXPECT_TRUE(last_logits(rig, Role::prefill, spans, both, 2) == expected);
+  const auto next_logits = [&](Rig::Sequence* const* two) {
+    return last_logits(rig, Role::decode, {rig.extend(*two[0], 1), rig.extend(*two[1], 1)}, {7, 8});
+  };
+  EXPECT_TRUE(next_logits(mixed) == next_logits(apart));
 }
 
 TEST_P(Ops, ARowThatSeesNoNeuronsGetsTheBaseModelsBits) {

@@ -16,6 +16,7 @@ std::unique_ptr<Backend> open_backend(std::string_view name, const BackendOption
   if (options.kv_type != Type::f16 && name != "cpu" && name != "cuda") {
     fail("the {} device has no 8-bit KV cache; leave --kv-cache out", name);
   }
+  if (options.fp8_prefill && name != "cuda") fail("the {} device has no FP8 products; leave --fp8-prefill out", name);
   if (name == "cpu")
     return make_cpu_backend(threads, {}, options.weights_in_file ? Residence::file : Residence::memory,
                             options.kv_type);
@@ -23,7 +24,7 @@ std::unique_ptr<Backend> open_backend(std::string_view name, const BackendOption
     return options.memory > 0 ? make_discrete_reference_backend(threads) : make_reference_backend(threads);
   if (name == "cuda") {
 #ifdef SILT_WITH_CUDA
-    return make_cuda_backend(options.memory, options.kv_type, [threads] { return make_cpu_backend(threads); });
+    return make_cuda_backend(options, [threads] { return make_cpu_backend(threads); });
 #else
     fail("this build has no CUDA backend; put nvcc on the PATH, remove the build folder and build again");
 #endif

@@ -14,6 +14,7 @@ struct BackendOptions {
   size_t memory = 0;             // the cap that the caller will keep to, or 0
   // F16 or Q8_0. The latter is for dense attention alone, with heads that are a multiple of 32 wide.
   Type kv_type = Type::f16;
+  bool fp8_prefill = false;  // for the matmuls of long prompts; see Span::prompt_rows
 };
 
 // Fails, with the cause, if the device cannot be used. There is no fallback here.

@@ -55,6 +55,7 @@ void logits_command(const ModelOptions& model, const LogitsOptions& options) {
     Batch batch{
         .spans = {sequence.extend(rows)}, .tokens = {first, first + rows}, .outputs = std::vector<int32_t>(rows)};
     batch.spans[0].pocket = engine->pocket().ranges();
+    batch.spans[0].prompt_rows = count;
     images.fill(batch, engine->images());
     if (options.step && batch.embedded.empty()) batch.role = Role::decode;
     std::iota(batch.outputs.begin(), batch.outputs.end(), 0);

@@ -105,6 +105,8 @@ void add_model_options(CLI::App& command, ModelOptions& model) {
                                         "q8_0 holds 1.9 times the tokens, a little less exactly")
       ->transform(CLI::IsMember({"f16", "q8_0"}, CLI::ignore_case))
       ->group(model_group);
+  command.add_flag("--fp8-prefill", model.placement.fp8_prefill, "Read long prompts faster and less exactly, on CUDA")
+      ->group(model_group);
   command.add_option("--chat-template", model.chat_template, "A Jinja template to use in place of the model's")
       ->type_name("FILE")
       ->group(model_group);

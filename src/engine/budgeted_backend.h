@@ -54,6 +54,7 @@ class BudgetedBackend final : public Backend {
 
   std::string name() const override { return device_->name(); }
   std::string description() const override { return device_->description(); }
+  std::optional<Interleaving> interleaving(const Graph& graph) const override { return device_->interleaving(graph); }
   size_t peak_bytes() const override { return device_->peak_bytes(); }
   size_t state_bytes(StateKind kind, const StateShape& shape) const override {
     return device_->state_bytes(kind, shape);

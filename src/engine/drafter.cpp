@@ -89,7 +89,13 @@ void Drafter::run_network(const Batch& last_batch, std::span<const Reply> replie
   // A draft model first repeats the model's batch if its recurrent state must be rolled back alike, or if that batch
   // may have no room for another row.
   const bool repeats = shift == 0 && (last_batch.role != Role::decode || network.state().recurrent > 0);
-  if (repeats) engine_.run_draft_network({last_batch.role, last_batch.spans, last_batch.tokens}, {});
+  if (repeats) {
+    engine_.run_draft_network({.role = last_batch.role,
+                               .spans = last_batch.spans,
+                               .tokens = last_batch.tokens,
+                               .decode_spans = last_batch.decode_spans},
+                              {});
+  }
 
   Batch batch{repeats ? Role::decode : last_batch.role};
   std::vector<float> states;

@@ -13,9 +13,9 @@ Engine::Engine(const ModelFile& file, std::unique_ptr<Backend> backend, MemoryBu
       context_(std::min(backend_->budget().context, model_.context())),
       vocabulary_(model_.vocabulary()),
       capacity_{backend_->batch_sizes().prefill, backend_->batch_sizes().decode} {
-  if (const size_t bytes = backend_->budget().expert_cache; bytes > 0) {
-    backend_->cache_experts(forward_graph(model_), bytes);
-  }
+  const Graph graph = forward_graph(model_);
+  interleaving_ = backend_->interleaving(graph);
+  if (const size_t bytes = backend_->budget().expert_cache; bytes > 0) backend_->cache_experts(graph, bytes);
 }
 
 void Engine::allow_drafts(int most) {

@@ -48,6 +48,7 @@ class Engine {
 
   int vocabulary() const { return vocabulary_; }  // the tokens that may be sampled
   Capacity capacity() const { return capacity_; }
+  const std::optional<Interleaving>& interleaving() const { return interleaving_; }
 
   // Each of these compiles the serving program again if it changes anything. Sequences stay valid.
   void limit_vocabulary(int tokens);
@@ -86,6 +87,7 @@ class Engine {
   int context_;
   int vocabulary_;
   Capacity capacity_;
+  std::optional<Interleaving> interleaving_;
   PocketLayers pocket_layers_{};
   std::array<int, pocket_layers> pocket_capacities_{};
   PocketView pocket_;

@@ -12,7 +12,8 @@ BackendOptions options_for(const Placement& placement) {
   return {.threads = placement.threads > 0 ? placement.threads : usable_cores(),
           .weights_in_file = placement.low_memory,
           .memory = placement.memory,
-          .kv_type = placement.kv_type};
+          .kv_type = placement.kv_type,
+          .fp8_prefill = placement.fp8_prefill};
 }
 
 std::string left_out(const ModelFile& file, std::string_view cause) {

@@ -16,7 +16,8 @@ struct Placement {
   size_t memory = 0;         // caps what the model takes on its device, in bytes; 0 is all that is free
   bool teaches = false;      // sets memory aside for lessons
   Type kv_type = Type::f16;  // or Q8_0
-  int image_tokens = 0;      // the most for one image; 0 is the default
+  bool fp8_prefill = false;
+  int image_tokens = 0;  // the most for one image; 0 is the default
 };
 
 // The backend that load_engine() tries first, without any weights.

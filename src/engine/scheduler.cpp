@@ -14,7 +14,8 @@ void Scheduler::add(Request request) {
   const Sampler sampler(request.sampling);
   std::vector<int32_t> tokens = std::exchange(request.prompt, {});
   ImageFeed images(std::exchange(request.images, {}));
-  waiting_.push_back({std::move(tokens), std::move(request), std::move(sequence), sampler, std::move(images)});
+  const int cached = sequence.length();
+  waiting_.push_back({std::move(tokens), std::move(request), std::move(sequence), sampler, std::move(images), cached});
 }
 
 // For the rest of its prompt and its next step: the drafts that it verifies, and those that the network then makes.
@@ -91,7 +92,7 @@ bool Scheduler::step() {
   make_room();
   const auto prefilling = static_cast<int>(std::ranges::count_if(jobs_, &Job::is_prefilling));
   const bool is_decoding = prefilling < std::ssize(jobs_);
-  const bool mixes = engine_.backend().traits().mixes_roles;
+  const bool mixes = engine_.interleaving().has_value();
   const bool prefill_now = prefilling > 0 && (!is_decoding || mixes || batch_.role == Role::decode);
 
   batch_.role = prefill_now ? Role::prefill : Role::decode;
@@ -104,8 +105,8 @@ bool Scheduler::step() {
   sampled_.clear();
   if (mixes || !prefill_now) schedule_decode(mixes ? prefilling : 0);
   const size_t decoded = scheduled_.size();
-  const int room = engine_.capacity().tokens - batch_.rows();
-  if (prefill_now && room > 0) schedule_prefill(is_decoding ? std::min(room, max_interleaved_prefill_) : room);
+  batch_.decode_spans = static_cast<int>(decoded);
+  if (prefill_now) schedule_prefill(prefill_budget(is_decoding));
   if (scheduled_.empty()) return true;
 
   std::span<const Sampled> samples = engine_.run(batch_);
@@ -133,23 +134,46 @@ void Scheduler::retire() {
   });
 }
 
-// Without packing, the shortest remaining prefill goes first, so that a long prompt delays nobody's first token.
+// Replies come first, but leave prompts at least half of a short step.
+int Scheduler::prefill_budget(bool is_decoding) const {
+  const int room = engine_.capacity().tokens - batch_.rows();
+  const std::optional<Interleaving>& interleaving = engine_.interleaving();
+  if (!is_decoding || !keeps_steps_short_ || !interleaving) return room;
+  return std::min(room, std::max(interleaving->step_rows - batch_.rows(), interleaving->step_rows / 2));
+}
+
+// Unless prompts are packed, the shortest goes first, so that a long one delays nobody's first token.
 void Scheduler::schedule_prefill(int budget) {
-  if (prompts_ == Prompts::alone)
-    return schedule_chunk(*std::ranges::min_element(jobs_, {}, &Job::prefill_remaining), budget);
-  const int end = batch_.rows() + budget;
+  std::vector<Job*> prefilling;
   for (Job& job : jobs_) {
-    const int left = end - static_cast<int>(batch_.tokens.size());
-    if (left > 0 && job.is_prefilling()) schedule_chunk(job, left);
+    if (job.is_prefilling()) prefilling.push_back(&job);
+  }
+  const bool are_packed = prompts_ == Prompts::packed;
+  const std::optional<Interleaving>& interleaving = engine_.interleaving();
+  if (!are_packed) std::ranges::stable_sort(prefilling, {}, &Job::stretch_rows);
+  for (Job* job : prefilling) {
+    const int wanted = job->stretch_end() - job->sequence.length();
+    const int granularity = interleaving && !are_packed ? interleaving->granularity : 1;
+    const int rows = wanted <= budget ? wanted : budget / granularity * granularity;
+    if (rows == 0) return;
+    const int prompt_rows = job->stretch_rows();
+    append(*job, rows, job->sequence.length() + rows == job->prefill_end() && job->generated == 0);
+    budget -= rows;
+    if (are_packed) continue;
+    batch_.spans.back().prompt_rows = prompt_rows;
+    if (!interleaving || batch_.rows() >= interleaving->step_rows) return;
   }
 }
 
-void Scheduler::schedule_chunk(Job& job, int budget) {
-  const int done = job.sequence.length();
-  const int total = job.prefill_end();
-  const auto checkpoint = std::ranges::upper_bound(job.request.checkpoints, done);
-  const int end = std::min({total, done + budget, checkpoint == job.request.checkpoints.end() ? total : *checkpoint});
-  append(job, end - done, end == total && job.generated == 0);
+int Scheduler::Job::stretch_end() const {
+  const auto checkpoint = std::ranges::upper_bound(request.checkpoints, sequence.length());
+  return checkpoint == request.checkpoints.end() ? prefill_end() : std::min(prefill_end(), *checkpoint);
+}
+
+int Scheduler::Job::stretch_rows() const {
+  const auto checkpoint = std::ranges::upper_bound(request.checkpoints, sequence.length());
+  const int begin = checkpoint == request.checkpoints.begin() ? 0 : *std::prev(checkpoint);
+  return stretch_end() - std::max(begin, cached <= sequence.length() ? cached : 0);
 }
 
 int Scheduler::max_decode_rows() {

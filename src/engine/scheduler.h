@@ -50,7 +50,7 @@ struct Request {
 
 class Scheduler {
  public:
-  // Packing several prompts into a batch prefills faster, but on a GPU is not batch-invariant.
+  // Packing several prompts into a batch prefills faster. With `alone` it is done only where it changes no result.
   enum class Prompts : uint8_t { alone, packed };
 
   // Drafts as many tokens as the engine allows, except with packed prompts, whose replies already fill a step.
@@ -62,8 +62,8 @@ class Scheduler {
   // Fails if the prompt cannot be run.
   void add(Request request);
 
-  // The largest prefill chunk for each decode step of the other replies.
-  void limit_interleaved_prefill(int tokens) { max_interleaved_prefill_ = tokens; }
+  // Holds the steps that running replies wait for to Interleaving::step_rows.
+  void keep_steps_short() { keeps_steps_short_ = true; }
 
   // Runs one batch. Returns false if there was nothing to do.
   bool step();
@@ -80,6 +80,7 @@ class Scheduler {
     Sequence sequence;
     Sampler sampler;
     ImageFeed images;
+    int cached;  // the prefix that it resumed from
     Drafts drafts;
     int generated = 0;
     int recompute = 0;  // the tokens to prefill again, after a preemption that dropped the state
@@ -88,7 +89,10 @@ class Scheduler {
     int prefill_end() const { return generated == 0 ? static_cast<int>(tokens.size()) : recompute; }
     bool is_prefilling() const { return generated == 0 || sequence.length() < recompute; }
     int uncomputed() const { return static_cast<int>(tokens.size()) - sequence.length(); }
-    int prefill_remaining() const { return is_prefilling() ? prefill_end() - sequence.length() : INT32_MAX; }
+
+    // Checkpoints cut a prefill into stretches. These are of the current one.
+    int stretch_end() const;
+    int stretch_rows() const;
   };
 
   size_t bytes_wanted(const Job& job) const;
@@ -97,8 +101,8 @@ class Scheduler {
   void make_room();
   void set_aside(Job& job);
   void retire();
+  int prefill_budget(bool is_decoding) const;
   void schedule_prefill(int budget);
-  void schedule_chunk(Job& job, int budget);
   void schedule_decode(int reserved_outputs);
   void append(Job& job, int count, bool sample);
   void plan_sampling(Job& job);
@@ -110,7 +114,7 @@ class Scheduler {
   Engine& engine_;
   Prompts prompts_;
   Drafter drafter_;
-  int max_interleaved_prefill_ = INT32_MAX;
+  bool keeps_steps_short_ = false;
   std::list<Job> waiting_;  // the preempted come first
   std::list<Job> jobs_;     // the oldest comes first
   Batch batch_;

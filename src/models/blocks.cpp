@@ -118,9 +118,11 @@ LayerValues forward(Graph& graph, const Layer& layer, Value x, const Widening& w
     if (streams > 1) return graph.pocket({second.u, std::nullopt, y, widening.capacity, widening.slot});
     return graph.pocket({x, layer.mlp_connection.norm, y, widening.capacity, widening.slot});
   };
+  // The router comes first, so that a backend can fetch the chosen experts while the shared one runs.
+  const std::vector<Value> logits =
+      layer.moe ? graph.linear(second.u, layer.moe->router_and_gate) : std::vector<Value>();
   const Value y = layer.mlp ? forward(graph, *layer.mlp, second.u) : Value{};
   if (layer.moe) {
-    const std::vector<Value> logits = graph.linear(second.u, layer.moe->router_and_gate);
     Experts op = layer.moe->op;
     std::tie(op.x, op.logits) = std::tie(second.u, logits[0]);
     if (layer.mlp) {

@@ -37,8 +37,8 @@ FiringProbe::FiringProbe(Engine& engine, PocketView pocket, std::vector<int32_t>
       tokens_(std::move(tokens)),
       images_(std::move(images)),
       first_(first),
-      batch_rows_(
-          std::min({max_probe_rows, engine.capacity().tokens, engine.backend().traits().max_interleaved_prefill})),
+      batch_rows_(std::min({max_probe_rows, engine.capacity().tokens,
+                            engine.interleaving().value_or(Interleaving{max_probe_rows}).step_rows})),
       state_(resume ? std::move(*resume) : engine.new_sequence()),
       inputs_{engine.model().width()} {
   const Model& model = engine.model();

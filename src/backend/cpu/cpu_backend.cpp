@@ -94,11 +94,9 @@ class CpuBackend final : public Backend {
                 machine_.kv_type == Type::f16 ? "" : ", 8-bit KV cache");
   }
   BackendTraits traits() const override {
-    return {.supports_rollback = true,
-            .mixes_roles = true,
-            .weights_in_file = residence_ == Residence::file,
-            .max_interleaved_prefill = 64};
+    return {.supports_rollback = true, .weights_in_file = residence_ == Residence::file};
   }
+  std::optional<Interleaving> interleaving(const Graph& /*graph*/) const override { return {{.step_rows = 64}}; }
   BatchSizes batch_sizes() const override {
     return {.prefill = machine_.pool.size() < many_threads ? 256 : 512, .decode = 32};
   }

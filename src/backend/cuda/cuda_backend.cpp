@@ -7,6 +7,7 @@
 #include "backend/cuda/program.h"
 #include "backend/cuda/runtime/run.h"
 #include "backend/cuda/runtime/staging.h"
+#include "base/error.h"
 
 namespace silt {
 namespace cuda {
@@ -14,12 +15,19 @@ namespace {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(size_t memory, Type kv_type, std::function<std::unique_ptr<Backend>()> open_cpu)
-      : device_(memory), kv_type_(kv_type), open_cpu_(std::move(open_cpu)) {}
+  CudaBackend(const BackendOptions& options, std::function<std::unique_ptr<Backend>()> open_cpu)
+      : device_(options.memory),
+        kv_type_(options.kv_type),
+        fp8_prefill_(options.fp8_prefill),
+        open_cpu_(std::move(open_cpu)) {
+    if (fp8_prefill_ && !device_.runs_sm_90_code())
+      fail("FP8 products need compute capability 9.0; leave --fp8-prefill out");
+  }
 
   std::string name() const override { return "cuda"; }
   std::string description() const override {
-    return device_.description() + (kv_type_ == Type::f16 ? "" : ", 8-bit KV cache");
+    return device_.description() + (kv_type_ == Type::f16 ? "" : ", 8-bit KV cache") +
+           (fp8_prefill_ ? ", FP8 prefill" : "");
   }
   BackendTraits traits() const override {
     return {.supports_rollback = true,
@@ -30,6 +38,18 @@ class CudaBackend final : public Backend {
             .row_cost = {.fixed = 0.05F, .per_density = 0}};
   }
   BatchSizes batch_sizes() const override { return {.prefill = 4096, .decode = max_decode_rows}; }
+
+  // Qwen4's ops choose their kernels by the batch, and offloaded weights cross the bus once for each.
+  std::optional<Interleaving> interleaving(const Graph& graph) const override {
+    const auto prevents = [](const Op& op) {
+      const auto* experts = std::get_if<Experts>(&op);
+      return std::holds_alternative<SelectBlocks>(op) || std::holds_alternative<ReadStreams>(op) ||
+             !streamed_matrices(op).empty() || (experts != nullptr && as_offloaded(experts->down) != nullptr);
+    };
+    if (!device_.has_wgmma() || fp8_prefill_ || std::ranges::any_of(graph.ops, prevents)) return std::nullopt;
+    return Interleaving{.step_rows = interleaved_step_rows, .granularity = delta_chunk_rows};
+  }
+
   size_t free_bytes() const override { return device_.free_bytes(); }
   size_t peak_bytes() const override { return device_.peak_bytes(); }
 
@@ -97,7 +117,7 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  Machine machine() { return {device_, blas_, streamer_, expert_cache_.get(), cpu_.get(), kv_type_}; }
+  Machine machine() { return {device_, blas_, streamer_, expert_cache_.get(), cpu_.get(), kv_type_, fp8_prefill_}; }
 
   std::unique_ptr<State> make_state(StateKind kind, const StateShape& shape,
                                     Buffer (Device::*allocator)(size_t, std::string_view)) {
@@ -134,6 +154,7 @@ class CudaBackend final : public Backend {
 
   Device device_;
   Type kv_type_;
+  bool fp8_prefill_;
   Blas blas_{device_};
   Staging staging_{device_};
   WeightStreamer streamer_{device_};
@@ -145,9 +166,9 @@ class CudaBackend final : public Backend {
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Backend> make_cuda_backend(size_t memory, Type kv_type,
+std::unique_ptr<Backend> make_cuda_backend(const BackendOptions& options,
                                            std::function<std::unique_ptr<Backend>()> open_cpu) {
-  return std::make_unique<cuda::CudaBackend>(memory, kv_type, std::move(open_cpu));
+  return std::make_unique<cuda::CudaBackend>(options, std::move(open_cpu));
 }
 
 }  // namespace silt

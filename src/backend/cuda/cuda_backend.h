@@ -4,13 +4,13 @@
 #include <functional>
 #include <memory>
 
-#include "backend/backend.h"
+#include "backend/devices.h"
 
 namespace silt {
 
 // Takes the first visible GPU. Fails with the cause: no driver, no GPU, too old a GPU, or no code for it in this build.
-// `memory` is the caller's cap, or 0. `open_cpu` is called once, if a weight is loaded with Offload::cpu.
-std::unique_ptr<Backend> make_cuda_backend(size_t memory, Type kv_type,
+// `open_cpu` is called once, if a weight is loaded with Offload::cpu.
+std::unique_ptr<Backend> make_cuda_backend(const BackendOptions& options,
                                            std::function<std::unique_ptr<Backend>()> open_cpu);
 
 }  // namespace silt

@@ -13,6 +13,7 @@ namespace silt::cuda {
 namespace {
 
 constexpr size_t max_captures = 256;
+constexpr int uncaptured_steps = 2;  // capturing takes as long as a step, and a changing batch passes many sizes once
 
 using CapturedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using GraphExec = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
@@ -57,6 +58,7 @@ class PlannedGraph {
                .plan = plan_,
                .expert_cache = machine.expert_cache,
                .kv_type = machine.kv_type,
+               .fp8_prefill = machine.fp8_prefill,
                .last_uses = last_uses_} {
     for (const Op& op : graph_.ops) {
       if (!streamed_matrices(op).empty()) offloaded_.push_back(&op);
@@ -107,11 +109,18 @@ class PlannedGraph {
     for (const auto& [role, rows] : {std::pair{Role::decode, max_rows(Role::decode)},
                                      {Role::prefill, max_fused_dequant_rows},
                                      {Role::prefill, std::numeric_limits<int>::max()}}) {
+      const int count = std::min(rows, capacity_.tokens);
       run.batch = {.role = role,
-                   .row_count = std::min(rows, capacity_.tokens),
+                   .row_count = count,
                    .output_count = std::min(rows, capacity_.outputs),
+                   .decode_rows = role == Role::decode ? count : std::clamp(max_rows(Role::decode), 0, count - 1),
+                   .split_rows = std::min(count, max_split_rows),
                    .max_neurons = std::numeric_limits<int>::max()};
-      enqueue_all(run, [&](const Op& op) { enqueue_ops({&op, 1}, run); });
+      for (const bool is_long_prompt : {false, true}) {
+        run.batch.is_long_prompt = is_long_prompt;
+        enqueue_all(run, [&](const Op& op) { enqueue_ops({&op, 1}, run); });
+        if (!machine_.fp8_prefill) break;
+      }
     }
     scratch_bytes_ = run.scratch.peak();
     counter_bytes_ = run.counters.peak();
@@ -154,8 +163,8 @@ class CudaProgram final : public Program, PlannedGraph {
     for (const Op& op : graph_.ops) {
       if (const auto* ngrams = std::get_if<EmbedNgrams>(&op)) write(ngrams->out, embed_ngrams(*ngrams->table, batch));
     }
-    if (batch.role == Role::decode && offloaded_.empty()) {
-      check(cudaGraphLaunch(captured(), device().stream()), "start a graph");
+    if (cudaGraphExec_t graph = batch.role == Role::decode && offloaded_.empty() ? captured() : nullptr) {
+      check(cudaGraphLaunch(graph, device().stream()), "start a graph");
     } else {
       enqueue_batch();
     }
@@ -181,6 +190,7 @@ class CudaProgram final : public Program, PlannedGraph {
  private:
   struct Capture {
     BatchView batch;
+    int steps = 0;
     GraphExec graph;
   };
 
@@ -201,14 +211,19 @@ class CudaProgram final : public Program, PlannedGraph {
     });
   }
 
+  // Null while the batch's size is new.
   cudaGraphExec_t captured() {
-    for (const Capture& capture : captures_) {
-      if (capture.batch == start_.batch) return capture.graph.get();
+    auto found = std::ranges::find(captures_, start_.batch, &Capture::batch);
+    if (found == captures_.end()) {
+      if (captures_.size() == max_captures) captures_.pop_front();
+      found = captures_.insert(captures_.end(), {start_.batch});
     }
-    if (captures_.size() == max_captures) captures_.pop_front();
-    cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, capture().get()), "compile a graph");
-    return captures_.emplace_back(Capture{start_.batch, GraphExec(executable)}).graph.get();
+    if (!found->graph && found->steps++ >= uncaptured_steps) {
+      cudaGraphExec_t executable = nullptr;
+      check(cudaGraphInstantiate(&executable, capture().get()), "compile a graph");
+      found->graph.reset(executable);
+    }
+    return found->graph.get();
   }
 
   CapturedGraph capture() {

@@ -15,6 +15,7 @@ struct Machine {
   const ExpertCache* expert_cache;  // these two only if weights are offloaded to them
   Backend* cpu;
   Type kv_type;
+  bool fp8_prefill;
 };
 
 std::unique_ptr<Program> make_program(const Machine& machine, const Graph& graph, Capacity capacity);

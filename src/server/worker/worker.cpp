@@ -46,7 +46,7 @@ void Worker::report() {
 
 void Worker::reset_scheduler() {
   scheduler_.emplace(engine_);
-  scheduler_->limit_interleaved_prefill(engine_.backend().traits().max_interleaved_prefill);
+  scheduler_->keep_steps_short();
 }
 
 void Worker::submit(std::unique_ptr<Generation> generation, std::shared_ptr<PocketWatch> pocket, int key) {

@@ -109,9 +109,10 @@ __device__ __forceinline__ void attend(const AttentionParams& op, const KvRange&
 }
 
 // The grid is [row, query heads and then KV heads]; a warp takes one head.
-__global__ void __launch_bounds__(threads) prepare_rows(AttentionParams op, const RowData* rows, uint16_t* queries) {
+__global__ void __launch_bounds__(threads)
+    prepare_rows(AttentionParams op, const RowData* rows, int first_row, uint16_t* queries) {
   __shared__ __align__(16) float scratch[warps][max_head_size];
-  const int row = blockIdx.x;
+  const int row = first_row + blockIdx.x;
   const RowData data = rows[row];
   const RopeAngles angles = op.rope_at(data.rope);
   begin_kernel();
@@ -327,16 +328,15 @@ __global__ void __launch_bounds__(max_head_size) merge_splits(AttentionParams op
 
 template <int size>
 void enqueue_padded(const AttentionParams& op, Run& run) {
-  const int rows = run.batch.row_count;
   const auto tile_bytes = [](int queries) {
     return (queries + 2 * page_tokens) * Tile<size>::stride * sizeof(uint16_t);
   };
-  if (run.batch.role == Role::prefill) {
-    auto* queries = run.scratch.take<uint16_t>(int64_t{rows} * op.heads * op.size);
-    prepare_heads(op, queries, run);
+  const int rows = run.batch.decode_rows;
+  if (run.batch.prefill_rows() > 0) {
+    auto* queries = run.scratch.take<uint16_t>(int64_t{run.batch.row_count} * op.heads * op.size);
+    prepare_heads(op, rows, queries, run);
     run.launch(flash_prefill<size>, {dim3(run.batch.row_tile_count * op.heads), threads, tile_bytes(RowTile::max_rows)},
                op, run.batch, queries);
-    return;
   }
   const int64_t slots = int64_t{rows} * op.heads * max_splits;
   const Splits splits{run.scratch.take<float>(slots * op.size), run.scratch.take<float2>(slots)};
@@ -349,9 +349,9 @@ void enqueue_padded(const AttentionParams& op, Run& run) {
 
 }  // namespace
 
-void prepare_heads(const AttentionParams& op, uint16_t* queries, Run& run) {
-  const dim3 blocks(run.batch.row_count, ceil_div(op.heads + op.kv_heads, warps));
-  run.launch(prepare_rows, {blocks, threads}, op, run.batch.rows, queries);
+void prepare_heads(const AttentionParams& op, int first_row, uint16_t* queries, Run& run) {
+  const dim3 blocks(run.batch.row_count - first_row, ceil_div(op.heads + op.kv_heads, warps));
+  run.launch(prepare_rows, {blocks, threads}, op, run.batch.rows, first_row, queries);
 }
 
 void enqueue(const Attention& op, Run& run) {

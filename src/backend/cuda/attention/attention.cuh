@@ -176,7 +176,7 @@ struct AttentionParams {
 };
 
 // Appends the batch's keys and values to the KV cache, and writes its queries as F16 [row, head, size].
-void prepare_heads(const AttentionParams& op, uint16_t* queries, Run& run);
+void prepare_heads(const AttentionParams& op, int first_row, uint16_t* queries, Run& run);
 
 // Runs the whole op, unless attention is dense for every row of the batch.
 bool try_sparse_attention(const AttentionParams& op, Run& run);

@@ -176,7 +176,7 @@ bool try_sparse_attention(const AttentionParams& op, Run& run) {
   const SplitBuffers parts{run.scratch.take<uint16_t>(heads * op.size),
                            run.scratch.take<float>(heads * splits * op.size), run.scratch.take<float2>(heads * splits),
                            splits};
-  prepare_heads(op, parts.queries, run);
+  prepare_heads(op, 0, parts.queries, run);
   (op.size <= 64 ? enqueue_padded<64> : op.size <= 128 ? enqueue_padded<128> : enqueue_padded<256>)(op, parts, run);
   run.launch(merge_splits, {dim3(rows, op.heads), round_up(op.size, 32)}, op, run.batch.rows, parts);
   return decode || !run.dry_run;  // prefill may take either path, so a dry run measures both

@@ -1,5 +1,5 @@
 // The fused decode kernel. A chain is a sequence of GEMVs (matmuls of a few rows) that one persistent kernel runs.
-// chain.cpp plans it, and kernel.cu runs it.
+// chain.cpp gathers it, and kernel.cu runs it.
 //
 // Each matmul passes its outputs to the next through a polled buffer: memory that is filled with `not_ready`, and that
 // the consumer spins on until the values arrive. That takes one round trip to the L2 cache, where a grid barrier takes
@@ -12,7 +12,6 @@ namespace silt::cuda {
 
 inline constexpr int max_chain_length = 9;
 inline constexpr int consumer_warps = 16;
-inline constexpr int max_chained_rows = 8;
 inline constexpr uint32_t not_ready = ~0U;  // a NaN that no arithmetic produces
 
 // The ring buffer in shared memory through which a block streams its weights. A load fills one slot.
@@ -84,6 +83,8 @@ struct MatmulPlan {
   uint32_t operand_at;  // in the dynamic shared memory
   uint32_t factors_at;  // after the rows' norm factors
   uint32_t sums_at;
+  const float* row_gates;  // if set, the sigmoid of a row's gate scales its sums
+  bool sums_experts;       // each K split is one chosen expert's down matrix; see experts.cuh
 };
 
 struct ChainedMatmul : MatmulPlan {
@@ -93,8 +94,30 @@ struct ChainedMatmul : MatmulPlan {
   int writing_block;        // the block of each split-K group that stores the FusedStreamWrite's outputs
 };
 
+// The segments that have thread blocks and outputs of their own.
+template <class AnyMatmul>
+auto assignments_of(AnyMatmul& matmul) {
+  const auto count = std::ranges::count_if(matmul.segments,
+                                           [](const TileAssignment& assignment) { return assignment.matrix.rows > 0; });
+  return std::span(matmul.segments, matmul.matrices > 1 ? 1 : count);
+}
+
+// The routed experts of one row, if the chain has them.
+struct ChainedExperts {
+  static constexpr int max_count = chunk_columns;
+
+  const float* logits = nullptr;
+  int gate_up = -1;  // the index of their first matmul
+  int count;
+  int used;
+  bool normalized;
+  FastDivisor hidden_tiles;
+  int gate_up_step;  // in tiles, from one expert to the next
+};
+
 struct Chain {
   int count;
+  ChainedExperts experts;
   FastDivisor slots;
   int codebooks_at;  // in the dynamic shared memory: a copy of the first codebook_bytes of the codebooks
   int codebook_bytes;

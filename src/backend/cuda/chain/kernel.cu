@@ -62,8 +62,14 @@ __device__ __forceinline__ void copy_codebooks(const Chain& chain) {
 }
 
 // Called by the warp for that row, once the input is staged.
-__device__ __forceinline__ void end_staging(const Task& task, int row, bool is_first) {
-  const float factor = norm_factor(task.input, task.operand().squares, row);
+template <bool has_experts>
+__device__ __forceinline__ void end_staging(const Chain& chain, const Task& task, int row, bool is_first) {
+  float factor = norm_factor(task.input, task.operand().squares, row);
+  if (has_experts && task.row_gates != nullptr) {
+    load_relaxed_if(true, factor, task.row_gates + row);
+    poll_until_ready(factor, task.row_gates + row, is_polled(chain, task.row_gates));
+    factor = sigmoid(factor);
+  }
   if (lane_index() == 0) task.row_factors()[row] = factor;
   if (row > 0) return;
   if (is_first) release_next_kernel();
@@ -73,6 +79,7 @@ __device__ __forceinline__ void end_staging(const Task& task, int row, bool is_f
 
 // A lone warp issues an instruction about every five cycles, so address arithmetic is placed where other warps keep the
 // SM busy or the input is still in flight. `load` counts the ring's loads.
+template <bool has_experts>
 __device__ __forceinline__ void run_pass(const Chain& chain, const Task& task, const Ring& ring, int done, int warp,
                                          bool is_first, int& load) {
   const auto tiles = [&] { return min(task.pass_tiles, task.tiles - done); };
@@ -88,10 +95,10 @@ __device__ __forceinline__ void run_pass(const Chain& chain, const Task& task, c
   if (done == 0) stage(chain, task, warp, is_first);
   sync_consumers();
 
-  OutputElement out{};
+  OutputElement<has_experts> out{};
   if (index >= 0) out.prepare(task, done, tiles(), index);
   if (threadIdx.x == 0 && done == 0) ring.toggle_consuming();
-  if (ends_staging) end_staging(task, row, is_first);
+  if (ends_staging) end_staging<has_experts>(chain, task, row, is_first);
   for (int earlier = 0;; earlier += pass.packed_blocks) {
     if (const uint32_t first = static_cast<uint32_t>(warp - earlier) % warps; first < pass.packed_blocks) {
       with_layout(matrix_set.matrix, [&](auto codes, const Matrix& matrix) {
@@ -131,6 +138,8 @@ __device__ void prefetch_scales(const ChainedMatmul& matmul) {
 }
 
 // A register spill would cost several percent: the ring buffer leaves too little L1 cache to hold it.
+// Even the tests for experts would cost a small model 2%, so they are compiled apart.
+template <bool has_experts>
 __global__ void __maxnreg__(96) chained_gemv(const __grid_constant__ Chain chain) {
   __shared__ __align__(16) std::byte task_memory[(max_chain_length + 1) * sizeof(Task)];
   auto* tasks = shared_at<Task>(warp_uniform(shared_address(task_memory)));
@@ -142,13 +151,13 @@ __global__ void __maxnreg__(96) chained_gemv(const __grid_constant__ Chain chain
     if (blockIdx.x == warp) prefetch_scales(chain.matmuls[warp]);
   }
   __syncthreads();
-  if (warp >= warps) return run_producer(chain, tasks, ring, warp - warps);
+  if (warp >= warps) return run_producer<has_experts>(chain, tasks, ring, warp - warps);
 
   copy_codebooks(chain);
   int load = 0;
   for (const Task* task = tasks; task < tasks + chain.count; ++task) {
     for (int done = 0; done < task->tiles; done += task->pass_tiles)
-      run_pass(chain, *task, ring, done, warp, task == tasks, load);
+      run_pass<has_experts>(chain, *task, ring, done, warp, task == tasks, load);
     if (task->tiles == 0) skip(*task, task == tasks);
     if (task + 1 < tasks + chain.count) sync_consumers();
   }
@@ -161,7 +170,9 @@ void enqueue_chain(const Chain& chain, size_t shared_bytes, Run& run) {
                           .threads = consumer_threads + 32 * Ring::producer_warps,
                           .shared_bytes = shared_bytes,
                           .co_resident = !chain.polled.empty()};
-  run.launch(chained_gemv, shape, chain);
+  const bool has_experts = std::ranges::any_of(
+      chain.matmuls, [](const ChainedMatmul& matmul) { return matmul.sums_experts || matmul.row_gates != nullptr; });
+  run.launch(has_experts ? chained_gemv<true> : chained_gemv<false>, shape, chain);
 }
 
 }  // namespace silt::cuda

@@ -4,6 +4,7 @@
 // A warp takes one row of a tile, with four lanes for each part: a K split, or a stream of a ReadStreams.
 #pragma once
 
+#include "backend/cuda/chain/experts.cuh"
 #include "backend/cuda/chain/polled_buffer.cuh"
 #include "backend/cuda/chain/task.cuh"
 
@@ -95,6 +96,7 @@ __device__ __forceinline__ void publish_split_sums(const Task& task, int done, i
 }
 
 // One output element. prepare() does everything that does not need the sums, to take it off the critical path.
+template <bool has_experts>
 class OutputElement {
  public:
   __device__ __forceinline__ void prepare(const Task& task, int done, int tiles, int index) {
@@ -108,6 +110,10 @@ class OutputElement {
                                            : task.set_packed_blocks(tiles);
     kind_ = gates ? Kind::gates : further_ > 0 ? Kind::glu : task.split_groups > 1 ? Kind::split_groups : Kind::plain;
     row_factor_at_ = shared_address(task.row_factors() + place.row);
+    if (has_experts && task.sums_experts) {
+      kind_ = Kind::experts;
+      row_factor_at_ = shared_address(chosen_experts().weights + place.part());
+    }
     at_ = place.has_output() ? place.at() : -1;
     epilogue_input_ = {0, task.matrix_sets[1].matrix.scale,
                        place.has_output() && task.bias != nullptr ? task.bias[place.column()] : 0};
@@ -133,7 +139,7 @@ class OutputElement {
   }
 
  private:
-  enum class Kind : int { plain, split_groups, glu, gates };
+  enum class Kind : int { plain, split_groups, glu, gates, experts };
 
   __device__ __forceinline__ float total(const Task& task, int done, int index) const {
     const float scale = task.matrix_sets[0].matrix.scale;
@@ -153,6 +159,8 @@ class OutputElement {
     } else {
       run_.add(sum);
     }
+    if (has_experts && kind_ == Kind::experts)
+      return reduce_parts(rounded_product(rounded_product(sum[0], scale), factor));
     if (kind_ != Kind::gates) return __fadd_rn(scale_sum(reduce_parts(sum[0]), scale, factor), epilogue_input_.z);
     return reduce_parts(
         {gate_stream(sum[0].x, scale, epilogue_input_.x), gate_stream(sum[0].y, scale, epilogue_input_.y),

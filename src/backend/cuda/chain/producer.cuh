@@ -1,7 +1,8 @@
 // The producer warps of the chain kernel. They stream the block's tiles of all matmuls through the ring buffer, and
-// never wait for an input.
+// wait for no input but the logits that choose experts.
 #pragma once
 
+#include "backend/cuda/chain/experts.cuh"
 #include "backend/cuda/chain/polled_buffer.cuh"
 #include "backend/cuda/chain/ring.cuh"
 #include "backend/cuda/chain/task.cuh"
@@ -24,6 +25,7 @@ __device__ __forceinline__ Ring::Piece own_piece(const Task& task, int matrix_se
 }
 
 // In the order of multiply_packed_blocks(). The producers take loads round-robin, and `load` is this one's next.
+template <bool has_experts>
 __device__ __forceinline__ void stream_weights(const Task& task, const Ring& ring, int& first_load, int& load) {
   for (int done = 0; done < task.tiles; done += task.pass_tiles) {
     const int begin = task.set_packed_blocks(done);
@@ -36,7 +38,11 @@ __device__ __forceinline__ void stream_weights(const Task& task, const Ring& rin
         const int count = min(32 / max_blocks_per_load, ceil_div(end_load - load, Ring::producer_warps));
         const int own = load + lane_index() / max_blocks_per_load * Ring::producer_warps;
         const int first = begin + (own - first_load) * each.value;
-        ring.fill(own, own_piece(task, matrix_set, first, min(first + each.value, end)), count);
+        const int last = min(first + each.value, end);
+        ring.fill(own,
+                  has_experts && task.sums_experts ? expert_piece(task, first, last)
+                                                   : own_piece(task, matrix_set, first, last),
+                  count);
         load += count * Ring::producer_warps;
       }
       first_load = end_load;
@@ -52,10 +58,17 @@ __device__ __forceinline__ void prefetch_weights(const Task& task) {
     warp_prefetch(task.run_start(0, run), min(run_bytes, left));
 }
 
-__device__ __forceinline__ void run_producer(const Chain& chain, const Task* tasks, const Ring& ring, int producer) {
+template <bool has_experts>
+__device__ __forceinline__ void run_producer(const Chain& chain, Task* tasks, const Ring& ring, int producer) {
   int loads = 0;
   int load = producer;
-  for (int matmul = 0; matmul < chain.count; ++matmul) stream_weights(tasks[matmul], ring, loads, load);
+  for (int matmul = 0; matmul < chain.count; ++matmul) {
+    if (has_experts && matmul == chain.experts.gate_up) {
+      if (producer == 0) choose_experts(chain, tasks[matmul], tasks[matmul + 1]);
+      named_barrier_sync<32 * Ring::producer_warps>(2);
+    }
+    stream_weights<has_experts>(tasks[matmul], ring, loads, load);
+  }
   cp_async_wait_all();
   if (producer == 0) {
     if (loads > 1) ring.acquire(loads - 2);  // any earlier, the prefetch would delay this chain's loads

@@ -57,8 +57,9 @@ struct alignas(16) Task : MatmulPlan {
     split_group = own_group;
     first_chunk = chunk;
     first_tile = start;
-    tiles =
-        own_group < matmul.split_groups ? max(0, min(assignment.block_tiles, assignment.matrix.tiles() - start)) : 0;
+    tiles = own_group < matmul.split_groups && start >= 0
+                ? max(0, min(assignment.block_tiles, assignment.matrix.tiles() - start))
+                : 0;
     operand_at = matmul.operand_at + shared;
     factors_at = matmul.factors_at + shared;
     sums_at = matmul.sums_at + shared;

@@ -117,6 +117,14 @@ __device__ __forceinline__ void step_row(const DeltaNetParams& op, int row, Stat
   if (lane_index() % 8 == 0) *reinterpret_cast<float2*>(round.outputs[row] + line) = out;
 }
 
+// A block asks for the next span's state, so that the memory keeps busy while blocks compute.
+__device__ void prefetch_part(const DeltaNetParams& op, const float* state, int head, int part) {
+  if (state == nullptr) return;
+  const int lines = min(part_values, op.value_size - part * part_values);
+  prefetch(state + op.matrix_at(head) + part * part_values * op.key_size,
+           lines * op.key_size * static_cast<int>(sizeof(float)));
+}
+
 // The grid is [value head, span, parts]. Blocks load their state while the projection before this kernel still runs
 // (PDL). All parts of a group's heads share the conv state of their query and key, which its last reader updates. Each
 // warp of a part gates one row of a round, the last warp the first row.
@@ -146,6 +154,7 @@ __global__ void __launch_bounds__(block_parts* part_threads, block_parts == 1 ? 
     if (element < part_values)
       round.value_channels[element].start(op, own, op.value_channel(head), value, op.value_size);
     if (threadIdx.x == 0) span = own;
+    if (element == 32 && blockIdx.y + 1 < gridDim.y) prefetch_part(op, spans[blockIdx.y + 1].state_in, head, part);
   }
   const float scale = value < op.value_size ? op.norm_scale[value] : 0;
   const float decay = op.decay[head];
@@ -191,11 +200,11 @@ __global__ void __launch_bounds__(block_parts* part_threads, block_parts == 1 ? 
 }
 
 // A warp takes a value head of a row.
-__device__ void gated_norm(const DeltaNetParams& op, int count) {
+__device__ void gated_norm(const DeltaNetParams& op, int first_row, int end_row) {
   const float4 scale = lane_vector(op.norm_scale, op.value_size);
   await_inputs();
-  const int64_t index = blockIdx.x * (finishing_threads / 32) + warp_index();
-  if (index >= count) return;
+  const int64_t index = op.gate_at(first_row, 0) + blockIdx.x * (finishing_threads / 32) + warp_index();
+  if (index >= op.gate_at(end_row, 0)) return;
   float* out = op.out + index * op.value_size;
   const float4 o = lane_vector(out, op.value_size);
   const float4 z = lane_vector(op.z + index * op.value_size, op.value_size);
@@ -218,11 +227,11 @@ __device__ void save_conv_window(const DeltaNetParams& op, const SpanData& span,
 }
 
 __global__ void __launch_bounds__(finishing_threads)
-    finish_rows(DeltaNetParams op, const SpanData* spans, int row_heads, int gating_blocks, int span_blocks) {
+    finish_rows(DeltaNetParams op, BatchView batch, int gating_blocks, int span_blocks) {
   release_next_kernel();
   const int block = static_cast<int>(blockIdx.x) - gating_blocks;
-  if (block < 0) return gated_norm(op, row_heads);
-  const SpanData span = spans[block / span_blocks];
+  if (block < 0) return gated_norm(op, batch.decode_rows, batch.row_count);
+  const SpanData span = batch.spans[batch.decode_spans + block / span_blocks];
   save_conv_window(op, span, 4 * (block % span_blocks * finishing_threads + threadIdx.x));
 }
 
@@ -231,20 +240,20 @@ __global__ void __launch_bounds__(finishing_threads)
 void enqueue(const DeltaNet& op, Run& run) {
   const DeltaNetParams recurrence = describe_delta_net(op, run);
   const BatchView& batch = run.batch;
-  if (batch.role == Role::decode || std::min(op.key_size, op.value_size) < min_chunked_size) {
-    auto* readers = run.counters.take<uint32_t>(int64_t{batch.row_count} * op.key_heads * part_warps);
-    const int blocks = run.device.runs_sm_90_code() ? parts : 1;
-    const LaunchShape shape{.blocks = dim3(op.value_heads, batch.span_count, blocks),
-                            .threads = StateMatrix::threads / blocks,
-                            .clustered = blocks > 1};
-    return run.launch(recurrent_delta_rule, shape, recurrence, batch.spans, readers);
-  }
+  const bool has_chunks = batch.prefill_rows() > 0 && std::min(op.key_size, op.value_size) >= min_chunked_size;
+  auto* readers = run.counters.take<uint32_t>(int64_t{has_chunks ? batch.decode_rows : batch.row_count} * op.key_heads *
+                                              part_warps);
+  const int blocks = run.device.runs_sm_90_code() ? parts : 1;
+  const LaunchShape shape{.blocks = dim3(op.value_heads, has_chunks ? batch.decode_spans : batch.span_count, blocks),
+                          .threads = StateMatrix::threads / blocks,
+                          .clustered = blocks > 1};
+  run.launch(recurrent_delta_rule, shape, recurrence, batch.spans, readers);
+  if (!has_chunks) return;
   enqueue_chunks(recurrence, run);
-  const int row_heads = batch.row_count * op.value_heads;
-  const int gating_blocks = ceil_div(row_heads, finishing_threads / 32);
+  const int gating_blocks = ceil_div(batch.prefill_rows() * op.value_heads, finishing_threads / 32);
   const int span_blocks = ceil_div(op.channels(), 4 * finishing_threads);
-  run.launch(finish_rows, {dim3(gating_blocks + batch.span_count * span_blocks), finishing_threads}, recurrence,
-             batch.spans, row_heads, gating_blocks, span_blocks);
+  run.launch(finish_rows, {dim3(gating_blocks + batch.prefill_spans() * span_blocks), finishing_threads}, recurrence,
+             batch, gating_blocks, span_blocks);
 }
 
 }  // namespace silt::cuda

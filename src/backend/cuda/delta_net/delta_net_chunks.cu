@@ -13,7 +13,7 @@
 namespace silt::cuda {
 namespace {
 
-constexpr int chunk_rows = 32;
+constexpr int chunk_rows = delta_chunk_rows;
 constexpr int solving_threads = 64;
 constexpr int scanning_threads = 128;
 constexpr int block_values = scanning_threads / 32 * 16;
@@ -235,9 +235,9 @@ void enqueue_chunks(const DeltaNetParams& op, Run& run) {
   run.launch(mix_channels<uint16_t>, convolving_shape(op, run), op, batch, mixed);
   run.launch(solve_chunks, {dim3(2 * batch.row_tile_count, op.value_heads), solving_threads}, op, batch.row_tiles,
              mixed, solutions);
-  const dim3 blocks(batch.span_count, op.value_heads, ceil_div(op.value_size, block_values));
-  run.launch(scan_chunks, {blocks, scanning_threads, stages * Stage::halves * sizeof(uint16_t)}, op, batch.spans, mixed,
-             solutions);
+  const dim3 blocks(batch.prefill_spans(), op.value_heads, ceil_div(op.value_size, block_values));
+  run.launch(scan_chunks, {blocks, scanning_threads, stages * Stage::halves * sizeof(uint16_t)}, op,
+             batch.spans + batch.decode_spans, mixed, solutions);
 }
 
 }  // namespace silt::cuda

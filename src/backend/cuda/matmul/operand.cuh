@@ -30,19 +30,31 @@ struct Prescale {
 // Where the lane's eight columns go among a chunk's 32 loads, in the order in which a warp decodes weights.
 __device__ inline int decoded_place(int lane) { return lane % 8 * 4 + lane / 8; }
 
-// `index` counts the chunks of all rows. `scale` counts only under a norm.
+struct RoundedChunk {
+  uint4 halves;  // the lane's
+  float factor;
+  float squares = 0;
+
+  // `scale` counts only under a norm.
+  __device__ RoundedChunk(Float8 x, bool norm, const Float8& scale) {
+    if (norm) {
+      squares = warp_sum(dot(x, x));
+      x = x * scale;
+    }
+    const Prescale gain(__reduce_max_sync(all_lanes, abs_max_bits(x)));
+    halves = to_half8(x, gain.up);
+    factor = gain.down;
+  }
+};
+
+// `index` counts the chunks of all rows.
 __device__ inline void stage_chunk(const Operand& operand, uint4* place, int index, Float8 x, bool norm,
                                    const Float8& scale) {
-  float squares = 0;
-  if (norm) {
-    squares = warp_sum(dot(x, x));
-    x = x * scale;
-  }
-  const Prescale gain(__reduce_max_sync(all_lanes, abs_max_bits(x)));
-  *place = to_half8(x, gain.up);
+  const RoundedChunk rounded(x, norm, scale);
+  *place = rounded.halves;
   if (lane_index() == 0) {
-    operand.factors[index] = gain.down;
-    operand.squares[index] = squares;
+    operand.factors[index] = rounded.factor;
+    operand.squares[index] = rounded.squares;
   }
 }
 
@@ -54,6 +66,37 @@ __device__ inline void stage_grouped(const Operand& operand, int row, int chunk,
   stage_chunk(operand, place, row * chunks + chunk, x, norm, scale);
 }
 
+// Transposes the 4 x 4 words of the lanes that are 8 apart.
+__device__ inline uint4 transpose_quarters(uint4 v) {
+  const auto exchange = [](uint32_t& low, uint32_t& high, int bit) {
+    const bool is_upper = (lane_index() & bit) != 0;
+    const uint32_t received = __shfl_xor_sync(all_lanes, is_upper ? low : high, bit);
+    (is_upper ? low : high) = received;
+  };
+  exchange(v.x, v.z, 16);
+  exchange(v.y, v.w, 16);
+  exchange(v.x, v.y, 8);
+  exchange(v.z, v.w, 8);
+  return v;
+}
+
+// For either GEMM. Along WGMMA's K, 16 bytes hold one pair of columns from each quarter of the chunk.
+__device__ inline void stage_for_gemm(const GroupedOperand& operand, int row, int chunk, int chunks, const Float8& x,
+                                      bool norm, const Float8& scale) {
+  if (!operand.is_swizzled) return stage_grouped(operand, row, chunk, chunks, x, norm, scale);
+  const RoundedChunk rounded(x, norm, scale);
+  const int pair = decoded_place(lane_index());
+  const int block = row / operand.group_rows * chunks + chunk;
+  const int own_row = row % operand.group_rows;
+  operand.halves[((block * 4 + pair / 8) * operand.group_rows + own_row) * 8 + (pair ^ row) % 8] =
+      transpose_quarters(rounded.halves);
+  if (lane_index() == 0) {
+    const int place = own_row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;  // a lane reads four at once
+    operand.factors[block * operand.group_rows + place] = rounded.factor;
+    operand.squares[row * chunks + chunk] = rounded.squares;
+  }
+}
+
 // RMSNorm's factor for a row, or 1 without a norm. Called by a whole warp.
 __device__ inline float norm_factor(const Input& input, const float* squares, int row) {
   if (input.norm_scale == nullptr) return 1;
@@ -61,6 +104,20 @@ __device__ inline float norm_factor(const Input& input, const float* squares, in
 #pragma unroll 1
   for (int chunk = lane_index(); chunk < input.chunks(); chunk += 32) sum += squares[row * input.chunks() + chunk];
   return inverse_rms(warp_sum(sum), input.columns, input.epsilon);
+}
+
+// The same bits by one thread.
+__device__ inline float thread_norm_factor(const Input& input, const float* squares, int row) {
+  if (input.norm_scale == nullptr) return 1;
+  float sums[32] = {};
+#pragma unroll 1
+  for (int first = 0; first < input.chunks(); first += 32) {
+#pragma unroll
+    for (int i = 0; i < 32; ++i) sums[i] += first + i < input.chunks() ? squares[row * input.chunks() + first + i] : 0;
+  }
+#pragma unroll
+  for (int i = 31; i > 0; --i) sums[i - (i >= 16 ? 16 : i >= 8 ? 8 : i >= 4 ? 4 : i >= 2 ? 2 : 1)] += sums[i];
+  return inverse_rms(sums[0], input.columns, input.epsilon);
 }
 
 __device__ inline float scale_sum(float sum, float matrix_scale, float row_factor) {

@@ -9,7 +9,7 @@ constexpr int threads = 128;
 constexpr int warps = threads / 32;
 constexpr int warp_tiles = split_block_rows / tile_rows / warps;  // they share each read of the operand
 
-__global__ void __launch_bounds__(threads) stage_rows(Input input, Operand operand) {
+__global__ void __launch_bounds__(threads) stage_rows(Input input, GroupedOperand operand) {
   release_next_kernel();
   const int row = blockIdx.y;
   const int chunk = blockIdx.x * warps + warp_index();
@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(threads) stage_rows(Input input, Operand opera
   await_inputs();
   if (chunk >= input.chunks()) return;
   const Float8 x = load_aligned_float8(input.x + row * input.columns, column, input.columns);
-  stage_grouped(operand, row, chunk, input.chunks(), x, norm, scale);
+  stage_for_gemm(operand, row, chunk, input.chunks(), x, norm, scale);
 }
 
 // The grid is [tiles, split, group of 8 * octets rows]. Padding rows are multiplied too, but not stored.
@@ -123,11 +123,11 @@ __global__ void __launch_bounds__(threads, octets == 4 ? 3 : 4)
 __device__ Float8 add_splits(const Matmul& matmul, const MatmulSegment& segment, int row, int column) {
   if (column >= segment.matrix.rows) return {};
   const auto part = [&](int split) {
-    const float* sums = matmul.sums + (int64_t{split} * matmul.input.rows + row) * matmul.sum_columns;
+    const float* sums = matmul.sums + int64_t{matmul.first_sum_row(split) + row} * matmul.sum_columns;
     return split < matmul.splits ? load_aligned_float8(sums + segment.first_sum, column, matmul.sum_columns) : Float8{};
   };
   static_assert(max_splits == 8);
-  if (matmul.splits == 1) return part(0);
+  if (matmul.splits == 1 || row >= matmul.split_rows) return part(0);
   return pairwise_sum(part);
 }
 
@@ -157,16 +157,17 @@ __global__ void __launch_bounds__(threads, 6) apply_epilogue(const __grid_consta
     value = matmul.glu ? swiglu(value, scale_sum(second[i], matmul.segments[1].matrix.scale, factor))
                        : __fadd_rn(value, bias_of(segment, column + i));
     outputs[i] = __fadd_rn(value, outputs[i]);
-    if (width % 8 != 0) segment.out[start + column + i] = outputs[i];
+    if (width % 8 != 0 && segment.out != nullptr) segment.out[start + column + i] = outputs[i];
   }
-  if (width % 8 == 0) store_aligned_float8(segment.out + start, column, width, outputs);
+  if (width % 8 == 0 && segment.out != nullptr) store_aligned_float8(segment.out + start, column, width, outputs);
   if (epilogue.next.halves != nullptr) {
     const int chunks = ceil_div(width, chunk_columns);
-    stage_grouped(epilogue.next, row, chunk, chunks, outputs, next_norm, next_scale);
+    stage_for_gemm(epilogue.next, row, chunk, chunks, outputs, next_norm, next_scale);
   }
 }
 
-// Returns the number of blocks.
+}  // namespace
+
 int cut_segments(Matmul& matmul, int count, int block_rows) {
   int blocks = 0;
   for (int index = 0; index < count; ++index) {
@@ -178,9 +179,7 @@ int cut_segments(Matmul& matmul, int count, int block_rows) {
   return blocks;
 }
 
-}  // namespace
-
-void stage_operand(const Input& input, const Operand& operand, Run& run) {
+void stage_operand(const Input& input, const GroupedOperand& operand, Run& run) {
   run.launch(stage_rows, {dim3(ceil_div(input.chunks(), warps), input.rows), threads}, input, operand);
 }
 

@@ -1,5 +1,7 @@
-// Dequantisation and conversion to plain layouts: F16 weights and activations for cuBLAS, and F32 rows for Embed.
+// Dequantisation and conversion to plain layouts: F16 or FP8 weights and activations for cuBLAS, and F32 rows for
+// Embed.
 #include "backend/cuda/matmul/operand.cuh"
+#include "backend/cuda/matmul/unpack.h"
 #include "backend/cuda/quant/packed_block.cuh"
 
 namespace silt::cuda {
@@ -31,16 +33,29 @@ __device__ __forceinline__ void dequantize_block(const Matrix& matrix, int tile,
   });
 }
 
-__global__ void __launch_bounds__(threads) dequantize_to_f16(Matrix matrix, int first_tile, int tiles, uint4* halves) {
+// Stores the eight numbers of that index as they are, or rounded to FP8.
+__device__ void store_eight(void* numbers, int64_t index, uint4 halves, bool is_fp8) {
+  if (is_fp8) {
+    static_cast<uint2*>(numbers)[index] = {pack_fp8(halves.x, halves.y), pack_fp8(halves.z, halves.w)};
+  } else {
+    static_cast<uint4*>(numbers)[index] = halves;
+  }
+}
+
+__global__ void __launch_bounds__(threads)
+    dequantize(Matrix matrix, int first_tile, int tiles, void* numbers, float fp8_gain) {
   release_next_kernel();
   const int index = blockIdx.x * warps + warp_index();
   const int tile = index / matrix.chunks;
   const int chunk = index % matrix.chunks;
   if (tile >= tiles) return;
   const int64_t stride = matrix.chunks * chunk_loads;
-  uint4* out = halves + (tile * tile_rows + lane_index() / 4) * stride + chunk * chunk_loads + lane_index() % 4;
-  dequantize_block(matrix, first_tile + tile, chunk,
-                   [&](int side, int load, uint4 weights) { out[8 * side * stride + 4 * load] = weights; });
+  const int64_t first = (tile * tile_rows + lane_index() / 4) * stride + chunk * chunk_loads + lane_index() % 4;
+  const Half2 gain = fp8_gain > 0 ? pack_half2(fp8_gain, fp8_gain) : power_of_two(0);
+  dequantize_block(matrix, first_tile + tile, chunk, [&](int side, int load, uint4 w) {
+    const uint4 scaled{half2_mul(w.x, gain), half2_mul(w.y, gain), half2_mul(w.z, gain), half2_mul(w.w, gain)};
+    store_eight(numbers, first + 8 * side * stride + 4 * load, scaled, fp8_gain > 0);
+  });
 }
 
 // The grid is [row, chunks].
@@ -76,15 +91,16 @@ __global__ void __launch_bounds__(threads) convert(Input input, Conversion conve
   float gain = conversion.gain * factor;
   if (conversion.row_factors != nullptr) {
     const Prescale own(block_reduce(largest, Max{}));
-    gain = own.up;
+    gain = own.up * conversion.gain;
     if (threadIdx.x == 0) conversion.row_factors[blockIdx.x] = own.down * factor;
   }
-  uint4* out = reinterpret_cast<uint4*>(conversion.halves) + int64_t{blockIdx.x} * input.chunks() * chunk_loads +
-               (conversion.decoded_order ? decoded_place(lane_index()) : lane_index());
+  const int64_t first = int64_t{blockIdx.x} * input.chunks() * chunk_loads +
+                        (conversion.decoded_order ? decoded_place(lane_index()) : lane_index());
 #pragma unroll 2
   for (int chunk = warp_index(); chunk < input.chunks(); chunk += warps) {
     const int column = chunk * chunk_columns + 8 * lane_index();
-    out[chunk * chunk_loads] = to_half8(scaled(load_float8(x, column, input.columns), column), gain);
+    store_eight(conversion.numbers, first + chunk * chunk_loads,
+                to_half8(scaled(load_float8(x, column, input.columns), column), gain), conversion.is_fp8);
   }
 }
 
@@ -105,9 +121,9 @@ __global__ void __launch_bounds__(threads)
 
 }  // namespace
 
-void unpack_tiles(const Matrix& matrix, int first_tile, int tiles, uint16_t* halves, Run& run) {
-  run.launch(dequantize_to_f16, {dim3(ceil_div(tiles * matrix.chunks, warps)), threads}, matrix, first_tile, tiles,
-             reinterpret_cast<uint4*>(halves));
+void unpack_tiles(const Matrix& matrix, int first_tile, int tiles, void* numbers, float fp8_gain, Run& run) {
+  run.launch(dequantize, {dim3(ceil_div(tiles * matrix.chunks, warps)), threads}, matrix, first_tile, tiles, numbers,
+             fp8_gain);
 }
 
 void convert_rows(const Input& input, const Conversion& conversion, Run& run) {

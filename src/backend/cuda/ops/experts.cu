@@ -15,40 +15,13 @@ constexpr int block_features = warps * warp_tiles * tile_rows;
 constexpr int octets = AssignmentTile::max_assignments / 8;
 constexpr int stage_loads = AssignmentTile::max_assignments * chunk_loads;
 
-// Called by a warp. Lane s gets the expert of rank s, for the first `slots`.
-template <int each>
-__device__ __forceinline__ int warp_top_k(const float* logits, int count, int slots) {
-  uint32_t keys[each];  // ordered as the logits are; 0 once taken
-#pragma unroll
-  for (int i = 0; i < each; ++i) {
-    const int expert = 32 * i + lane_index();
-    const uint32_t bits = __float_as_uint(logits[min(expert, count - 1)]);
-    keys[i] = expert < count ? max(bits >> 31 != 0 ? ~bits : bits | 0x80000000U, 1U) : 0;
-  }
-  int choice = 0;
-  for (int slot = 0; slot < slots; ++slot) {
-    uint32_t best = 0;
-#pragma unroll
-    for (const uint32_t key : keys) best = max(best, key);
-    best = __reduce_max_sync(all_lanes, best);
-    int expert = Experts::max_experts;
-#pragma unroll
-    for (int i = each - 1; i >= 0; --i) expert = keys[i] == best ? 32 * i + lane_index() : expert;
-    expert = __reduce_min_sync(all_lanes, expert);
-#pragma unroll
-    for (int i = 0; i < each; ++i) keys[i] = expert == 32 * i + lane_index() ? 0 : keys[i];
-    if (lane_index() == slot) choice = expert;
-  }
-  return choice;
-}
-
 __device__ __forceinline__ int choose(const MoeParams& op, int row, int slots) {
   if (op.count <= 256) return warp_top_k<8>(op.logits_of(row), op.count, slots);
   return warp_top_k<Experts::max_experts / 32>(op.logits_of(row), op.count, slots);
 }
 
 __device__ void record(const MoeParams& op, int row, int choice) {
-  const float weight = op.probability(row, choice, op.softmax(row, choice));
+  const float weight = op.softmax(row, choice).probability(choice);
   if (lane_index() >= op.used) return;
   op.choices[row * op.used + lane_index()] = static_cast<float>(choice);
   op.weights[row * op.used + lane_index()] = weight;
@@ -65,6 +38,17 @@ __device__ void stage_input(const Input& input, int row, int chunk, const Operan
 
 __device__ float activate(float gate, float up, float factor) {
   return swiglu(__fmul_rn(gate, factor), __fmul_rn(up, factor));
+}
+
+// Sums weighted(slot) over a row's experts.
+template <class Weighted>
+__device__ __forceinline__ auto sum_slots(int used, Weighted weighted) {
+  return pairwise_sum([&](int first) {
+    auto sum = first < used ? weighted(first) : decltype(weighted(0)){};
+#pragma unroll 1
+    for (int slot = first + max_splits; slot < used; slot += max_splits) sum = sum + weighted(slot);
+    return sum;
+  });
 }
 
 // The grid is [tile of the hidden features, slot, row]. Each block routes its row, and prefetches its share of the down
@@ -117,7 +101,7 @@ __global__ void __launch_bounds__(gemv_threads, 2)
   const int first_assignment = blockIdx.y * op.used;
   const int chunks = op.down.all.chunks;
   const int at = blockIdx.y * op.down.rows + blockIdx.x * tile_rows + threadIdx.x % tile_rows;
-  float total = residual != nullptr ? residual[at] : 0;
+  const float before = residual != nullptr ? residual[at] : 0;
   const float weight = op.weights[first_assignment + min(lane_index(), op.used - 1)];
   const SharedOperand operand(1, op.used * chunks);
   for (int packed_block = warp_index(); packed_block < op.used * chunks; packed_block += gemv_warps) {
@@ -132,12 +116,11 @@ __global__ void __launch_bounds__(gemv_threads, 2)
   }
   __syncthreads();
   if (warp_index() > 0) return;
-#pragma unroll 4
-  for (int slot = 0; slot < op.used; ++slot) {
+  const float total = sum_slots(op.used, [&](int slot) {
     const float sum = operand.total(slot * chunks, slot * chunks, chunks, 0, lane_index() % tile_rows);
-    total = fmaf(__fmul_rn(sum, op.down.all.scale), __shfl_sync(all_lanes, weight, slot), total);
-  }
-  if (lane_index() < tile_rows) out[at] = total;
+    return scale_sum(sum, op.down.all.scale, __shfl_sync(all_lanes, weight, slot));
+  });
+  if (lane_index() < tile_rows) out[at] = total + before;
 }
 
 // A warp takes a row.
@@ -314,12 +297,12 @@ __global__ void __launch_bounds__(threads) add_weighted(const float* by_assignme
   begin_kernel();
   const int column = 4 * (blockIdx.y * threads + threadIdx.x);
   if (column >= width) return;
-  float4 total = residual != nullptr ? vector_at(residual + blockIdx.x * width + column) : float4{};
-#pragma unroll 8
-  for (int assignment = blockIdx.x * used; assignment < static_cast<int>(blockIdx.x + 1) * used; ++assignment) {
-    total = add_scaled(total, vector_at(by_assignment + assignment * width + column), weights[assignment]);
-  }
-  vector_at(out + blockIdx.x * width + column) = total;
+  const float4 before = residual != nullptr ? vector_at(residual + blockIdx.x * width + column) : float4{};
+  const float4 total = sum_slots(used, [&](int slot) {
+    const int assignment = blockIdx.x * used + slot;
+    return rounded_product(vector_at(by_assignment + assignment * width + column), weights[assignment]);
+  });
+  vector_at(out + blockIdx.x * width + column) = total + before;
 }
 
 Operand take_rows(int64_t rows, int chunks, Run& run) {

@@ -1,11 +1,12 @@
 // What the MoE kernels share. An assignment is a (row, expert) pair, and has the index row * used + slot.
 //
 // For batch invariance, all paths sum in one order: each chunk from zero, the chunks in sequence, and then the row's
-// experts by descending logit.
+// experts pairwise, as if they were the K splits of one matmul. A chain runs them as that (chain/experts.cuh).
 #pragma once
 
 #include "backend/cuda/matmul/direct_block.cuh"
 #include "backend/cuda/ops/expert_cache.h"
+#include "backend/cuda/ops/routing.cuh"
 
 namespace silt::cuda {
 
@@ -38,18 +39,8 @@ struct MoeParams {
   __host__ __device__ int hidden() const { return gate_and_up[0].rows; }
   __device__ const float* logits_of(int row) const { return logits + int64_t{row} * count; }
 
-  // Called by a warp whose lanes hold a row's top-k choices. Any expert's probability is then exp(logit - x) * y.
-  __device__ float2 softmax(int row, int choice) const {
-    const float logit = lane_index() < used ? logits_of(row)[choice] : -INFINITY;
-    const float largest = __shfl_sync(all_lanes, logit, 0);
-    float total = normalized ? expf(logit - largest) : 0;
-    for (int expert = lane_index(); !normalized && expert < count; expert += 32)
-      total += expf(logits_of(row)[expert] - largest);
-    return {largest, 1 / warp_sum(total)};
-  }
-
-  __device__ float probability(int row, int expert, float2 softmax) const {
-    return __fmul_rn(expf(logits_of(row)[expert] - softmax.x), softmax.y);
+  __device__ RoutingSoftmax softmax(int row, int choice) const {
+    return {logits_of(row), count, used, normalized, choice};
   }
 };
 

@@ -122,11 +122,11 @@ __global__ void __launch_bounds__(32)
   const bool taken = lane_index() < op.used;
   const int assignment = row * op.used + (taken ? lane_index() : 0);
   const auto choice = static_cast<int>(op.choices[assignment]);
-  const float2 softmax = op.softmax(row, choice);
+  const RoutingSoftmax softmax = op.softmax(row, choice);
   const float mean = warp_sum(taken ? op.weights[assignment] * d_weights[assignment] : 0);
   d_logits += int64_t{row} * op.count;
   for (int expert = lane_index(); expert < op.count; expert += 32) {
-    d_logits[expert] = op.normalized ? 0 : -mean * op.probability(row, expert, softmax);
+    d_logits[expert] = op.normalized ? 0 : -mean * softmax.probability(expert);
   }
   __syncwarp();
   if (taken) d_logits[choice] = op.weights[assignment] * (d_weights[assignment] - mean);

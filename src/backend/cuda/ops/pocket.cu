@@ -189,14 +189,14 @@ void enqueue(const Pocket& op, Run& run) {
   const bool spread = alone || batch.role == Role::decode;
   const int tiles = batch.pocket[op.slot].count;
   const int sm_count = run.device.sm_count();
-  const int per_tile = spread ? 2 * sm_count : ceil_div(16 * sm_count, std::max(tiles, 1));
+  const int crowded_per_tile = ceil_div(16 * sm_count, std::max(tiles, 1));
+  const int per_tile = spread ? 2 * sm_count : crowded_per_tile;
   const auto firing = alone ? fire_neurons<1, 1> : spread ? fire_neurons<most, 1> : fire_neurons<most, 4>;
   run.launch(firing, {dim3(tiles, std::min(ceil_div(neurons, spread ? warps : 4 * warps), per_tile)), threads},
              batch.pocket[op.slot].tiles, normed, width, neurons, activations);
   const int turns = width / block_columns;
-  run.launch(alone ? add_neurons<1> : add_neurons<most>,
-             {dim3(tiles, spread ? turns : std::min(turns, per_tile)), threads}, batch.pocket[op.slot].tiles,
-             activations, width, neurons, run.at(op.residual), run.at(op.out));
+  run.launch(alone ? add_neurons<1> : add_neurons<most>, {dim3(tiles, std::min(turns, crowded_per_tile)), threads},
+             batch.pocket[op.slot].tiles, activations, width, neurons, run.at(op.residual), run.at(op.out));
 }
 
 }  // namespace silt::cuda

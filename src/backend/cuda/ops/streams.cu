@@ -34,7 +34,10 @@ __global__ void __maxnreg__(48) write_and_normalize(StreamWrite op) {
       const Float8 x = load_aligned_float8(op.x + start, column, op.x != nullptr ? op.width : 0);
       const Float8 y =
           load_aligned_float8(op.y + int64_t{blockIdx.x} * op.width, column, op.y != nullptr ? op.width : 0);
-      use(chunk, column, add_scaled(x, y, strength));
+      // A chain gates a single stream in a matmul's epilogue, which rounds the product.
+      use(chunk, column,
+          op.streams == 1 ? x + Float8{rounded_product(y.low, strength), rounded_product(y.high, strength)}
+                          : add_scaled(x, y, strength));
     }
   };
   each_chunk([&](int chunk, int column, const Float8& x) {

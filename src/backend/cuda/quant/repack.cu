@@ -344,8 +344,6 @@ float choose_scale(Device& device, const Stored& stored, const Matrix& matrix) {
 
 }  // namespace
 
-const void* any_kernel() { return reinterpret_cast<const void*>(find_abs_max); }
-
 Matrix plan_layout(const Weight& weight) {
   const auto [codes, scales] = layout_of(weight.type);
   const Coding coding = coding_of(weight.type);

@@ -63,7 +63,7 @@ std::vector<SpanData> describe_spans(const Batch& batch) {
   return spans;
 }
 
-std::vector<RowTile> cut_row_tiles(const std::vector<SpanData>& spans) {
+std::vector<RowTile> cut_row_tiles(std::span<const SpanData> spans) {
   std::vector<RowTile> tiles;
   for (const SpanData& span : spans) {
     for (int row = 0; row < span.rows; row += RowTile::max_rows) {
@@ -71,6 +71,18 @@ std::vector<RowTile> cut_row_tiles(const std::vector<SpanData>& spans) {
     }
   }
   return tiles;
+}
+
+int count_split_rows(const Batch& batch) {
+  const int all_rows = batch.rows();
+  int rows = 0;
+  for (int index = 0; index < std::ssize(batch.spans); ++index) {
+    const Span& span = batch.spans[index];
+    const bool is_long = (span.prompt_rows > 0 ? span.prompt_rows : all_rows) > short_prompt_rows;
+    if ((index >= batch.decode_spans && is_long) || rows + span.rows > max_split_rows) break;
+    rows += span.rows;
+  }
+  return rows;
 }
 
 PocketTile start_pocket_tile(const NeuronRange& range) {
@@ -145,9 +157,14 @@ BatchView pack(const Batch& batch, Packer& packer) {
   std::vector<SpanData> spans = describe_spans(batch);
   if (batch.role == Role::decode) {
     spans.resize(view.row_count);
+    view.decode_rows = view.decode_spans = view.split_rows = view.row_count;
     view.max_neurons = std::numeric_limits<int>::max();
   } else {
-    const std::vector<RowTile> row_tiles = cut_row_tiles(spans);
+    view.decode_spans = batch.decode_spans;
+    for (const SpanData& span : std::span(spans).first(view.decode_spans)) view.decode_rows += span.rows;
+    view.split_rows = count_split_rows(batch);
+    view.is_long_prompt = batch.spans.size() == 1 && batch.spans[0].prompt_rows > interleaved_step_rows;
+    const std::vector<RowTile> row_tiles = cut_row_tiles(std::span(spans).subspan(view.decode_spans));
     view.row_tile_count = static_cast<int>(row_tiles.size());
     view.row_tiles = packer.append<RowTile>(row_tiles);
     for (const Span& span : batch.spans) view.max_length = std::max(view.max_length, span.position + span.rows);

@@ -101,6 +101,12 @@ struct SampleResult {
   TokenScore alternatives[Sampling::max_alternatives];
 };
 
+// K splits keep the SMs busy in a short prompt, and only cost time in a long one. They change the order of the sums, so
+// the whole prompt's length decides, however it is cut into chunks.
+inline constexpr int short_prompt_rows = 256;
+inline constexpr int interleaved_step_rows = 512;
+inline constexpr int max_split_rows = interleaved_step_rows + short_prompt_rows;
+
 // In a decode batch, spans and pocket tiles are padded with empty ones to one a row, and there are no row tiles.
 // The view then depends on the counts of rows and outputs alone.
 struct BatchView {
@@ -108,6 +114,10 @@ struct BatchView {
   int row_count = 0;
   int output_count = 0;
   int span_count = 0;
+  int decode_rows = 0;  // the first rows and spans decode; the others have row tiles
+  int decode_spans = 0;
+  int split_rows = 0;  // the first rows, which decode or belong to short prompts
+  bool is_long_prompt = false;
   int row_tile_count = 0;
   int max_neurons = 0;  // that a span may see
   int max_length = 0;   // the longest sequence's length; in prefill only
@@ -119,6 +129,8 @@ struct BatchView {
   const SamplingData* sampling = nullptr;  // or none
   const TargetData* targets = nullptr;
 
+  int prefill_rows() const { return row_count - decode_rows; }
+  int prefill_spans() const { return span_count - decode_spans; }
   bool operator==(const BatchView&) const = default;
 };
 

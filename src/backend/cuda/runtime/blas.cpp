@@ -73,9 +73,12 @@ class Blas::Library {
     init_descriptor_(&descriptor, sizeof descriptor, CUBLAS_COMPUTE_32F, CUDA_R_32F);
     const cublasOperation_t transpose = gemm.w_by_columns ? CUBLAS_OP_T : CUBLAS_OP_N;
     set_attribute_(&descriptor, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose);
-    auto w = gemm.w_by_columns ? layout(CUDA_R_16F, gemm.depth, gemm.columns, gemm.depth)
-                               : layout(CUDA_R_16F, gemm.columns, gemm.depth, gemm.columns);
-    auto x = layout(CUDA_R_16F, gemm.depth, gemm.rows, gemm.x_stride);
+    const int8_t sums_fast = gemm.is_fp8 ? 1 : 0;
+    set_attribute_(&descriptor, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &sums_fast, sizeof sums_fast);
+    const cudaDataType type = gemm.is_fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16F;
+    auto w = gemm.w_by_columns ? layout(type, gemm.depth, gemm.columns, gemm.depth)
+                               : layout(type, gemm.columns, gemm.depth, gemm.columns);
+    auto x = layout(type, gemm.depth, gemm.rows, gemm.x_stride);
     auto out = layout(CUDA_R_32F, gemm.columns, gemm.rows, gemm.out_stride);
 
     cublasLtMatmulHeuristicResult_t choice{};

@@ -7,11 +7,11 @@
 
 namespace silt::cuda {
 
-// out[rows, columns] = factor * x[rows, depth] * w, plus out if `accumulate`. All are row-major; x and w are F16.
-// Addresses are multiples of 32 bytes, and strides multiples of 8 elements.
+// out[rows, columns] = factor * x[rows, depth] * w, plus out if `accumulate`. All are row-major; x and w are F16 or
+// FP8. Addresses are multiples of 32 bytes, and strides multiples of 8 elements.
 struct Gemm {
-  const uint16_t* x;
-  const uint16_t* w;
+  const void* x;
+  const void* w;
   float* out;
   int rows;
   int columns;
@@ -21,6 +21,7 @@ struct Gemm {
   bool w_by_columns;  // w is stored as [columns, depth] rather than [depth, columns]
   bool accumulate;
   float factor;
+  bool is_fp8 = false;  // E4M3; only with w_by_columns
 };
 
 class Blas {

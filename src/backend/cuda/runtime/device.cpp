@@ -40,16 +40,15 @@ cudaDeviceProp find_gpu() {
   return gpu;
 }
 
-// The virtual architecture of the code that will run, as 10 * major + minor.
-int code_architecture(const cudaDeviceProp& gpu) {
+cudaFuncAttributes probe_code(const cudaDeviceProp& gpu) {
   cudaFuncAttributes attributes{};
-  const cudaError_t status = cudaFuncGetAttributes(&attributes, any_kernel());
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, probe_kernel());
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
     fail("this build has no code for the {}: configure it with -DCMAKE_CUDA_ARCHITECTURES={}{}",
          std::string_view(gpu.name), gpu.major, gpu.minor);
   }
   check(status, "load the kernels");
-  return attributes.ptxVersion;
+  return attributes;
 }
 
 }  // namespace
@@ -71,7 +70,9 @@ void FreeOnStream::operator()(std::byte* memory) const {
 
 Device::Device(size_t memory) {
   const cudaDeviceProp gpu = find_gpu();
-  const int architecture = code_architecture(gpu);
+  const cudaFuncAttributes code = probe_code(gpu);
+  const int architecture = code.ptxVersion;  // 10 * major + minor
+  has_wgmma_ = code.maxThreadsPerBlock == warpgroup_threads;
   sm_count_ = gpu.multiProcessorCount;
   is_integrated_ = gpu.integrated != 0;
   context_bytes_ = context_base_bytes + thread_stack_bytes * gpu.maxThreadsPerMultiProcessor * sm_count_;

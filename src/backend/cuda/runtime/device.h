@@ -13,19 +13,11 @@
 #include <type_traits>
 #include <unordered_set>
 
+#include "backend/cuda/runtime/integers.h"
+
 namespace silt::cuda {
 
 void check(cudaError_t status, std::string_view action);
-
-template <class Integer>
-__host__ __device__ constexpr Integer ceil_div(Integer count, std::type_identity_t<Integer> size) {
-  return (count + size - 1) / size;
-}
-
-template <class Integer>
-__host__ __device__ constexpr Integer round_up(Integer count, std::type_identity_t<Integer> size) {
-  return ceil_div(count, size) * size;
-}
 
 template <auto destroy>
 struct Destroy {
@@ -89,6 +81,7 @@ class Device {
   int sm_count() const { return sm_count_; }
   int max_shared_bytes() const { return shared_bytes_ - static_shared_bytes; }  // dynamic, per block
   bool runs_sm_90_code() const { return runs_sm_90_code_; }                     // or later: has PDL and clusters
+  bool has_wgmma() const { return has_wgmma_; }
   const std::string& description() const { return description_; }
   bool is_integrated() const { return is_integrated_; }    // it shares the host's memory
   size_t context_bytes() const { return context_bytes_; }  // an estimate
@@ -119,7 +112,7 @@ class Device {
  private:
   friend FreeOnStream;
 
-  static constexpr int static_shared_bytes = 4096;  // reserved in the kernels that take all shared memory
+  static constexpr int static_shared_bytes = 5120;  // reserved in the kernels that take all shared memory
 
   cudaLaunchConfig_t configure(const void* kernel, const LaunchShape& shape, bool max_carveout);
   size_t pool_bytes(cudaMemPoolAttr attribute) const;
@@ -131,6 +124,7 @@ class Device {
   std::string description_;
   int shared_bytes_ = 0;
   bool runs_sm_90_code_ = false;
+  bool has_wgmma_ = false;
   bool is_shared_ = false;  // other kernels may run concurrently: MPS, or a second Device
   bool is_integrated_ = false;
   size_t context_bytes_ = 0;
@@ -140,7 +134,10 @@ class Device {
   std::unordered_set<const void*> configured_;
 };
 
-// Any of our kernels, for asking the driver which architecture's code it would run.
-const void* any_kernel();
+inline constexpr int warpgroup_threads = 128;
+
+// An empty kernel, for asking the driver which code it would run. Its blocks can hold a warpgroup only in code that has
+// WGMMA, since no attribute tells sm_90a from sm_90.
+const void* probe_kernel();
 
 }  // namespace silt::cuda

@@ -41,11 +41,17 @@ __device__ __forceinline__ void await_inputs() {
 #endif
 }
 
-// Prefetches into the L2 cache. Called by a whole warp; address and size are multiples of 16.
+// Prefetches into the L2 cache, from sm_90 on. Address and size are multiples of 16.
+__device__ __forceinline__ void prefetch([[maybe_unused]] const void* memory, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (bytes > 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(memory), "r"(bytes));
+#endif
+}
+
+// The same by a whole warp, on any GPU.
 __device__ __forceinline__ void warp_prefetch(const void* memory, int bytes) {
 #if __CUDA_ARCH__ >= 900
-  if (threadIdx.x % 32 == 0 && bytes > 0)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(memory), "r"(bytes));
+  if (threadIdx.x % 32 == 0) prefetch(memory, bytes);
 #else
   for (int at = threadIdx.x % 32 * 64; at < bytes; at += 32 * 64) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(memory) + at));
@@ -63,6 +69,12 @@ __device__ __forceinline__ Element* shared_at(uint32_t address) {
   return reinterpret_cast<Element*>(start + static_cast<int>(address - shared_address(start)));
 }
 
+__device__ __forceinline__ float4 load_shared(uint32_t address) {
+  float4 v;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "r"(address));
+  return v;
+}
+
 // Asynchronously copies 16 bytes to shared memory, or writes zeros there without reading.
 __device__ __forceinline__ void cp_async(void* shared, const void* global, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
@@ -70,7 +82,6 @@ __device__ __forceinline__ void cp_async(void* shared, const void* global, bool 
                : "memory");
 }
 
-// Waits for this thread's copies.
 // The same for 4 or 8 bytes.
 template <int bytes>
 __device__ __forceinline__ void cp_async_small(void* shared, const void* global, bool present) {
@@ -79,6 +90,7 @@ __device__ __forceinline__ void cp_async_small(void* shared, const void* global,
                : "memory");
 }
 
+// Waits for this thread's copies.
 __device__ __forceinline__ void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Commits this thread's copies as a group. cp_async_wait() waits for all but the last `pending` groups.
@@ -167,10 +179,16 @@ __device__ __forceinline__ bool mbarrier_test(uint64_t* barrier, int parity) {
   return completed != 0;
 }
 
-// Like __syncthreads(), among the block's first `threads` threads.
+// Like __syncthreads(), among the `threads` threads that name this barrier.
 template <int threads>
-__device__ __forceinline__ void named_barrier_sync() {
-  asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory");
+__device__ __forceinline__ void named_barrier_sync(int barrier = 1) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(threads) : "memory");
+}
+
+// Counts among them without waiting.
+template <int threads>
+__device__ __forceinline__ void named_barrier_arrive(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(threads) : "memory");
 }
 
 // Relaxed GPU-scope accesses, coherent between blocks through the L2 cache. They order no other access.
@@ -294,6 +312,17 @@ __device__ __forceinline__ Half2 pack_half2(float first, float second) {
   Half2 pair;
   asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   return pair;
+}
+
+// Rounds four F16 numbers to E4M3, and saturates. From sm_90 on.
+__device__ __forceinline__ uint32_t pack_fp8([[maybe_unused]] Half2 low, [[maybe_unused]] Half2 high) {
+  uint32_t four = 0;
+#if __CUDA_ARCH__ >= 900
+  asm("{.reg .b16 a, b; cvt.rn.satfinite.e4m3x2.f16x2 a, %1; cvt.rn.satfinite.e4m3x2.f16x2 b, %2; mov.b32 %0, {a, b};}"
+      : "=r"(four)
+      : "r"(low), "r"(high));
+#endif
+  return four;
 }
 
 __device__ __forceinline__ float from_half(uint16_t half) {

@@ -121,6 +121,11 @@ __device__ float4 each(float4 v, Function function) {
   return {function(v.x), function(v.y), function(v.z), function(v.w)};
 }
 
+// Never contracted with a later addition.
+__device__ inline float4 rounded_product(float4 v, float factor) {
+  return each(v, [=](float x) { return __fmul_rn(x, factor); });
+}
+
 __device__ inline uint16_t to_half(float value) { return static_cast<uint16_t>(pack_half2(value, 0)); }
 
 struct Float8 {

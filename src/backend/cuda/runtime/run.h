@@ -15,8 +15,10 @@ class ExpertCache;
 
 inline constexpr int max_decode_rows = 256;
 
-// Up to this many rows, and in any decode batch, matmuls dequantise in the kernel. Larger ones go to cuBLAS.
+// Up to this many rows, and in any decode batch, no matmul goes to cuBLAS.
 inline constexpr int max_fused_dequant_rows = 160;
+
+inline constexpr int delta_chunk_rows = 32;  // of Gated DeltaNet's chunkwise form
 
 inline constexpr size_t polled_arena_bytes = size_t{8} << 20U;
 
@@ -52,6 +54,7 @@ struct Run {
   const MemoryPlan& plan;
   const ExpertCache* expert_cache = nullptr;
   Type kv_type = Type::f16;
+  bool fp8_prefill = false;
   BatchView batch;
   std::span<const GivenRows> embedded;  // the batch's, on the host
   bool dry_run = false;                 // launches nothing, and only measures the scratch memory
@@ -71,6 +74,11 @@ struct Run {
   int next_index() const { return static_cast<int>(later.data() - graph.ops.data()); }
   int width(Value value) const { return graph.width(value); }
   int rows(Value value) const { return graph.shape(value).rows == Rows::tokens ? batch.row_count : batch.output_count; }
+
+  // The first rows, whose matmuls sum by K splits.
+  int split_rows(Value value) const {
+    return device.has_wgmma() && graph.shape(value).rows == Rows::tokens ? batch.split_rows : rows(value);
+  }
 
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const LaunchShape& shape, std::type_identity_t<Parameters>... arguments) {
