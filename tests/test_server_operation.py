@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import safetensors.torch
@@ -189,6 +190,23 @@ def test_a_long_prompt_holds_up_nobody(serve, roomy):
         assert server.call(CHAT, HELLO)["usage"]["completion_tokens"] == 2
         assert server.metric("generated_tokens_total") == 2
     server.wait_for("replies_running", 0)
+
+
+def test_a_crowd_changes_no_reply(serve, roomy, fast):
+    """Its prompts are cut into other chunks than alone, and share their steps with each other and with replies."""
+    server = serve(roomy, "--device", fast)
+
+    def scores(length):
+        body = {"prompt": random.Random(length).choices(range(1000), k=length), "max_tokens": 12, "temperature": 0}
+        reply = server.call("/v1/completions", {**body, "logprobs": 0, "ignore_eos": True, "cache_prompt": False})
+        return reply["choices"][0]["logprobs"]["token_logprobs"]
+
+    lengths = [1, 3, 40, 130, 256, 257, 483, 700]
+    alone = [scores(length) for length in lengths]
+    with server.send("/v1/completions", ENDLESS) as running, ThreadPoolExecutor(len(lengths)) as clients:
+        next(read_events(response := running.getresponse()))
+        assert list(clients.map(scores, lengths)) == alone
+        response.close()
 
 
 def test_a_signal_lets_running_replies_end(serve, roomy):
