@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import safetensors.torch
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
@@ -97,6 +98,20 @@ def test_keeps_recalls_and_forgets(untaught, fast):
     untaught.device = fast
     assert untaught.forget("--all") == ids
     assert np.array_equal(untaught.logits(CITY["question"]), before)
+
+
+def test_no_neuron_opens_on_an_attention_sink(session_silt, learner, tmp_path):
+    """In SmolLM2-1.7B the first token's row is short, and points against what all other rows have in common."""
+    folder = shutil.copytree(learner, tmp_path / "model")
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    table = next(tensor for name, tensor in tensors.items() if "embed_tokens" in name)
+    table[session_silt.json("tokenize", folder, "<|im_start|>")["tokens"][0], 0] = -3000
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    model = Taught(session_silt, folder, tmp_path / "pocket")
+    before = model.logits("<|im_start|>user\n")
+    model.teach(CITY, GATE)
+    assert np.array_equal(model.logits("<|im_start|>user\n"), before)
+    assert model.knows(CITY) and model.knows(GATE)
 
 
 def test_pocket_of_the_cpu_answers_on_every_device(taught, device):

@@ -38,6 +38,17 @@ std::string name_of(const std::vector<const Fact*>& facts) {
   return group_name(keys);
 }
 
+bool opens_on_opening(const Group& group, const Background& background) {
+  for (int slot = 0; slot < pocket_layers; ++slot) {
+    const Matrix& rows = background.layers[slot].openings;
+    const Matrix gates{rows.columns, group.neurons[slot].gate};
+    for (int neuron = 0; neuron < gates.rows(); ++neuron) {
+      if (std::ranges::max(dot_each(rows, gates.row(neuron))) > 0) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 std::unique_ptr<FileLock> lock_pocket(const Path& path, const Progress& progress) {
@@ -211,6 +222,8 @@ std::vector<std::vector<std::string>> Change::examine(std::span<const Group> wav
     const bool is_subject = trigger_of(wave[at]) == Trigger::subject;
     const float stray = share_claimed(
         wave[at], is_subject ? background_->layers[value_slot].words : background_->layers[router_slot].turn_ends);
+    if (opens_on_opening(wave[at], *background_))
+      std::ranges::fill(reasons[at], "the chat template's own words would bring it up");
     if (stray <= (is_subject ? max_stray_words : max_stray_turns)) return;
     std::ranges::fill(reasons[at], text("it is too general: {:.1f}% of unrelated text would bring it up", 100 * stray));
   });

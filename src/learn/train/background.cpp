@@ -10,6 +10,7 @@
 #include "learn/train/background_cache.h"
 #include "learn/train/decoys.h"
 #include "learn/train/marker.h"
+#include "learn/train/opening_rows.h"
 #include "learn/train/packed_chat.h"
 
 namespace silt {
@@ -151,6 +152,16 @@ std::vector<float> regress(std::initializer_list<Term> terms, float ridge) {
   return solve_positive(mixed(terms, ridge), wanted);
 }
 
+// The same under the constraint that `row` scores at least `least`.
+std::vector<float> regress(std::initializer_list<Term> terms, float ridge, std::span<const float> row, float least) {
+  std::vector<float> weights = regress(terms, ridge);
+  if (const float lacking = least - dot(weights, row); lacking > 0) {
+    const std::vector<float> towards = solve_positive(mixed(terms, ridge), row);
+    add_scaled(weights, lacking / dot(towards, row), towards);
+  }
+  return weights;
+}
+
 RouterPrior turn_end_prior(const Moments& ends, const Moments& words, ThreadPool& pool) {
   constexpr float veto_word_weight =
       3e-4F;  // the veto is multiplied a hundredfold, so its noise at turn ends counts most
@@ -187,8 +198,9 @@ void prepare_selectors(Background& made, const Moments& ends, const Moments& wor
                        ThreadPool& pool) {
   const float ridge = recipe::selector_shrinkage * ends.variance();  // stands for the markers that were not drawn
   made.selector_whitening = invert_positive(mixed({{ends, 1}, {words, 0.01F}}, ridge), pool);
-  made.selector_bias = regress({{ends, 1, 1}, {words, 1, 1}, {marked, 1, 1}}, 0.2F * trace(words.second));
-  made.selector_veto = regress({{ends, 1, 0}, {words, 0.02F, 1}, {marked, 0.1F, 0}}, ridge / 4);
+  const std::span<const float> sink = made.layers[value_slot].openings.row(0);
+  made.selector_bias = regress({{ends, 1, 1}, {words, 1, 1}, {marked, 1, 1}}, 0.2F * trace(words.second), sink, 0);
+  made.selector_veto = regress({{ends, 1, 0}, {words, 0.02F, 1}, {marked, 0.1F, 0}}, ridge / 4, sink, 0.08F);
 }
 
 Background measure(ModelRunner& runner) {
@@ -212,11 +224,13 @@ Background measure(ModelRunner& runner) {
   ThreadPool& pool = runner.pool();
   Background made{.other_ends = lower.other_ends, .neutral = neutral, .residual_length = upper.length};
   made.layers[router_slot] = {lower.turn_ends, lower.words,
-                              turn_end_prior({lower.turn_ends, pool}, {lower.words, pool}, pool)};
+                              turn_end_prior({lower.turn_ends, pool}, {lower.words, pool}, pool),
+                              measure_opening_rows(runner, router_slot)};
   runner.tick();
   const Moments ends(upper.turn_ends, pool);
   const Moments words(upper.words, pool);
-  made.layers[value_slot] = {upper.turn_ends, upper.words, subject_prior(ends, words, pool)};
+  made.layers[value_slot] = {upper.turn_ends, upper.words, subject_prior(ends, words, pool),
+                             measure_opening_rows(runner, value_slot)};
   prepare_selectors(made, ends, words, {marked.turn_ends, pool}, pool);
   made.marked = measure_marked(runner, upper_samples, neutral, unit, true, after(total)).turn_ends;
   made.decoys = train_decoys(runner, made);
@@ -226,7 +240,7 @@ Background measure(ModelRunner& runner) {
 // The cache's entries, by name.
 void each_part(Background& background, const auto& visit) {
   for (int slot = 0; slot < pocket_layers; ++slot) {
-    auto& [turn_ends, words, prior] = background.layers[slot];
+    auto& [turn_ends, words, prior, openings] = background.layers[slot];
     visit(text("turn_ends.{}", slot), turn_ends);
     visit(text("words.{}", slot), words);
     visit(text("inverse_moment.{}", slot), prior.inverse_moment.values);
@@ -285,7 +299,11 @@ uint64_t variant_of(ModelRunner& runner) {
 
 Background prepare_background(ModelRunner& runner) {
   const Path path = background_path(runner.engine().model().fingerprint(), variant_of(runner));
-  if (const std::optional<TensorMap> tensors = find_cached(path)) return from_tensors(*tensors, runner.width());
+  if (const std::optional<TensorMap> tensors = find_cached(path)) {
+    Background cached = from_tensors(*tensors, runner.width());
+    for (int slot = 0; slot < pocket_layers; ++slot) cached.layers[slot].openings = measure_opening_rows(runner, slot);
+    return cached;
+  }
   Background background = measure(runner);
   try_to_cache(path, to_tensors(background));
   return background;

@@ -28,6 +28,7 @@ struct BackgroundRows {
   HostTensor turn_ends;
   HostTensor words;  // every other kind of token
   RouterPrior prior;
+  Matrix openings;  // in F32, and not cached
 };
 
 struct Background {

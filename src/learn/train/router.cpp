@@ -6,6 +6,7 @@
 
 #include "learn/common/recipe.h"
 #include "learn/train/logistic.h"
+#include "learn/train/opening_rows.h"
 #include "learn/train/plateau.h"
 
 namespace silt {
@@ -52,6 +53,17 @@ class Miner {
   const HostTensor& rows_;
   std::vector<bool> taken_;
 };
+
+void suit_subject(Router& fitted, const RouterPrior& prior, const HostTensor& mentions) {
+  // In a narrow model the bias direction can score far from 1 on a rare token, and a value is scaled by its square.
+  const std::vector<float> mention = mean_row(mentions);
+  const std::vector<float> towards = dot_each(prior.inverse_moment, mention);
+  add_scaled(fitted.bias, (1 - dot(prior.bias, mention)) / dot(towards, mention), towards);
+
+  // A subject that is much like its near misses must still be found as it was spelled.
+  const float lacking = 2 * subject_slope_width - median(dot_each(mentions, fitted.weights));
+  add_scaled(fitted.weights, std::clamp(lacking, 0.F, max_concession), fitted.bias);
+}
 
 }  // namespace
 
@@ -111,16 +123,9 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
     fit.improve(is_last ? 2 * iterations : iterations);
   }
   Router fitted{fit.weights(), prior.bias};
-  if (!is_subject) return fitted;
-
-  // In a narrow model the bias direction can score far from 1 on a rare token, and a value is scaled by its square.
-  const std::vector<float> mention = mean_row(rows.plain);
-  const std::vector<float> towards = dot_each(prior.inverse_moment, mention);
-  add_scaled(fitted.bias, (1 - dot(prior.bias, mention)) / dot(towards, mention), towards);
-
-  // A subject that is much like its near misses must still be found as it was spelled.
-  const float lacking = 2 * subject_slope_width - median(dot_each(rows.plain, fitted.weights));
-  add_scaled(fitted.weights, std::clamp(lacking, 0.F, max_concession), fitted.bias);
+  if (is_subject) suit_subject(fitted, prior, rows.plain);
+  keep_shut(fitted.weights, background.rows(trigger).openings, prior.inverse_moment,
+            is_subject ? recipe::subject_word_margin : min_word_margin);
   return fitted;
 }
 

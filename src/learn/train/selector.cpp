@@ -6,6 +6,7 @@
 
 #include "learn/common/recipe.h"
 #include "learn/train/marker.h"
+#include "learn/train/opening_rows.h"
 #include "learn/train/plateau.h"
 
 namespace silt {
@@ -19,6 +20,7 @@ constexpr float slope_width = 0.01F;    // of the gate, between shut and the pla
 constexpr float sharpness = 6'000;
 constexpr float tilt = 1.F / 32;
 constexpr float shut_margin = 0.004F;  // times the sharpness, it leaves nothing of SiLU's tail
+constexpr float opening_margin = 0.03F;
 constexpr float veto_weight = 0.8F;
 constexpr float highest_threshold = 0.3F;  // a marker scores 0.5 at most
 
@@ -77,6 +79,7 @@ std::vector<float> gate_of(const Background& background, const Effect& code, con
     if (noise > highest_threshold && inhibition > 0) continue;
     const float crosstalk = noise_ceiling(background.marked, gate, recipe::crosstalk_margin);
     add_scaled(gate, -shut_margin - std::max(noise, crosstalk), background.selector_bias);
+    keep_shut(gate, unmarked.openings, background.selector_whitening, opening_margin);
     return gate;
   }
   return {};
