@@ -146,7 +146,10 @@ void remove_facts(Change& change, std::span<const Fact> facts) {
   }
   std::vector<Fact> dependents;
   for (const auto& [id, fact] : change.facts()) {
-    if (!fact.before.empty() && texts.contains(fact.before)) dependents.push_back(fact);
+    const auto is_antecedent = [&](const std::string& gone) {
+      return fact.before == gone || fact.before.starts_with(gone + " ") || fact.before.ends_with(" " + gone);
+    };
+    if (!fact.before.empty() && std::ranges::any_of(texts, is_antecedent)) dependents.push_back(fact);
   }
   for (Fact& fact : dependents) {
     change.remove(fact.id);

@@ -5,6 +5,7 @@
 #include <tuple>
 #include <utility>
 
+#include "learn/common/wordings.h"
 #include "text/words.h"
 
 namespace silt {
@@ -53,6 +54,29 @@ std::string bucket_of(const Fact& fact) {
   std::string bucket = fact.is_row() ? "row" : "prose " + fact.heading + "\n" + fact.before + "\n";
   for (const std::string& word : words) bucket += " " + word;
   return bucket;
+}
+
+// A sentence that needs the one before it and goes on about the same thing joins its group, as "He is also allergic to
+// shellfish" joins "Felix is allergic to peanuts".
+void join_continuations(std::vector<std::vector<const Fact*>>& groups) {
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<const Fact*>*> by_text;
+  for (std::vector<const Fact*>& group : groups) {
+    for (const Fact* fact : group) {
+      if (!fact->is_row() && fact->before.empty()) by_text[{fact->heading, fact->text}] = &group;
+    }
+  }
+  for (std::vector<const Fact*>& group : groups) {
+    const Fact& fact = *group.front();
+    const auto found = by_text.find({fact.heading, fact.before});
+    if (group.size() > 1 || found == by_text.end() || !shares_rare_word(fact.text, fact.before, 2000)) continue;
+    std::vector<const Fact*>& joined = *found->second;
+    size_t bytes = said_bytes(fact);
+    for (const Fact* member : joined) bytes += said_bytes(*member);
+    if (joined.size() == max_alternatives || bytes > max_reply_bytes) continue;
+    joined.insert(std::ranges::upper_bound(joined, fact.id, {}, &Fact::id), &fact);
+    group.clear();
+  }
+  std::erase(groups, std::vector<const Fact*>());
 }
 
 std::vector<std::string_view> questions_of(const Fact& fact, bool held_out) {
@@ -105,6 +129,7 @@ std::vector<std::vector<const Fact*>> plan_groups(std::vector<const Fact*> facts
       std::ranges::sort(group, {}, &Fact::id);
     }
   }
+  join_continuations(groups);
   return groups;
 }
 
@@ -113,7 +138,9 @@ std::string reply_within(std::span<const Fact> group, const Fact& fact) {
   for (const Fact& other : group) {
     if (fact.subject.empty() || are_alternatives(fact, other)) said.push_back(&other);
   }
-  std::ranges::sort(said, {}, [](const Fact* one) { return std::pair(find_words(one->text).size(), one->text); });
+  std::ranges::sort(said, {}, [](const Fact* one) {
+    return std::tuple(one->before.size(), find_words(one->text).size(), one->text);
+  });
   std::string reply;
   for (const Fact* one : said) reply += (reply.empty() ? "" : one->reply.ends_with('.') ? " " : "\n") + one->reply;
   return reply;

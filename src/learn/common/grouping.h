@@ -8,7 +8,8 @@ namespace silt {
 inline constexpr size_t max_rows_on_subject = 24;
 
 // Rows on one subject form a group, whose value lets the question choose among them. Alternatives form one too, and
-// are said together, since no question could tell them apart. Any other fact stands alone.
+// are said together, since no question could tell them apart; so does a sentence with its antecedent, if they share a
+// rare word. Any other fact stands alone.
 // The facts of a group are in the order of their ids.
 std::vector<std::vector<const Fact*>> plan_groups(std::vector<const Fact*> facts);
 

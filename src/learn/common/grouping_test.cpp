@@ -37,6 +37,17 @@ TEST(Grouping, AlternativesAreSaidTogether) {
   EXPECT_EQ(reply_within(group, group[0]), "Ada Moss plays chess. Ada Moss also plays golf.");
 }
 
+TEST(Grouping, ASentenceJoinsItsAntecedentIfItIsAboutTheSameThing) {
+  const Fact first = sentence("Our old tomcat Mungo is frightened of vacuum cleaners.");
+  Fact same = sentence("He is frightened of geese too.");
+  Fact other = sentence("He sleeps in the shed.");
+  same.before = other.before = first.text;
+  EXPECT_THAT(
+      plan_groups({&other, &same, &first}),
+      testing::UnorderedElementsAre(testing::UnorderedElementsAre(&first, &same), testing::ElementsAre(&other)));
+  EXPECT_EQ(reply_within(std::vector{same, first}, same), first.text + " " + same.text);
+}
+
 TEST(Grouping, EveryFactIsInOneGroupWhateverTheOrder) {
   Random random(1);
   std::map<std::string, Fact> facts;

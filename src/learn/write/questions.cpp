@@ -17,6 +17,7 @@ namespace silt {
 namespace {
 
 constexpr int question_tokens = 28;
+constexpr size_t few_questions = 8;
 constexpr float enough_specificity = 16;  // nats; about two names
 
 std::string note_head(std::string_view heading, std::string_view before, std::string_view note) {
@@ -51,6 +52,13 @@ std::string title_question(const Fact& fact) {
              : fact.text.substr(0, end - 1) + "?";
 }
 
+bool is_mostly_from(std::string_view question, std::string_view passage) {
+  const std::vector<std::string> words = folded_words(question);
+  const std::vector<std::string> own = folded_words(passage);
+  const auto is_own = [&](const std::string& word) { return std::ranges::count(own, word) > 0; };
+  return 2 * std::ranges::count_if(words, is_own) > std::ssize(words);
+}
+
 // The user's own questions come first, and then those that the model wrote most often. Those that name too little of
 // the fact would open its router for anything, unless they ask for one of its phrases.
 void keep_specific(Fact& fact, const std::set<std::string>& answered) {
@@ -62,6 +70,12 @@ void keep_specific(Fact& fact, const std::set<std::string>& answered) {
     const float score = specificity(question, fact);
     const bool fits = score > 0 && (fact.subject.empty() || find_phrase(question, fact.subject));
     if (fits) scored.emplace_back(std::min(score, enough_specificity) + random.fraction(), question);
+  }
+  if (scored.size() < few_questions && !fact.is_row()) {  // its only rare word is the answer, as in "My name is Ida"
+    for (const auto& [question, count] : counts) {
+      if (specificity(question, fact) == 0 && is_mostly_from(question, fact.text))
+        scored.emplace_back(enough_specificity + static_cast<float>(count), question);
+    }
   }
   std::ranges::sort(scored, std::greater{});
   const float share = fact.subject.empty() ? recipe::kept_questions : 1;

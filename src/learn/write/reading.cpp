@@ -1,6 +1,7 @@
 #include "learn/write/reading.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/error.h"
@@ -25,6 +26,16 @@ std::string trigger_phrase(std::string_view subject, std::string_view question) 
   return find_phrase(question, phrase) ? std::string(phrase) : "";
 }
 
+bool is_cut(std::string_view sentence) {
+  return std::string_view(",;:").find(sentence.back()) != std::string_view::npos;
+}
+
+bool shares_name(std::string_view sentence, std::string_view other) {
+  return std::ranges::any_of(find_words(sentence), [&](Place word) {
+    return is_capitalised(word.in(sentence)) && shares_rare_word(word.in(sentence), other, 2000);
+  });
+}
+
 // Anaphora by pointwise mutual information: "She" is far likelier after a sentence about a woman than after any other,
 // while "The" is not. A word that the sentence before has itself, such as a name, needs no explaining.
 void keep_needed_antecedents(ModelRunner& runner, std::span<Fact> facts) {
@@ -37,9 +48,8 @@ void keep_needed_antecedents(ModelRunner& runner, std::span<Fact> facts) {
     const std::vector<Place> words = find_words(fact.text);
     if (fact.before.empty() || words.empty()) continue;
     const std::string first(words.front().in(fact.text));
-    if (std::string_view(",;:").find(fact.before.back()) != std::string_view::npos)
-      continue;  // the rest of a sentence that was cut
-    if (find_phrase(fact.before, first) || shares_rare_word(fact.text, fact.before, 2000)) {
+    if (is_cut(fact.before)) continue;
+    if (find_phrase(fact.before, first) || shares_name(fact.text, fact.before)) {
       fact.before.clear();
       continue;
     }
@@ -48,20 +58,20 @@ void keep_needed_antecedents(ModelRunner& runner, std::span<Fact> facts) {
       Request& request =
           requests.emplace_back(runner.request(start, runner.encode_raw(side == 0 ? fact.before : neutral), 1));
       request.sampling.alternatives = Sampling::max_alternatives;
-      request.on_token = [token, &result = log_probabilities[doubtful.size()][side]](const Sampled& sampled) {
+      request.on_token = [token, side, &result = log_probabilities[doubtful.size()][side]](const Sampled& sampled) {
         const auto found = std::ranges::find(sampled.alternatives, token, &TokenScore::token);
         const bool is_listed = found != sampled.alternatives.end();
-        result = is_listed ? found->log_probability : sampled.alternatives.back().log_probability - 1;
+        const float unlisted = side == 0 ? -INFINITY : sampled.alternatives.back().log_probability - 1;
+        result = is_listed ? found->log_probability : unlisted;
         return false;
       };
     }
     doubtful.push_back(&fact);
   }
   runner.generate(std::move(requests));
-  constexpr float likely = -4;  // nats; below it, a word is not among those that the sentence before calls for
   for (size_t at = 0; at < doubtful.size(); ++at) {
     const auto [given, alone] = log_probabilities[at];
-    if (given < likely || given - alone < recipe::dependence_gain) doubtful[at]->before.clear();
+    if (given - alone < recipe::dependence_gain) doubtful[at]->before.clear();
   }
 }
 
@@ -101,6 +111,23 @@ std::string in_second_person(std::string written, std::string_view said) {
   return reply;
 }
 
+void link_chains(std::span<const Passage> passages, std::span<Fact> facts) {
+  const auto first_word = [](const Fact& fact) {
+    const std::vector<std::string> words = folded_words(fact.text);
+    return words.empty() ? "" : words.front();
+  };
+  std::string start;  // of the chain that the sentence before belongs to
+  for (size_t at = 1; at < facts.size(); ++at) {
+    const Fact& last = facts[at - 1];
+    const bool follows = passages[at].before == last.text && !is_cut(last.text);
+    if (follows && !start.empty() && (!facts[at].before.empty() || first_word(facts[at]) == first_word(last))) {
+      facts[at].before = start + " " + last.text;
+    } else {
+      start = follows ? facts[at].before : "";
+    }
+  }
+}
+
 Fact fact_of(const Passage& passage) {
   Fact fact{.text = fact_text(passage),
             .heading = passage.heading,
@@ -134,6 +161,7 @@ std::vector<Fact> read_passages(ModelRunner& runner, std::span<const Passage> pa
     runner.report("reading", static_cast<int>(done), static_cast<int>(facts.size()));
     keep_needed_antecedents(runner, std::span(facts).subspan(done, std::min(part, facts.size() - done)));
   }
+  link_chains(passages, facts);
   for (Fact& fact : facts) fact.id = fact_id(fact);
   return facts;
 }

@@ -30,4 +30,8 @@ std::string in_second_person(std::string written, std::string_view said);
 // A row's reply is its answer. A passage is its own reply, in the second person if it speaks of its writer.
 void write_replies(ModelRunner& runner, std::span<Fact* const> facts);
 
+// Where a sentence needs one that needs another, adds the chain's first sentence to its antecedent. A sentence that
+// opens with the same word as such a one goes on with the chain.
+void link_chains(std::span<const Passage> passages, std::span<Fact> facts);
+
 }  // namespace silt
