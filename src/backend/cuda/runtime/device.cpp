@@ -14,7 +14,7 @@ constexpr int hopper = 90;
 constexpr size_t max_spare_host_bytes = size_t{2} << 30U;
 
 // CUDA does not report what a context takes: the driver's own data, and a stack for each thread that can be resident.
-constexpr size_t context_base_bytes = size_t{256} << 20U;
+constexpr size_t context_base_bytes = size_t{384} << 20U;
 constexpr size_t thread_stack_bytes = 1024;
 
 std::atomic<int> live_devices;
