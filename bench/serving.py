@@ -83,7 +83,7 @@ def under_load(server: Served, clients: int, prompt: int, tokens: int) -> str:
         for _ in range(3):
             body = {"prompt": random.choices(range(100, 250), k=prompt), "max_tokens": tokens, "logprobs": 0}
             times = [time.perf_counter()]
-            for _, event in server.events("/v1/completions", {**body, "ignore_eos": True, "stream": True}):
+            for _name, event in server.events("/v1/completions", {**body, "ignore_eos": True, "stream": True}):
                 times += [time.perf_counter()] * (not event.get("usage"))
             firsts.append(times[1] - times[0])
             gaps.extend(later - earlier for earlier, later in itertools.pairwise(times[1:]))
