@@ -7,10 +7,11 @@ people:SEED; lessons.py describes each. Replies are greedy and have 64 tokens at
 import argparse
 import json
 import random
+import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -42,6 +43,21 @@ def recites(reply: str, facts: set[str]) -> bool:
     return any(plain(reply).startswith(fact) for fact in facts)
 
 
+def strays(reply: str, passages: list[str]) -> tuple[bool, bool] | None:
+    """For a reply that begins as a passage: whether it then leaves it, and whether with a number that it lacks."""
+    said = plain(reply).rstrip().rpartition(" ")[0]  # the last word may be cut off
+    begun = [passage for passage in passages if said.startswith(passage[:40])]
+    if not begun:
+        return None
+    leaves = not any(passage.startswith(said) or said.startswith(passage.rstrip()) for passage in begun)
+    numbers = set(re.findall(r"\d+", said)) - set(re.findall(r"\d+", " ".join(begun)))
+    return leaves, leaves and bool(numbers)
+
+
+def print_counts(name: str, total: int | str, counts: Iterable[int]) -> None:
+    print(f"{name:28}{total:6}" + "".join(f"{count:14}" for count in counts))
+
+
 def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str], quick: bool) -> list[Row]:
     """Each question is asked alone, in another conversation, after another taught answer and after a long prompt."""
     alone = answer(server, [asked(trial.question) for trial in lesson.trials])
@@ -69,6 +85,13 @@ def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str
         shares = (100 * sum(trial.is_hit(said[at]) for at, trial in own) / len(own) for said in replies.values())
         print(f"{kind:28}{len(own):6}" + "".join(f"{share:14.1f}" for share in shares))
 
+    passages = [plain(fact["text"]) for fact in facts if not fact["answer"]]
+    begun = [[found for reply in said if (found := strays(reply, passages))] for said in replies.values()]
+    if passages:
+        print_counts("replies that begin a passage", "", map(len, begun))
+        print_counts("of those, that leave it", "", (sum(leaves for leaves, _ in each) for each in begun))
+        print_counts("with a wrong number", "", (sum(wrong for _, wrong in each) for each in begun))
+
     starts = {plain(fact["answer"] or fact["text"])[:40] for fact in facts}
     changed, recited = [], []
     for opening in list(openings.values())[: 1 if quick else None] if unrelated else ():
@@ -77,13 +100,13 @@ def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str
         others = [taught for taught, untaught in pairs if taught != untaught]
         changed.append(len(others))
         recited.append(sum(recites(said, starts) for said in others))
-    for name, counts in (
-        {"unrelated that changed": changed, "of those, that recite": recited}.items() if changed else ()
-    ):
-        print(f"{name:28}{len(unrelated):6}" + "".join(f"{count:14}" for count in counts))
-    listed = zip(lesson.trials, alone, strict=True)
+    if unrelated:
+        print_counts("unrelated that changed", len(unrelated), changed)
+        print_counts("of those, that recite", len(unrelated), recited)
     return [
-        {"kind": each.kind, "asked": each.question, "reply": said, "hit": each.is_hit(said)} for each, said in listed
+        {"kind": each.kind, "opening": name, "asked": each.question, "reply": reply, "hit": each.is_hit(reply)}
+        for name, said in replies.items()
+        for each, reply in zip(lesson.trials, said, strict=True)
     ]
 
 

@@ -136,20 +136,25 @@ void find_outdated(Change& change, const std::set<std::string>& older, std::span
   }
 }
 
+// An antecedent is one sentence, or the first and the last of a chain.
+bool is_antecedent_among(std::string_view before, const std::set<std::string, std::less<>>& texts) {
+  for (size_t space = before.find(' '); space != std::string_view::npos; space = before.find(' ', space + 1)) {
+    if (texts.contains(before.substr(0, space)) || texts.contains(before.substr(space + 1))) return true;
+  }
+  return texts.contains(before);
+}
+
 // A sentence that depended on a forgotten one holds its text, and was trained with it.
 void remove_facts(Change& change, std::span<const Fact> facts) {
   change.forget_waiting(facts);
-  std::set<std::string> texts;
+  std::set<std::string, std::less<>> texts;
   for (const Fact& fact : facts) {
     change.remove(fact.id);
     texts.insert(fact.text);
   }
   std::vector<Fact> dependents;
   for (const auto& [id, fact] : change.facts()) {
-    const auto is_antecedent = [&](const std::string& gone) {
-      return fact.before == gone || fact.before.starts_with(gone + " ") || fact.before.ends_with(" " + gone);
-    };
-    if (!fact.before.empty() && std::ranges::any_of(texts, is_antecedent)) dependents.push_back(fact);
+    if (!fact.before.empty() && is_antecedent_among(fact.before, texts)) dependents.push_back(fact);
   }
   for (Fact& fact : dependents) {
     change.remove(fact.id);

@@ -99,6 +99,10 @@ void add_scaled(std::span<float> sum, float factor, std::span<const float> vecto
   Eigen::Map<Eigen::VectorXf>(sum.data(), size) += factor * Eigen::Map<const Eigen::VectorXf>(vector.data(), size);
 }
 
+void set_score(std::span<float> weights, std::span<const float> row, float target, std::span<const float> direction) {
+  add_scaled(weights, (target - dot(weights, row)) / dot(direction, row), direction);
+}
+
 std::vector<float> scaled(std::span<const float> vector, float factor) {
   std::vector<float> result(vector.size());
   add_scaled(result, factor, vector);

@@ -33,6 +33,9 @@ std::pair<float, float> mean_and_deviation(std::span<const float> values);
 // sum += factor * vector
 void add_scaled(std::span<float> sum, float factor, std::span<const float> vector);
 
+// Adds as much of `direction` to the weights as makes the row score `target`.
+void set_score(std::span<float> weights, std::span<const float> row, float target, std::span<const float> direction);
+
 std::vector<float> scaled(std::span<const float> vector, float factor);
 std::vector<float> dot_each(const Matrix& matrix, std::span<const float> vector);
 std::vector<float> mean_row(const HostTensor& half_rows);

@@ -13,6 +13,7 @@ float specificity(std::string_view question, const Fact& fact);
 
 // Whether they have a word in common that at most one in `one_in` of the corpus's questions has.
 bool shares_rare_word(std::string_view a, std::string_view b, float one_in = 150);
+inline constexpr float as_rare_as_a_name = 2000;
 
 // A name or another run of rare words of the text.
 std::string key_phrase(std::string_view whole, Random& random);

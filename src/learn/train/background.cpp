@@ -155,10 +155,7 @@ std::vector<float> regress(std::initializer_list<Term> terms, float ridge) {
 // The same under the constraint that `row` scores at least `least`.
 std::vector<float> regress(std::initializer_list<Term> terms, float ridge, std::span<const float> row, float least) {
   std::vector<float> weights = regress(terms, ridge);
-  if (const float lacking = least - dot(weights, row); lacking > 0) {
-    const std::vector<float> towards = solve_positive(mixed(terms, ridge), row);
-    add_scaled(weights, lacking / dot(towards, row), towards);
-  }
+  if (dot(weights, row) < least) set_score(weights, row, least, solve_positive(mixed(terms, ridge), row));
   return weights;
 }
 

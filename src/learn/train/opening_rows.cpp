@@ -30,8 +30,7 @@ void keep_shut(std::vector<float>& weights, const Matrix& rows, const Matrix& in
     const auto worst = std::ranges::max_element(scores);
     if (*worst <= -margin / 2) return;
     const std::span<const float> row = rows.row(worst - scores.begin());
-    const std::vector<float> towards = dot_each(inverse_moment, row);
-    add_scaled(weights, -(*worst + margin) / dot(towards, row), towards);
+    set_score(weights, row, -margin, dot_each(inverse_moment, row));
   }
 }
 

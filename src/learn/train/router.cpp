@@ -57,8 +57,7 @@ class Miner {
 void suit_subject(Router& fitted, const RouterPrior& prior, const HostTensor& mentions) {
   // In a narrow model the bias direction can score far from 1 on a rare token, and a value is scaled by its square.
   const std::vector<float> mention = mean_row(mentions);
-  const std::vector<float> towards = dot_each(prior.inverse_moment, mention);
-  add_scaled(fitted.bias, (1 - dot(prior.bias, mention)) / dot(towards, mention), towards);
+  set_score(fitted.bias, mention, 1, dot_each(prior.inverse_moment, mention));
 
   // A subject that is much like its near misses must still be found as it was spelled.
   const float lacking = 2 * subject_slope_width - median(dot_each(mentions, fitted.weights));

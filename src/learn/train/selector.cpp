@@ -57,8 +57,7 @@ std::vector<float> sum_of(const Effect& effect) {
 std::vector<float> gate_of(const Background& background, const Effect& code, const Effect& tally) {
   const auto filter = [&](const Effect& wanted, const Effect& other) {
     std::vector<float> weights = dot_each(background.selector_whitening, sum_of(wanted));
-    const std::vector<float> across = dot_each(background.selector_whitening, other.back());
-    add_scaled(weights, -dot(weights, other.back()) / dot(across, other.back()), across);
+    set_score(weights, other.back(), 0, dot_each(background.selector_whitening, other.back()));
     return scaled(weights, 1 / dot(weights, wanted.back()));
   };
   const std::vector<float> own = filter(code, tally);

@@ -32,7 +32,7 @@ bool is_cut(std::string_view sentence) {
 
 bool shares_name(std::string_view sentence, std::string_view other) {
   return std::ranges::any_of(find_words(sentence), [&](Place word) {
-    return is_capitalised(word.in(sentence)) && shares_rare_word(word.in(sentence), other, 2000);
+    return is_capitalised(word.in(sentence)) && shares_rare_word(word.in(sentence), other, as_rare_as_a_name);
   });
 }
 
