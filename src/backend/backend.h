@@ -2,6 +2,7 @@
 // Weights, states, neurons and programs must be destroyed before their backend.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -63,6 +64,9 @@ class Program {
   // These synchronise with the last run. The result is valid until the next call on this program.
   virtual std::span<const float> read(Value result) = 0;
   virtual std::span<const Sampled> sampled() = 0;  // by output; empty if the batch had no sampling
+
+  // As read(), into memory of the result's size. It saves a discrete device a copy.
+  virtual void read_into(Value result, std::span<float> rows) { std::ranges::copy(read(result), rows.begin()); }
 
   Charge charge;
 };

@@ -41,9 +41,9 @@ TEST_P(Ops, AttendsBothWaysWithinSpans) {
               const auto input = [&] { return graph.input(heads * size); };
               graph.result(graph.bidirectional_attention(
                   {input(), input(), input(), heads, size, rotates ? graph.input(size) : Value{}}));
-              rig.compile({240, 1});
+              rig.compile({720, 1});
               rig.run({Role::prefill, {{.rows = 3}, {.rows = 139}, {.rows = 1}, {.rows = 64}, {.rows = 33}}});
-              rig.run({Role::prefill, {{.rows = 1}}});
+              for (const int rows : {1, 128, 713}) rig.run({Role::prefill, {{.rows = rows}}});
               rig.run({Role::prefill, {{.rows = 17}, {.rows = 65}}});
             });
     }

@@ -1,5 +1,9 @@
 #include "base/thread_pool.h"
 
+#include <algorithm>
+
+#include "base/system.h"
+
 namespace silt {
 namespace {
 
@@ -15,6 +19,12 @@ void relax() {
 }
 
 }  // namespace
+
+int threads_for_bytes(size_t bytes) {
+  constexpr size_t bytes_per_thread = 1'000'000;
+  static const size_t most = std::min(usable_cores(), 6);
+  return static_cast<int>(std::clamp<size_t>(bytes / bytes_per_thread, 1, most));
+}
 
 ThreadPool::ThreadPool(int threads) : shares_(threads) {
   for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });

@@ -46,4 +46,7 @@ class ThreadPool {
   std::vector<std::thread> workers_;
 };
 
+// For a pool that lasts for one pass over so much memory: a thread must be worth its start.
+int threads_for_bytes(size_t bytes);
+
 }  // namespace silt

@@ -4,7 +4,10 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <span>
 #include <vector>
+
+#include "base/thread_pool.h"
 
 namespace silt {
 namespace {
@@ -51,8 +54,8 @@ uint8_t to_byte(int32_t sum) { return std::clamp(sum >> fraction_bits, 0, 255); 
 Image resize_width(const Image& image, int width, Filter filter) {
   const std::vector<Taps> plan = plan_taps(image.size().width, width, filter);
   Image result({width, image.size().height});
-  uint8_t* out = result.at(0, 0);
-  for (int y = 0; y < image.size().height; ++y) {
+  ThreadPool(threads_for_bytes(image.bytes() + result.bytes())).run(image.size().height, [&](int y, int /*thread*/) {
+    uint8_t* out = result.at(0, y);
     for (const Taps& taps : plan) {
       std::array<int32_t, 3> sums{one_half, one_half, one_half};
       for (const uint8_t* pixel = image.at(taps.first, y); const int32_t weight : taps.weights) {
@@ -60,20 +63,24 @@ Image resize_width(const Image& image, int width, Filter filter) {
       }
       out = std::ranges::transform(sums, out, to_byte).out;
     }
-  }
+  });
   return result;
 }
 
 Image resize_height(const Image& image, int height, Filter filter) {
   Image result({image.size().width, height});
-  std::vector<int32_t> sums(image.row_bytes());
-  for (int y = 0; const Taps& taps : plan_taps(image.size().height, height, filter)) {
+  const std::vector<Taps> plan = plan_taps(image.size().height, height, filter);
+  ThreadPool pool(threads_for_bytes(image.bytes() + result.bytes()));
+  std::vector by_thread(pool.size(), std::vector<int32_t>(image.row_bytes()));
+  pool.run(height, [&](int y, int thread) {
+    const Taps& taps = plan[y];
+    const std::span sums(by_thread[thread]);
     std::ranges::fill(sums, one_half);
     for (const uint8_t* value = image.at(0, taps.first); const int32_t weight : taps.weights) {
       for (int32_t& sum : sums) sum += weight * *value++;
     }
-    std::ranges::transform(sums, result.at(0, y++), to_byte);
-  }
+    std::ranges::transform(sums, result.at(0, y), to_byte);
+  });
   return result;
 }
 

@@ -174,7 +174,8 @@ std::vector<float> VisionTower::encode(const Image& tile) {
   const Capacity size = capacity(tile.size());
   const std::unique_ptr<Program> program = backend_->compile(graph, size);
   const PatchGrid grid(files_.config, tile.size());
-  program->write(forward_.pixels, grid.pixels(tile, graph.width(forward_.pixels)));
+  grid.write_pixels(tile, graph.width(forward_.pixels), pixels_);
+  program->write(forward_.pixels, pixels_);
   if (tile.size() != last_size_) positions_ = grid.positions(position_table_, graph.width(forward_.positions));
   last_size_ = tile.size();
   program->write(forward_.positions, positions_);
@@ -182,8 +183,9 @@ std::vector<float> VisionTower::encode(const Image& tile) {
   Batch batch{.spans = {{.rows = size.tokens}}};
   for (int row = 0; row < size.tokens; row += size.tokens / size.outputs) batch.outputs.push_back(row);
   program->submit(batch);
-  const std::span<const float> rows = program->read(forward_.out);
-  return {rows.begin(), rows.end()};
+  std::vector<float> rows(static_cast<size_t>(size.outputs) * token_width());  // paged in while the device works
+  program->read_into(forward_.out, rows);
+  return rows;
 }
 
 }  // namespace silt

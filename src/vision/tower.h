@@ -69,6 +69,7 @@ class VisionTower {
   std::vector<std::unique_ptr<Weight>> parameters_;
   Linear::Segment patch_embedding_;
   std::vector<float> position_table_;  // stays on the host
+  std::vector<float> pixels_;          // kept, as paging it in takes longer than filling it
   ImageSize last_size_{};
   std::vector<float> positions_;  // for that size, which the next tile or screenshot is likely to have
   std::vector<Block> blocks_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/thread_pool.h"
+
 namespace silt {
 namespace {
 
@@ -25,19 +27,18 @@ struct Neighbours {
 }  // namespace
 
 template <class Fill>
-std::vector<float> PatchGrid::rows_of(int width, const Fill& fill) const {
+void PatchGrid::write_rows(int width, std::vector<float>& rows, const Fill& fill) const {
   const int merge = config_.merge;
   const int tokens_in_row = size_.width / merge;
-  std::vector<float> rows(static_cast<size_t>(patches()) * width);
-  for (int index = 0; index < patches(); ++index) {
+  rows.resize(static_cast<size_t>(patches()) * width);
+  ThreadPool(threads_for_bytes(rows.size() * sizeof(float))).run(patches(), [&](int index, int /*thread*/) {
     const int token = index / (merge * merge);
     fill(token / tokens_in_row * merge + index / merge % merge, token % tokens_in_row * merge + index % merge,
          &rows[static_cast<size_t>(index) * width]);
-  }
-  return rows;
+  });
 }
 
-std::vector<float> PatchGrid::pixels(const Image& tile, int width) const {
+void PatchGrid::write_pixels(const Image& tile, int width, std::vector<float>& rows) const {
   std::array<std::array<float, 256>, 3> normalised{};
   for (int channel = 0; channel < 3; ++channel) {
     for (int value = 0; value < 256; ++value) {
@@ -46,7 +47,7 @@ std::vector<float> PatchGrid::pixels(const Image& tile, int width) const {
     }
   }
   const int patch = config_.patch;
-  return rows_of(width, [&](int row, int column, float* out) {
+  write_rows(width, rows, [&](int row, int column, float* out) {
     for (int channel = 0; channel < 3; ++channel) {
       for (int y = row * patch; y < (row + 1) * patch; ++y) {
         const uint8_t* line = tile.at(column * patch, y) + channel;
@@ -58,7 +59,8 @@ std::vector<float> PatchGrid::pixels(const Image& tile, int width) const {
 
 std::vector<float> PatchGrid::positions(std::span<const float> table, int width) const {
   const auto side = static_cast<int>(std::sqrt(table.size() / width));
-  return rows_of(width, [&](int row, int column, float* __restrict out) {
+  std::vector<float> rows;
+  write_rows(width, rows, [&](int row, int column, float* __restrict out) {
     const Neighbours y(row, size_.height, side);
     const Neighbours x(column, size_.width, side);
     const auto entry = [&](int down, int across) { return &table[static_cast<size_t>(down * side + across) * width]; };
@@ -70,6 +72,7 @@ std::vector<float> PatchGrid::positions(std::span<const float> table, int width)
       out[i] = upper + y.share * (lower - upper);
     }
   });
+  return rows;
 }
 
 std::vector<float> PatchGrid::rotations(int head_size) const {
@@ -83,11 +86,13 @@ std::vector<float> PatchGrid::rotations(int head_size) const {
       sines.push_back(std::sin(static_cast<float>(coordinate) * frequency));
     }
   }
-  return rows_of(head_size, [&](int row, int column, float* out) {
+  std::vector<float> rows;
+  write_rows(head_size, rows, [&](int row, int column, float* out) {
     for (const std::vector<float>* table : {&cosines, &sines}) {
       for (const int coordinate : {row, column}) out = std::copy_n(&(*table)[coordinate * quarter], quarter, out);
     }
   });
+  return rows;
 }
 
 }  // namespace silt

@@ -18,7 +18,7 @@ class PatchGrid {
   int patches() const { return static_cast<int>(size_.pixels()); }
 
   // Normalised, as [channel][y][x], and padded with zeros to `width`.
-  std::vector<float> pixels(const Image& tile, int width) const;
+  void write_pixels(const Image& tile, int width, std::vector<float>& rows) const;
 
   // The position embeddings: bilinear interpolation in a square table of rows of `width`, corner on corner.
   std::vector<float> positions(std::span<const float> table, int width) const;
@@ -29,7 +29,7 @@ class PatchGrid {
  private:
   // Calls fill(row, column, out) for each patch.
   template <class Fill>
-  std::vector<float> rows_of(int width, const Fill& fill) const;
+  void write_rows(int width, std::vector<float>& rows, const Fill& fill) const;
 
   const TowerConfig& config_;
   ImageSize size_;  // in patches

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "backend/cuda/attention/online_softmax.cuh"
+#include "backend/cuda/attention/warpgroup_attention.cuh"
 #include "backend/cuda/runtime/run.h"
 
 namespace silt::cuda {
@@ -83,19 +84,7 @@ __global__ void __launch_bounds__(threads) flash_spans(Heads<uint16_t> from, Bat
       values.mma_plain(softmax.accumulator, weights, part);
     }
   }
-
-#pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    const float total = warp_sum<4>(softmax.row_sums[side]);
-    const int query = first_query + result_row(2 * side);
-#pragma unroll
-    for (int piece = 0; piece < padded / 8; ++piece) {
-      const int column = result_column(piece, 0);
-      if (query >= tile.rows || column >= size) continue;
-      const float2 sums{softmax.accumulator[piece][2 * side], softmax.accumulator[piece][2 * side + 1]};
-      *reinterpret_cast<float2*>(out + offset(tile.first_row + query) + column) = sums * (1 / total);
-    }
-  }
+  softmax.store(out + offset(tile.first_row + first_query), stride, tile.rows - first_query, size);
 }
 
 template <int padded>
@@ -107,7 +96,14 @@ void enqueue_padded(const BidirectionalAttention& op, Heads<uint16_t> halves, Ru
 
 }  // namespace
 
+// A dry run has no spans. It takes the first branch, which needs more memory.
 void enqueue(const BidirectionalAttention& op, Run& run) {
+  if (run.device.has_wgmma() && run.batch.span_count <= 1 && op.head_size > 32 && op.head_size <= 80) {
+    const warpgroup_attention::Problem problem{run.at(op.q),   run.at(op.k),   run.at(op.v), run.at(op.rotations),
+                                               run.at(op.out), run.rows(op.q), op.heads,     op.head_size};
+    return op.head_size <= 64 ? warpgroup_attention::enqueue_padded<64>(problem, run)
+                              : warpgroup_attention::enqueue_padded<80>(problem, run);
+  }
   const auto take = [&] { return run.scratch.take<uint16_t>(int64_t{run.rows(op.q)} * run.width(op.q)); };
   const Heads<uint16_t> halves{take(), take(), take()};
   run.launch(prepare_spans, {dim3(run.rows(op.q)), threads}, {run.at(op.q), run.at(op.k), run.at(op.v)},

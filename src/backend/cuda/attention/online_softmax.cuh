@@ -45,6 +45,22 @@ struct OnlineSoftmax {
 #pragma unroll
     for (int i = 0; i < size / 2; ++i) accumulator[i / 4][i % 4] *= rescale[i % 4 / 2];
   }
+
+  // Normalises, and writes those of the warp's rows and columns that exist.
+  __device__ __forceinline__ void store(float* out, int stride, int rows, int columns) const {
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const float total = warp_sum<4>(row_sums[side]);
+      const int row = result_row(2 * side);
+#pragma unroll
+      for (int piece = 0; piece < size / 8; ++piece) {
+        const int column = result_column(piece, 0);
+        if (row >= rows || column >= columns) continue;
+        const float2 sums{accumulator[piece][2 * side], accumulator[piece][2 * side + 1]};
+        *reinterpret_cast<float2*>(out + int64_t{row} * stride + column) = sums * (1 / total);
+      }
+    }
+  }
 };
 
 }  // namespace silt::cuda

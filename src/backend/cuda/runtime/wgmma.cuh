@@ -15,6 +15,12 @@ __device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address) {
   return swizzle | eight_rows | (address / 16 & 0x3fffU);
 }
 
+// The same without a swizzle: columns of 16 bytes, each with all of its `rows` rows in a run.
+__device__ __forceinline__ uint64_t wgmma_columns_descriptor(uint32_t address, int rows) {
+  constexpr uint64_t eight_rows = uint64_t{128 / 16} << 32U;
+  return eight_rows | static_cast<uint64_t>(rows) << 16U | (address / 16 & 0x3fffU);
+}
+
 #define SILT_FOUR(c, i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
 #define SILT_SIXTEEN(c, i) SILT_FOUR(c, i), SILT_FOUR(c, i + 4), SILT_FOUR(c, i + 8), SILT_FOUR(c, i + 12)
 
@@ -34,6 +40,14 @@ __device__ __forceinline__ void wgmma(float (&c)[count], const Half2* a, uint64_
         "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, "
         "%25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, %36, p, 1, 1, 0;}"
         : SILT_SIXTEEN(c, 0), SILT_SIXTEEN(c, 16)
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds ? 1 : 0));
+  } else if constexpr (count == 40) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.u32 p, %45, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.f16.f16 {%0, %1, %2, "
+        "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, "
+        "%25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39}, {%40, %41, %42, %43}, %44, "
+        "p, 1, 1, 0;}"
+        : SILT_SIXTEEN(c, 0), SILT_SIXTEEN(c, 16), SILT_FOUR(c, 32), SILT_FOUR(c, 36)
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds ? 1 : 0));
   } else {
     static_assert(count == 64);
