@@ -117,7 +117,9 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  Machine machine() { return {device_, blas_, streamer_, expert_cache_.get(), cpu_.get(), kv_type_, fp8_prefill_}; }
+  Machine machine() {
+    return {device_, blas_, staging_, streamer_, expert_cache_.get(), cpu_.get(), kv_type_, fp8_prefill_};
+  }
 
   std::unique_ptr<State> make_state(StateKind kind, const StateShape& shape,
                                     Buffer (Device::*allocator)(size_t, std::string_view)) {

@@ -1,9 +1,12 @@
 #include "backend/cuda/offload.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace silt::cuda {
 namespace {
+
+constexpr std::string_view streaming = "stream weights to the GPU";
 
 size_t slot_share(const HostMatrix* weight) { return round_up(weight->matrix.bytes(), Scratch::alignment); }
 
@@ -21,15 +24,20 @@ std::vector<const HostMatrix*> streamed_matrices(const Op& op) {
   return matrices;
 }
 
-bool has_cpu_copy(const Linear& op) { return as_offloaded(op.segments.front().weight)->on_cpu != nullptr; }
+size_t streamed_bytes(const Op& op) {
+  size_t bytes = 0;
+  for (const HostMatrix* weight : streamed_matrices(op)) bytes += slot_share(weight);
+  return bytes;
+}
+
+bool has_cpu_copy(const Op& op) {
+  return std::holds_alternative<Linear>(op) &&
+         std::ranges::all_of(streamed_matrices(op), [](const HostMatrix* weight) { return weight->on_cpu != nullptr; });
+}
 
 void WeightStreamer::reserve(const Graph& graph) {
   size_t largest = 0;
-  for (const Op& op : graph.ops) {
-    size_t bytes = 0;
-    for (const HostMatrix* weight : streamed_matrices(op)) bytes += slot_share(weight);
-    largest = std::max(largest, bytes);
-  }
+  for (const Op& op : graph.ops) largest = std::max(largest, streamed_bytes(op));
   if (largest <= slot_bytes_) return;
   if (!copies_) {
     cudaStream_t stream = nullptr;
@@ -41,31 +49,46 @@ void WeightStreamer::reserve(const Graph& graph) {
   device_.wait();  // the memory was allocated in the order of the other stream
 }
 
-void WeightStreamer::with_matrices(const Op& op, const std::function<void()>& enqueue) {
-  constexpr std::string_view action = "stream weights to the GPU";
-  const Slot& slot = slots_[next_slot_++ % slots_.size()];
-  check(cudaStreamWaitEvent(copies_.get(), slot.used.get()), action);
-  std::byte* to = slot.memory.get();
-  for (const HostMatrix* weight : streamed_matrices(op)) {
-    check(cudaMemcpyAsync(to, weight->memory.get(), weight->matrix.bytes(), cudaMemcpyHostToDevice, copies_.get()),
-          action);
-    weight->matrix.packed_blocks = to;
-    to += slot_share(weight);
-  }
-  check(cudaEventRecord(slot.filled.get(), copies_.get()), action);
-  check(cudaStreamWaitEvent(device_.stream(), slot.filled.get()), action);
-  enqueue();
-  check(cudaEventRecord(slot.used.get(), device_.stream()), action);
+void WeightStreamer::plan(std::vector<const Op*> ops) {
+  planned_ = std::move(ops);
+  next_ = 0;
+  for (size_t index = 0; index < slots_.size(); ++index) fetch(index);
 }
 
-CpuMatmul::CpuMatmul(Backend& cpu, const Linear& op, const Run& run) : cpu_(cpu) {
+void WeightStreamer::fetch(size_t index) {
+  if (index >= planned_.size()) return;
+  const Slot& slot = slots_[index % slots_.size()];
+  check(cudaStreamWaitEvent(copies_.get(), slot.used.get()), streaming);
+  std::byte* to = slot.memory.get();
+  for (const HostMatrix* weight : streamed_matrices(*planned_[index])) {
+    check(cudaMemcpyAsync(to, weight->memory.get(), weight->matrix.bytes(), cudaMemcpyHostToDevice, copies_.get()),
+          streaming);
+    to += slot_share(weight);
+  }
+  check(cudaEventRecord(slot.filled.get(), copies_.get()), streaming);
+}
+
+void WeightStreamer::run_next(const std::function<void()>& enqueue) {
+  const Slot& slot = slots_[next_ % slots_.size()];
+  std::byte* place = slot.memory.get();
+  for (const HostMatrix* weight : streamed_matrices(*planned_[next_])) {
+    weight->matrix.packed_blocks = place;
+    place += slot_share(weight);
+  }
+  check(cudaStreamWaitEvent(device_.stream(), slot.filled.get()), streaming);
+  enqueue();
+  check(cudaEventRecord(slot.used.get(), device_.stream()), streaming);
+  fetch(next_++ + slots_.size());
+}
+
+CpuMatmul::CpuMatmul(Backend& cpu, const Linear& op, const Run& run) : cpu_(cpu), device_(run.device) {
   const auto input = [&](Value value) { return inputs_.emplace_back(value, graph_.input(run.width(value))).on_cpu; };
   Value x = input(op.x);
-  if (op.norm) x = graph_.rms_norm(x, {copy_parameters(op.norm->scale, run.device), op.norm->epsilon});
+  if (op.norm) x = graph_.rms_norm(x, {copy_parameters(op.norm->scale), op.norm->epsilon});
   std::vector<Linear::Segment> segments;
   segments.reserve(op.segments.size());
   for (const Linear::Segment& segment : op.segments) {
-    segments.push_back({as_offloaded(segment.weight)->on_cpu.get(), copy_parameters(segment.bias, run.device)});
+    segments.push_back({as_offloaded(segment.weight)->on_cpu.get(), copy_parameters(segment.bias)});
   }
   std::vector<Value> products = graph_.linear(x, std::move(segments));
   if (op.glu) products = {graph_.glu(products[0], products[1])};
@@ -75,31 +98,40 @@ CpuMatmul::CpuMatmul(Backend& cpu, const Linear& op, const Run& run) : cpu_(cpu)
   }
 }
 
-const Weight* CpuMatmul::copy_parameters(const Weight* weight, Device& device) {
+const Weight* CpuMatmul::copy_parameters(const Weight* weight) {
   if (weight == nullptr) return nullptr;
   std::vector<float> values(static_cast<size_t>(weight->rows) * weight->columns);
-  device.download(values.data(), floats_of(weight), values.size() * sizeof(float));
+  device_.download(values.data(), floats_of(weight), values.size() * sizeof(float));
   const HostTensor tensor = make_tensor(weight->name, {weight->rows, weight->columns}, values);
   return parameters_.emplace_back(cpu_.load(tensor, Use::parameters)).get();
 }
 
-void CpuMatmul::multiply(const Run& run) {
+void CpuMatmul::make_room(int rows) {
+  if (rows <= capacity_) return;
+  const auto capacity = static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows)));
+  program_ = cpu_.compile(graph_, {capacity, 1});
+  device_.wait();  // a copy may still be reading the old buffers
+  for (std::vector<Transfer>* transfers : {&inputs_, &outputs_}) {
+    for (Transfer& each : *transfers) {
+      const size_t bytes = sizeof(float) * capacity * graph_.width(each.on_cpu);
+      each.pinned = device_.allocate_on_host(round_up(bytes, Scratch::alignment), "the CPU's matmuls");
+    }
+  }
+  capacity_ = capacity;
+}
+
+void CpuMatmul::multiply(Run& run) {
   const int rows = run.rows(inputs_.front().on_gpu);
   if (rows == 0) return;
-  if (rows > capacity_) {
-    const auto capacity = static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows)));
-    program_ = cpu_.compile(graph_, {capacity, 1});
-    capacity_ = capacity;
-  }
-  for (const auto [on_gpu, on_cpu] : inputs_) {
-    floats_.resize(static_cast<size_t>(rows) * run.width(on_gpu));
-    run.device.download(floats_.data(), run.at(on_gpu), floats_.size() * sizeof(float));
-    program_->write(on_cpu, floats_);
-  }
+  make_room(rows);
+  for (const Transfer& input : inputs_) enqueue_copy(input.on_gpu, run.at(input.on_gpu), input.floats(), run);
+  device_.wait();
+  for (const Transfer& input : inputs_)
+    program_->write(input.on_cpu, {input.floats(), static_cast<size_t>(rows) * run.width(input.on_gpu)});
   program_->submit({.role = Role::decode, .spans = {{.rows = rows}}});
-  for (const auto [on_gpu, on_cpu] : outputs_) {
-    const std::span<const float> result = program_->read(on_cpu);
-    run.device.upload(run.at(on_gpu), result.data(), result.size_bytes());
+  for (const Transfer& output : outputs_) {
+    std::ranges::copy(program_->read(output.on_cpu), output.floats());
+    enqueue_copy(output.on_gpu, output.floats(), run.at(output.on_gpu), run);
   }
 }
 

@@ -4,6 +4,7 @@
 #include "backend/backend.h"
 #include "backend/cuda/offload.h"
 #include "backend/cuda/runtime/blas.h"
+#include "backend/cuda/runtime/staging.h"
 
 namespace silt::cuda {
 
@@ -11,6 +12,7 @@ namespace silt::cuda {
 struct Machine {
   Device& device;
   Blas& blas;
+  Staging& staging;
   WeightStreamer& streamer;
   const ExpertCache* expert_cache;  // these two only if weights are offloaded to them
   Backend* cpu;

@@ -81,6 +81,13 @@ struct AddElements {
   __device__ void operator()(int64_t at) const { vector_at(out + at) = vector_at(a + at) + vector_at(b + at); }
 };
 
+struct CopyElements {
+  const float* from;
+  float* out;
+
+  __device__ void operator()(int64_t at) const { vector_at(out + at) = vector_at(from + at); }
+};
+
 struct GluElements {
   const float* gate;
   const float* up;
@@ -190,6 +197,10 @@ __global__ void __launch_bounds__(loss_threads) cross_entropy(const float* logit
 void enqueue_norm(Value x, const Norm& norm, float* out, Run& run) {
   run.launch(normalize, {dim3(run.rows(x)), threads}, run.at(x), floats_of(norm.scale), norm.epsilon, run.width(x),
              out);
+}
+
+void enqueue_copy(Value shape, const float* from, float* to, Run& run) {
+  enqueue_map(shape, CopyElements{from, to}, run);
 }
 
 void enqueue(const RmsNorm& op, Run& run) { enqueue_norm(op.x, op.norm, run.at(op.out), run); }

@@ -126,6 +126,9 @@ void enqueue(const LayerNorm& op, Run& run);
 void enqueue(const Gelu& op, Run& run);
 void enqueue(const BidirectionalAttention& op, Run& run);
 
+// By a kernel, so it does not queue behind the copy engine's transfers. Both sides are padded as a value is.
+void enqueue_copy(Value shape, const float* from, float* to, Run& run);
+
 void enqueue_norm(Value x, const Norm& norm, float* out, Run& run);
 
 }  // namespace silt::cuda
