@@ -68,7 +68,8 @@ void join_continuations(std::vector<std::vector<const Fact*>>& groups) {
   for (std::vector<const Fact*>& group : groups) {
     const Fact& fact = *group.front();
     const auto found = by_text.find({fact.heading, fact.before});
-    if (group.size() > 1 || found == by_text.end() || !shares_rare_word(fact.text, fact.before, as_rare_as_a_name)) continue;
+    if (group.size() > 1 || found == by_text.end() || !shares_rare_word(fact.text, fact.before, as_rare_as_a_name))
+      continue;
     std::vector<const Fact*>& joined = *found->second;
     size_t bytes = said_bytes(fact);
     for (const Fact* member : joined) bytes += said_bytes(*member);
