@@ -6,8 +6,6 @@
 namespace silt::cuda {
 namespace {
 
-constexpr std::string_view streaming = "stream weights to the GPU";
-
 size_t slot_share(const HostMatrix* weight) { return round_up(weight->matrix.bytes(), Scratch::alignment); }
 
 }  // namespace
@@ -24,20 +22,15 @@ std::vector<const HostMatrix*> streamed_matrices(const Op& op) {
   return matrices;
 }
 
-size_t streamed_bytes(const Op& op) {
-  size_t bytes = 0;
-  for (const HostMatrix* weight : streamed_matrices(op)) bytes += slot_share(weight);
-  return bytes;
-}
-
-bool has_cpu_copy(const Op& op) {
-  return std::holds_alternative<Linear>(op) &&
-         std::ranges::all_of(streamed_matrices(op), [](const HostMatrix* weight) { return weight->on_cpu != nullptr; });
-}
+bool has_cpu_copy(const Linear& op) { return as_offloaded(op.segments.front().weight)->on_cpu != nullptr; }
 
 void WeightStreamer::reserve(const Graph& graph) {
   size_t largest = 0;
-  for (const Op& op : graph.ops) largest = std::max(largest, streamed_bytes(op));
+  for (const Op& op : graph.ops) {
+    size_t bytes = 0;
+    for (const HostMatrix* weight : streamed_matrices(op)) bytes += slot_share(weight);
+    largest = std::max(largest, bytes);
+  }
   if (largest <= slot_bytes_) return;
   if (!copies_) {
     cudaStream_t stream = nullptr;
@@ -49,36 +42,21 @@ void WeightStreamer::reserve(const Graph& graph) {
   device_.wait();  // the memory was allocated in the order of the other stream
 }
 
-void WeightStreamer::plan(std::vector<const Op*> ops) {
-  planned_ = std::move(ops);
-  next_ = 0;
-  for (size_t index = 0; index < slots_.size(); ++index) fetch(index);
-}
-
-void WeightStreamer::fetch(size_t index) {
-  if (index >= planned_.size()) return;
-  const Slot& slot = slots_[index % slots_.size()];
-  check(cudaStreamWaitEvent(copies_.get(), slot.used.get()), streaming);
+void WeightStreamer::with_matrices(const Op& op, const std::function<void()>& enqueue) {
+  constexpr std::string_view action = "stream weights to the GPU";
+  const Slot& slot = slots_[next_slot_++ % slots_.size()];
+  check(cudaStreamWaitEvent(copies_.get(), slot.used.get()), action);
   std::byte* to = slot.memory.get();
-  for (const HostMatrix* weight : streamed_matrices(*planned_[index])) {
+  for (const HostMatrix* weight : streamed_matrices(op)) {
     check(cudaMemcpyAsync(to, weight->memory.get(), weight->matrix.bytes(), cudaMemcpyHostToDevice, copies_.get()),
-          streaming);
+          action);
+    weight->matrix.packed_blocks = to;
     to += slot_share(weight);
   }
-  check(cudaEventRecord(slot.filled.get(), copies_.get()), streaming);
-}
-
-void WeightStreamer::run_next(const std::function<void()>& enqueue) {
-  const Slot& slot = slots_[next_ % slots_.size()];
-  std::byte* place = slot.memory.get();
-  for (const HostMatrix* weight : streamed_matrices(*planned_[next_])) {
-    weight->matrix.packed_blocks = place;
-    place += slot_share(weight);
-  }
-  check(cudaStreamWaitEvent(device_.stream(), slot.filled.get()), streaming);
+  check(cudaEventRecord(slot.filled.get(), copies_.get()), action);
+  check(cudaStreamWaitEvent(device_.stream(), slot.filled.get()), action);
   enqueue();
-  check(cudaEventRecord(slot.used.get(), device_.stream()), streaming);
-  fetch(next_++ + slots_.size());
+  check(cudaEventRecord(slot.used.get(), device_.stream()), action);
 }
 
 CpuMatmul::CpuMatmul(Backend& cpu, const Linear& op, const Run& run) : cpu_(cpu), device_(run.device) {

@@ -12,12 +12,10 @@ namespace silt::cuda {
 // The offloaded matrices of a Linear or LinearBackward; none for any other op.
 std::vector<const HostMatrix*> streamed_matrices(const Op& op);
 
-size_t streamed_bytes(const Op& op);
+bool has_cpu_copy(const Linear& op);
 
-// Whether the CPU multiplies the op's decode batches.
-bool has_cpu_copy(const Op& op);
-
-// Double buffering on a second stream: an op's matrices are copied while the ops before it run, on the GPU or the CPU.
+// Double buffering on a second stream. The host enqueues far ahead of the GPU, so an op's matrices are copied while the
+// ops before it run.
 class WeightStreamer {
  public:
   explicit WeightStreamer(Device& device) : device_(device) {}
@@ -25,11 +23,8 @@ class WeightStreamer {
   // Makes the buffers large enough for each op of the graph.
   void reserve(const Graph& graph);
 
-  // The ops that follow, in their order. They must all be passed to run_next() or be replaced by another plan.
-  void plan(std::vector<const Op*> ops);
-
-  // The kernels that `enqueue` launches find the next op's matrices in GPU memory.
-  void run_next(const std::function<void()>& enqueue);
+  // The kernels that `enqueue` launches find the op's matrices in GPU memory.
+  void with_matrices(const Op& op, const std::function<void()>& enqueue);
 
  private:
   struct Slot {
@@ -38,14 +33,11 @@ class WeightStreamer {
     Owned<cudaEvent_t, cudaEventDestroy> used;
   };
 
-  void fetch(size_t index);
-
   Device& device_;
   Owned<cudaStream_t, cudaStreamDestroy> copies_;
   std::array<Slot, 2> slots_;
   size_t slot_bytes_ = 0;
-  std::vector<const Op*> planned_;
-  size_t next_ = 0;
+  size_t next_slot_ = 0;
 };
 
 // One fused Linear of a decode batch, as a program of the CPU backend. Decode reads each weight once, and the CPU

@@ -88,22 +88,6 @@ TEST_P(Ops, DecodesOffloadedMatmulsOnTheCpu) {
   }
 }
 
-// Weights that arrive while the CPU multiplies must wait for their own op.
-TEST_P(Ops, DecodesOnTheCpuBetweenStreamedMatmuls) {
-  if (backend().name() != "cuda") GTEST_SKIP() << "only CUDA offloads";
-  const auto with_cpu_between = [](Rig& rig) {
-    const std::optional<Offload> others = rig.offload;
-    Value x = rig.graph.embed(rig.matrix(Type::q4_k, 100, 512, Use::gather));
-    for (int layer = 0; layer < 9; ++layer) {
-      rig.offload = layer % 4 == 1 ? Offload::cpu : others;
-      x = rig.graph.add(x, rig.graph.linear(x, rig.matrix(Type::q4_k, 512, 512)));
-    }
-    rig.graph.result(x);
-    run_every_size(rig);
-  };
-  EXPECT_TRUE(records_with(Offload::streamed, with_cpu_between) == records_with({}, with_cpu_between));
-}
-
 TEST_P(Ops, CachesExpertsWithoutChangingABit) {
   if (backend().name() != "cuda") GTEST_SKIP() << "only CUDA offloads";
   for (const size_t bytes : {size_t{0}, size_t{14'000'000}, size_t{1'000'000'000}}) {

@@ -12,7 +12,7 @@
 namespace silt::cuda {
 namespace {
 
-constexpr size_t min_staged_bytes = size_t{4} << 20U;  // from here on, several threads beat the driver's own copy
+constexpr size_t min_staged_bytes = size_t{4} << 20U;  // a shorter copy is not worth waking threads for
 constexpr size_t max_captures = 256;
 constexpr int uncaptured_steps = 2;  // capturing takes as long as a step, and a changing batch passes many sizes once
 
@@ -209,13 +209,11 @@ class CudaProgram final : public Program, PlannedGraph {
 
   void enqueue_batch() {
     Run run = start_;
-    const auto is_on_cpu = [&](const Op* op) { return run.batch.role == Role::decode && has_cpu_copy(*op); };
-    std::vector<const Op*> streamed = offloaded_;
-    std::erase_if(streamed, is_on_cpu);
-    machine_.streamer.plan(std::move(streamed));
     enqueue_all(run, [&](const Op& op) {
-      if (!is_on_cpu(&op)) return machine_.streamer.run_next([&] { enqueue_ops({&op, 1}, run); });
-      cpu_matmuls_.try_emplace(&op, *machine_.cpu, std::get<Linear>(op), run).first->second.multiply(run);
+      if (const auto* linear = std::get_if<Linear>(&op);
+          linear && run.batch.role == Role::decode && has_cpu_copy(*linear))
+        return cpu_matmuls_.try_emplace(linear, *machine_.cpu, *linear, run).first->second.multiply(run);
+      machine_.streamer.with_matrices(op, [&] { enqueue_ops({&op, 1}, run); });
     });
   }
 
@@ -251,7 +249,7 @@ class CudaProgram final : public Program, PlannedGraph {
   std::vector<Buffer> memory_;
   Pinned<SampleResult> samples_;
   std::deque<Capture> captures_;
-  std::map<const Op*, CpuMatmul> cpu_matmuls_;
+  std::map<const Linear*, CpuMatmul> cpu_matmuls_;
   std::vector<float> floats_;
   std::vector<Sampled> sampled_;
 };
