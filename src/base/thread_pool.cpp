@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/system.h"
-
 namespace silt {
 namespace {
 
@@ -20,9 +18,9 @@ void relax() {
 
 }  // namespace
 
-int threads_for_bytes(size_t bytes) {
+int threads_for_bytes(size_t bytes, int max_threads) {
   constexpr size_t bytes_per_thread = 1'000'000;
-  static const size_t most = std::min(usable_cores(), 6);
+  const size_t most = std::clamp(max_threads, 1, 6);
   return static_cast<int>(std::clamp<size_t>(bytes / bytes_per_thread, 1, most));
 }
 

@@ -47,6 +47,6 @@ class ThreadPool {
 };
 
 // For a pool that lasts for one pass over so much memory: a thread must be worth its start.
-int threads_for_bytes(size_t bytes);
+int threads_for_bytes(size_t bytes, int max_threads);
 
 }  // namespace silt

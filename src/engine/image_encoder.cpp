@@ -18,7 +18,7 @@ ImageEncoder::ImageEncoder(const Model& model, BudgetedBackend& backend)
   backend.set_tower(this);
 }
 
-void ImageEncoder::set_fallback(int threads, Note note) {
+void ImageEncoder::configure(int threads, Note note) {
   threads_ = threads;
   note_ = std::move(note);
 }
@@ -58,7 +58,7 @@ std::optional<std::vector<float>> ImageEncoder::encode_on_device(const Image& pi
   try {
     if (!resident)
       resident = std::make_unique<Resident>(Resident{backend_.charge(weight_bytes_), {*files_, &backend_, packs()}});
-    std::vector<float> rows = resident->tower.encode(pixels);
+    std::vector<float> rows = resident->tower.encode(pixels, threads_);
     resident_ = std::move(resident);
     return rows;
   } catch (const Error&) {  // another process has taken the memory
@@ -78,7 +78,7 @@ std::vector<float> ImageEncoder::encode_on_cpu(const Image& pixels) {
     if (note_) note_("the memory plan has no room for the vision tower, so it runs on the CPU, in the host's memory");
     on_cpu_.emplace(*files_, cpu_.get(), packs());
   }
-  return on_cpu_->encode(pixels);
+  return on_cpu_->encode(pixels, threads_);
 }
 
 void ImageFeed::fill(Batch& batch, ImageEncoder& encoder) {

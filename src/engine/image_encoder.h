@@ -22,8 +22,10 @@ class ImageEncoder final : private Evictable {
   ImageEncoder& operator=(const ImageEncoder&) = delete;
   ~ImageEncoder() override { backend_.set_tower(nullptr); }
 
-  // `note` is told the first time that the tower finds no room on the device.
-  void set_fallback(int threads, Note note);
+  // `threads` limits the host's part of the work. `note` is told the first time that the tower finds no room on the
+  // device.
+  void configure(int threads, Note note);
+  int threads() const { return threads_; }
 
   // For any thread. Fails, with the cause, unless the model has a tower that fits it.
   const TowerConfig& config();

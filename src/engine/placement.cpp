@@ -68,7 +68,7 @@ std::unique_ptr<Engine> load_on(std::string_view device, const Model& outline, c
       fail("{} failed the probe: {}; use --device cpu", engine->backend().description(), *fault);
     }
   }
-  engine->images().set_fallback(options.threads, note);
+  engine->images().configure(options.threads, note);
   try {
     if (engine->budget().has_draft_network) engine->add_draft_network();
   } catch (const Error& error) {

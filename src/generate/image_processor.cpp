@@ -51,7 +51,7 @@ ImageProcessor::Seen ImageProcessor::decode_first_time(std::string_view bytes, i
 }
 
 std::shared_ptr<const ImageProcessor::Tiles> ImageProcessor::cut(const Image& image, Digest digest) {
-  Tiles tiles = cut_tiles(config(), tiling_of(image.size()), image);
+  Tiles tiles = cut_tiles(config(), tiling_of(image.size()), image, engine_.images().threads());
   const size_t bytes = tiles.size() * tiles.front().bytes();
   return tiles_.insert(digest, std::move(tiles), bytes);
 }

@@ -51,26 +51,27 @@ std::vector<Taps> plan_taps(int from, int to, Filter filter) {
 
 uint8_t to_byte(int32_t sum) { return std::clamp(sum >> fraction_bits, 0, 255); }
 
-Image resize_width(const Image& image, int width, Filter filter) {
+Image resize_width(const Image& image, int width, Filter filter, int threads) {
   const std::vector<Taps> plan = plan_taps(image.size().width, width, filter);
   Image result({width, image.size().height});
-  ThreadPool(threads_for_bytes(image.bytes() + result.bytes())).run(image.size().height, [&](int y, int /*thread*/) {
-    uint8_t* out = result.at(0, y);
-    for (const Taps& taps : plan) {
-      std::array<int32_t, 3> sums{one_half, one_half, one_half};
-      for (const uint8_t* pixel = image.at(taps.first, y); const int32_t weight : taps.weights) {
-        for (int32_t& sum : sums) sum += weight * *pixel++;
-      }
-      out = std::ranges::transform(sums, out, to_byte).out;
-    }
-  });
+  ThreadPool(threads_for_bytes(image.bytes() + result.bytes(), threads))
+      .run(image.size().height, [&](int y, int /*thread*/) {
+        uint8_t* out = result.at(0, y);
+        for (const Taps& taps : plan) {
+          std::array<int32_t, 3> sums{one_half, one_half, one_half};
+          for (const uint8_t* pixel = image.at(taps.first, y); const int32_t weight : taps.weights) {
+            for (int32_t& sum : sums) sum += weight * *pixel++;
+          }
+          out = std::ranges::transform(sums, out, to_byte).out;
+        }
+      });
   return result;
 }
 
-Image resize_height(const Image& image, int height, Filter filter) {
+Image resize_height(const Image& image, int height, Filter filter, int threads) {
   Image result({image.size().width, height});
   const std::vector<Taps> plan = plan_taps(image.size().height, height, filter);
-  ThreadPool pool(threads_for_bytes(image.bytes() + result.bytes()));
+  ThreadPool pool(threads_for_bytes(image.bytes() + result.bytes(), threads));
   std::vector by_thread(pool.size(), std::vector<int32_t>(image.row_bytes()));
   pool.run(height, [&](int y, int thread) {
     const Taps& taps = plan[y];
@@ -86,16 +87,16 @@ Image resize_height(const Image& image, int height, Filter filter) {
 
 }  // namespace
 
-Image resize(const Image& image, ImageSize size, Filter filter) {
+Image resize(const Image& image, ImageSize size, Filter filter, int threads) {
   if (size == image.size()) return image.crop(0, 0, size);
   const int fewer_columns = image.size().width - size.width;
   const int fewer_rows = image.size().height - size.height;
-  if (fewer_columns == 0) return resize_height(image, size.height, filter);
-  if (fewer_rows == 0) return resize_width(image, size.width, filter);
+  if (fewer_columns == 0) return resize_height(image, size.height, filter, threads);
+  if (fewer_rows == 0) return resize_width(image, size.width, filter, threads);
   // Each pass rounds, so their order matters. This is Pillow 13's.
   return fewer_rows > std::max(0, 2 * fewer_columns)
-             ? resize_width(resize_height(image, size.height, filter), size.width, filter)
-             : resize_height(resize_width(image, size.width, filter), size.height, filter);
+             ? resize_width(resize_height(image, size.height, filter, threads), size.width, filter, threads)
+             : resize_height(resize_width(image, size.width, filter, threads), size.height, filter, threads);
 }
 
 }  // namespace silt

@@ -9,6 +9,6 @@ namespace silt {
 enum class Filter : uint8_t { bicubic, lanczos };
 
 // Of an RGB image.
-Image resize(const Image& image, ImageSize size, Filter filter);
+Image resize(const Image& image, ImageSize size, Filter filter, int threads = 1);
 
 }  // namespace silt

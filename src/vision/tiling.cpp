@@ -62,20 +62,21 @@ Tiling plan_tiling(const TowerConfig& config, ImageSize size, int max_tokens) {
   }
 }
 
-std::vector<Image> cut_tiles(const TowerConfig& config, const Tiling& tiling, const Image& image) {
+std::vector<Image> cut_tiles(const TowerConfig& config, const Tiling& tiling, const Image& image, int threads) {
   std::vector<Image> tiles;
   if (config.design == TowerDesign::qwen) {
-    tiles.push_back(resize(image, tiling.tile, Filter::bicubic));
+    tiles.push_back(resize(image, tiling.tile, Filter::bicubic, threads));
     return tiles;
   }
   const int side = config.tile_side;
-  Image whole = resize(image, tiling.scaled, Filter::lanczos);
-  if (tiling.tiles() > 1) whole = resize(whole, {tiling.grid.width * side, tiling.grid.height * side}, Filter::lanczos);
+  Image whole = resize(image, tiling.scaled, Filter::lanczos, threads);
+  if (tiling.tiles() > 1)
+    whole = resize(whole, {tiling.grid.width * side, tiling.grid.height * side}, Filter::lanczos, threads);
   for (int row = 0; row < tiling.grid.height; ++row) {
     for (int column = 0; column < tiling.grid.width; ++column)
       tiles.push_back(whole.crop(column * side, row * side, tiling.tile));
   }
-  tiles.push_back(resize(whole, tiling.tile, Filter::lanczos));
+  tiles.push_back(resize(whole, tiling.tile, Filter::lanczos, threads));
   return tiles;
 }
 

@@ -22,7 +22,7 @@ struct Tiling {
 // As the model's own processor does, or smaller if that would give over `max_tokens`. Fails for a sliver.
 Tiling plan_tiling(const TowerConfig& config, ImageSize size, int max_tokens);
 
-std::vector<Image> cut_tiles(const TowerConfig& config, const Tiling& tiling, const Image& image);
+std::vector<Image> cut_tiles(const TowerConfig& config, const Tiling& tiling, const Image& image, int threads);
 
 // The token that a chat template writes for an image, and whose embeddings the tower's output replaces.
 std::string_view image_placeholder(TowerDesign design);

@@ -169,11 +169,11 @@ size_t VisionTower::program_bytes(Backend& backend, ImageSize tile) const {
   return backend.program_bytes(forward_.graph, capacity(tile));
 }
 
-std::vector<float> VisionTower::encode(const Image& tile) {
+std::vector<float> VisionTower::encode(const Image& tile, int threads) {
   const Graph& graph = forward_.graph;
   const Capacity size = capacity(tile.size());
   const std::unique_ptr<Program> program = backend_->compile(graph, size);
-  const PatchGrid grid(files_.config, tile.size());
+  const PatchGrid grid(files_.config, tile.size(), threads);
   grid.write_pixels(tile, graph.width(forward_.pixels), pixels_);
   program->write(forward_.pixels, pixels_);
   if (tile.size() != last_size_) positions_ = grid.positions(position_table_, graph.width(forward_.positions));

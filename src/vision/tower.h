@@ -21,7 +21,7 @@ class VisionTower {
   size_t program_bytes(Backend& backend, ImageSize tile) const;
 
   // A row for each token.
-  std::vector<float> encode(const Image& tile);
+  std::vector<float> encode(const Image& tile, int threads);
 
  private:
   struct BiasedNorm {

@@ -31,7 +31,7 @@ void PatchGrid::write_rows(int width, std::vector<float>& rows, const Fill& fill
   const int merge = config_.merge;
   const int tokens_in_row = size_.width / merge;
   rows.resize(static_cast<size_t>(patches()) * width);
-  ThreadPool(threads_for_bytes(rows.size() * sizeof(float))).run(patches(), [&](int index, int /*thread*/) {
+  ThreadPool(threads_for_bytes(rows.size() * sizeof(float), threads_)).run(patches(), [&](int index, int /*thread*/) {
     const int token = index / (merge * merge);
     fill(token / tokens_in_row * merge + index / merge % merge, token % tokens_in_row * merge + index % merge,
          &rows[static_cast<size_t>(index) * width]);

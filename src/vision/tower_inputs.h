@@ -12,8 +12,8 @@ namespace silt {
 
 class PatchGrid {
  public:
-  PatchGrid(const TowerConfig& config, ImageSize tile)
-      : config_(config), size_{tile.width / config.patch, tile.height / config.patch} {}
+  PatchGrid(const TowerConfig& config, ImageSize tile, int threads = 1)
+      : config_(config), size_{tile.width / config.patch, tile.height / config.patch}, threads_(threads) {}
 
   int patches() const { return static_cast<int>(size_.pixels()); }
 
@@ -33,6 +33,7 @@ class PatchGrid {
 
   const TowerConfig& config_;
   ImageSize size_;  // in patches
+  int threads_;
 };
 
 }  // namespace silt
