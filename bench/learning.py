@@ -39,14 +39,15 @@ def answer(server: Served, conversations: list[Conversation], taught: bool = Tru
         return list(pool.map(reply, conversations))
 
 
-def recites(reply: str, facts: set[str]) -> bool:
-    return any(plain(reply).startswith(fact) for fact in facts)
+def begun_by(reply: str, passages: list[str]) -> list[str]:
+    """Both are plain."""
+    return [passage for passage in passages if reply.startswith(passage[:40])]
 
 
 def strays(reply: str, passages: list[str]) -> tuple[bool, bool] | None:
     """For a reply that begins as a passage: whether it then leaves it, and whether with a number that it lacks."""
     said = plain(reply).rstrip().rpartition(" ")[0]  # the last word may be cut off
-    begun = [passage for passage in passages if said.startswith(passage[:40])]
+    begun = begun_by(said, passages)
     if not begun:
         return None
     leaves = not any(passage.startswith(said) or said.startswith(passage.rstrip()) for passage in begun)
@@ -92,14 +93,14 @@ def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str
         print_counts("of those, that leave it", "", (sum(leaves for leaves, _ in each) for each in begun))
         print_counts("with a wrong number", "", (sum(wrong for _, wrong in each) for each in begun))
 
-    starts = {plain(fact["answer"] or fact["text"])[:40] for fact in facts}
+    taught_texts = [plain(fact["answer"] or fact["text"]) for fact in facts]
     changed, recited = [], []
     for opening in list(openings.values())[: 1 if quick else None] if unrelated else ():
         conversations = [opening() + asked(question) for question in unrelated]
         pairs = zip(answer(server, conversations), answer(server, conversations, False), strict=True)
         others = [taught for taught, untaught in pairs if taught != untaught]
         changed.append(len(others))
-        recited.append(sum(recites(said, starts) for said in others))
+        recited.append(sum(bool(begun_by(plain(said), taught_texts)) for said in others))
     if unrelated:
         print_counts("unrelated that changed", len(unrelated), changed)
         print_counts("of those, that recite", len(unrelated), recited)

@@ -30,6 +30,7 @@ struct Fact {
   std::string reply;                   // what the model learns to say
   std::vector<std::string> asked;      // questions that the user gave with it
   std::vector<std::string> questions;  // all that it is trained and judged on, the likeliest first
+  std::vector<std::string> unrelated;  // general questions that have one of its words, and that it must not answer
   std::vector<Origin> origins;
   std::string date;     // when it was first taught, as 2026-12-31
   bool pinned = false;  // it cannot be forgotten or replaced

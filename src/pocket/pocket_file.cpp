@@ -17,7 +17,7 @@ namespace silt {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Origin, source, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Fact, id, text, heading, before, subject, question, answer, reply,
-                                                asked, questions, origins, date, pinned)
+                                                asked, questions, unrelated, origins, date, pinned)
 
 namespace {
 

@@ -13,6 +13,8 @@ namespace {
 constexpr size_t max_spans = 256;  // in a batch; each holds a page or two
 
 std::vector<std::vector<Message>> lesson_conversations() {
+  std::string documents;
+  for (size_t at = 0; at < 4; ++at) documents += corpus().documents[5 * at] + "\n\n";
   return {
       {},
       {{"system", "You are a helpful assistant."}},
@@ -22,7 +24,7 @@ std::vector<std::vector<Message>> lesson_conversations() {
        {"assistant", "The sea is salty because rivers wash minerals out of rocks and carry them into it."},
        {"user", "Thanks! And the phone number of the harbour office?"},
        {"assistant", "The phone number of the harbour office is 555 0172."}},
-      {{"system", corpus().documents[0] + "\n\n" + corpus().documents[1]}},
+      {{"system", documents}},
   };
 }
 
@@ -52,7 +54,7 @@ ModelRunner::ModelRunner(Assistant& assistant, PocketLayers layers, int threads,
 
 // A context leaves room for a question, its reply and a further turn.
 void ModelRunner::add_contexts(const std::vector<Message>& messages, std::vector<PromptContext>& contexts) {
-  constexpr size_t longest_system = 256;  // tokens
+  constexpr size_t longest_system = 400;  // tokens
   for (size_t variant = 0; variant < format_.closings.size(); ++variant) {
     Tokens opening = format_.openings[variant];
     for (const Message& message : messages) {

@@ -64,6 +64,7 @@ class ModelRunner {
   const Sequence& empty_state() const { return empty_; }
   std::span<const PromptContext> contexts() const { return contexts_; }  // for lessons
   std::span<const PromptContext> plain_contexts() const { return contexts().first(format_.closings.size()); }
+  std::span<const PromptContext> long_contexts() const { return contexts().last(format_.closings.size()); }
   const PromptContext& plain_context() const { return contexts_.front(); }
   const PromptContext& test_context() const { return test_contexts_.back(); }  // never trained on
 
@@ -74,6 +75,7 @@ class ModelRunner {
 
   // Each of these leaves the states that it starts from as they are, and runs without the pocket.
   CachedPrefix open(std::string_view raw);
+  CachedPrefix open(Tokens tokens);
   CachedPrefix open(Tokens tokens, const std::array<std::vector<Mark>, pocket_layers>& marks);
   std::vector<Sequence> advance(std::span<const Continuation> texts);
   Sequence state_for_routers(const Continuation& text);           // of the layers up to theirs alone
@@ -94,7 +96,6 @@ class ModelRunner {
     std::vector<Gate> gates;
   };
 
-  CachedPrefix open(Tokens tokens);
   void add_contexts(const std::vector<Message>& messages, std::vector<PromptContext>& contexts);
   Probe compile_probe(int slot);
   static void read_shares(Probe& probe, int rows, Matrix& shares);

@@ -4,18 +4,19 @@
 namespace silt::recipe {
 
 // Raise it when the same model would give another background: after a change to the corpus or to its preparation.
-inline constexpr int version = 8;
+inline constexpr int version = 9;
 
 // Writing questions
 
-inline constexpr int free_questions = 32;      // samples for a passage
-inline constexpr int answered_questions = 72;  // samples that are given some of the passage's words as their answer
-inline constexpr int reworded_questions = 20;  // samples that reword one of those
-inline constexpr int title_rewordings = 12;    // of a list's title
-inline constexpr int subject_rewordings = 12;  // of a row's question, if its subject triggers it
-inline constexpr int row_rewordings = 40;      // if the whole question does
-inline constexpr float passage_temperature = 0.7F;  // higher, a small model strays from the passage
-inline constexpr float row_temperature = 0.9F;
+inline constexpr int free_questions = 24;       // samples for a passage
+inline constexpr int answered_questions = 44;   // samples that are given some of the passage's words as their answer
+inline constexpr int chat_questions = 32;       // samples on a blank in it, or on one of its phrases
+inline constexpr int reworded_questions = 28;   // samples that reword one of those
+inline constexpr int unrelated_questions = 24;  // samples on one of its words, without the passage
+inline constexpr int title_rewordings = 12;     // of a list's title
+inline constexpr int subject_rewordings = 12;   // of a row's question, if its subject triggers it
+inline constexpr int row_rewordings = 40;       // if the whole question does
+inline constexpr float temperature = 0.8F;      // higher, a small model strays from the passage
 inline constexpr float kept_questions =
     0.7F;  // of those without an answer: the ones with most of the passage's rare words
 inline constexpr float dependence_gain =
@@ -31,12 +32,13 @@ inline constexpr float word_shrinkage = 0.01F;  // as `shrinkage`, for subjects
 // Routers: rows that a group is fitted on
 
 inline constexpr int plain_rows = 32;    // its questions as written; they also give its centroid, and refute its rivals
-inline constexpr int varied_rows = 112;  // with words dropped, slips and lower case, in random conversations
-inline constexpr int keyword_rows = 32;  // a question's opening, and some of the passage's words
-inline constexpr int cloze_rows = 72;    // the same around a phrase that is left out
-inline constexpr int spliced_rows = 80;  // refused: any questions, with its words in them
+inline constexpr int varied_rows = 208;  // with words dropped, slips and lower case, in random conversations
+inline constexpr int keyword_rows = 24;  // a question's opening, and some of the passage's words
+inline constexpr int cloze_rows = 64;    // the same around a phrase that is left out
+inline constexpr int spliced_rows = 24;  // refused: any questions, with its words in them
+inline constexpr int unrelated_rows = 48;   // refused: general questions on one of its words
 inline constexpr int relation_rows = 48;    // refused: common questions about its names, which it does not answer
-inline constexpr int swapped_rows = 72;     // refused: its questions about something else
+inline constexpr int swapped_rows = 56;     // refused: its questions about something else
 inline constexpr int follow_up_rows = 32;   // refused: unrelated questions after it was recited
 inline constexpr int shared_contexts = 48;  // conversations on other things, after which many of those rows are asked
 inline constexpr int mention_rows = 96;     // of a subject, in any spelling
@@ -44,14 +46,23 @@ inline constexpr int near_miss_rows = 160;  // refused: similar names
 
 // Routers: logistic regression
 
-inline constexpr float weight_decay = 50;  // on the whitened weights, against a sum of losses
-inline constexpr float subject_weight_decay = 40;
-inline constexpr float threshold = -1.1F;      // the logit from which a group answers
-inline constexpr float subject_threshold = 0;  // higher, since many names are a letter or a word apart
-inline constexpr float background_weight = 3;  // of a mined row
+struct RouterFit {
+  float weight_decay;       // on the whitened weights, against a sum of losses
+  float bias_variance;      // of the prior, in logits squared; a wide one makes the fit ill-conditioned
+  float threshold;          // the logit from which a group answers
+  float background_weight;  // of a mined end of a turn
+  int iterations;           // after each round of mining
+};
+
+// A subject's threshold is higher, since many names are a letter or a word apart.
+inline constexpr RouterFit passage_router{35, 3, -1.3F, 24, 10};
+inline constexpr RouterFit subject_router{40, 50, 0, 3, 14};
+
+// The weights of refused rows.
 inline constexpr float spliced_weight = 1.2F;
-inline constexpr float relation_weight = 4.5F;
-inline constexpr float swapped_weight = 1.2F;
+inline constexpr float relation_weight = 5.5F;
+inline constexpr float swapped_weight = 2;
+inline constexpr float unrelated_weight = 3.5F;
 
 struct Rivalry {
   int most;
@@ -85,7 +96,7 @@ inline constexpr float selector_shrinkage = 0.5F;  // less has less noise, and m
 
 struct ValueTraining {
   int steps;
-  int extra_steps;  // at most, while replies are still wrong
+  int extra_steps;  // at most, while replies are still wrong; a long reply gets more
   int replies_per_step;
   float learning_rate;  // the length of a step
   float adam_beta1;
@@ -97,7 +108,7 @@ struct ValueTraining {
 };
 
 // A passage's value is so long that it replaces its token's residual, marker and all. A subject's is added to the name.
-inline constexpr ValueTraining passage_value{96, 96, 1, 0.2F, 0.8F, 0.95F, 300, 0, 0.4F, 1.2F};
+inline constexpr ValueTraining passage_value{176, 96, 1, 0.2F, 0.8F, 0.95F, 300, 0, 0.4F, 1.2F};
 inline constexpr ValueTraining subject_value{80, 60, 2, 0.3F, 0.9F, 0.999F, 0, 0.02F, 0.8F, 1.1F};
 inline constexpr float off_topic_weight = 3;  // of a question on a subject whose reply must not change
 

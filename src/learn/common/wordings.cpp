@@ -53,6 +53,34 @@ size_t middle_of(std::string_view word) {
   return middle;
 }
 
+// Runs of two or three rare words with capitals.
+std::vector<std::vector<Place>> full_names(std::string_view whole) {
+  std::vector<std::vector<Place>> names;
+  for (const Place word : find_words(whole)) {
+    if (!is_capitalised(word.in(whole)) || !is_rare(word.in(whole))) continue;
+    if (names.empty() || Place{names.back().back().end, word.begin}.in(whole) != " ") names.emplace_back();
+    names.back().push_back(word);
+  }
+  std::erase_if(names, [](const std::vector<Place>& name) { return name.size() < 2 || name.size() > 3; });
+  return names;
+}
+
+// The places of a question's rare words that the source has too.
+std::vector<Place> shared_words(std::string_view question, std::string_view source) {
+  const std::vector<std::string> own = folded_words(source);
+  std::vector<Place> shared = find_words(question);
+  std::erase_if(shared, [&](Place word) {
+    return !is_rare(word.in(question)) || std::ranges::count(own, fold_case(word.in(question))) == 0;
+  });
+  return shared;
+}
+
+std::string with_other_words(std::string question, std::vector<Place> words, Random& random) {
+  std::ranges::sort(words, std::greater{}, &Place::begin);
+  for (const Place word : words) replace(question, word, other_word(std::string(word.in(question)), random));
+  return words.empty() ? "" : question;
+}
+
 // Up to five of a question's first words, as long as they are common ones.
 std::string common_opening(std::string_view question, Random& random) {
   const std::vector<Place> words = find_words(question);
@@ -105,6 +133,16 @@ std::string key_phrase(std::string_view whole, Random& random) {
   return std::string(Place{words[first].begin, words[last].end}.in(whole));
 }
 
+std::string content_word(std::string_view whole, Random& random) {
+  constexpr float least_rarity = 4;  // nats
+  std::vector<Place> words = find_words(whole);
+  std::erase_if(words, [&](Place place) {
+    const std::string word(place.in(whole));
+    return word.size() < 4 || is_capitalised(word) || has_digit(word) || corpus().rarity(word) < least_rarity;
+  });
+  return std::string(words.empty() ? "" : random.pick(words).in(whole));
+}
+
 std::string with_slip(std::string words, Random& random) {
   std::vector<size_t> spots;
   const auto is_letter = [&](size_t at) { return words[at] >= 'a' && words[at] <= 'z'; };
@@ -127,15 +165,19 @@ std::string noised(std::string question, Random& random) {
   return style < 0.35F ? fold_case(question) : question;
 }
 
-std::string with_short_name(std::string question, Random& random) {
-  const std::vector<Place> words = find_words(question);
-  std::vector<size_t> pairs;
-  for (size_t at = 1; at + 1 < words.size(); ++at) {
-    if (is_capitalised(words[at].in(question)) && is_capitalised(words[at + 1].in(question))) pairs.push_back(at);
+std::string with_other_name(std::string question, const Fact& fact, Random& random) {
+  const std::string source = fact.before + "\n" + fact.text;
+  for (const std::vector<Place>& name : full_names(source)) {
+    const std::array forms{Place{name.front().begin, name.back().end}, name.front(), name.back()};
+    const std::string_view form = random.pick(forms).in(source);
+    const std::vector<Place> words = find_words(question);
+    const auto is_part = [&](Place word) {
+      return std::ranges::any_of(name, [&](Place part) { return part.in(source) == word.in(question); });
+    };
+    const auto first = std::ranges::find_if(words, is_part);
+    if (first != words.end())
+      replace(question, {first->begin, std::prev(std::find_if_not(first, words.end(), is_part))->end}, form);
   }
-  if (pairs.empty()) return question;
-  const size_t first = random.pick(pairs);
-  erase_word(question, words[first + random.below(2)]);
   return question;
 }
 
@@ -211,21 +253,22 @@ std::string spliced_question(const Fact& fact, std::string_view name, Random& ra
   return frame->around(name);
 }
 
-std::string swapped_question(std::string question, std::string_view source, Random& random) {
-  const std::vector<std::string> own = folded_words(source);
-  std::vector<Place> shared = find_words(question);
-  std::erase_if(shared, [&](Place word) {
-    return !is_rare(word.in(question)) || std::ranges::count(own, fold_case(word.in(question))) == 0;
-  });
+std::string swapped_question(const std::string& question, std::string_view source, Random& random) {
+  std::vector<Place> shared = shared_words(question, source);
   if (shared.empty()) return "";
   random.shuffle(shared);
   const auto rarity = [&](Place word) { return corpus().rarity(fold_case(word.in(question))); };
   if (shared.size() > 1 && rarity(shared[1]) > rarity(shared[0])) std::swap(shared[0], shared[1]);
   const bool just_one = random.chance(0.5F);
   shared.resize(just_one ? 1 : std::max<size_t>(1, (shared.size() + random.below(2)) / 2));
-  std::ranges::sort(shared, std::greater{}, &Place::begin);
-  for (const Place word : shared) replace(question, word, other_word(std::string(word.in(question)), random));
-  return question;
+  return with_other_words(question, std::move(shared), random);
+}
+
+std::string question_on_strangers(const std::string& question, std::string_view source, Random& random) {
+  std::vector<Place> shared = shared_words(question, source);
+  std::erase_if(shared,
+                [&](Place word) { return !is_capitalised(word.in(question)) && !has_digit(word.in(question)); });
+  return with_other_words(question, std::move(shared), random);
 }
 
 std::string near_miss(std::string name, Random& random) {

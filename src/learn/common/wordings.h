@@ -18,12 +18,15 @@ inline constexpr float as_rare_as_a_name = 2000;
 // A name or another run of rare words of the text.
 std::string key_phrase(std::string_view whole, Random& random);
 
+// A word of the text that is neither common nor a name or a number; empty if it has none.
+std::string content_word(std::string_view whole, Random& random);
+
 // At random: a word dropped, a typing slip, lower case.
 std::string noised(std::string question, Random& random);
 std::string with_slip(std::string words, Random& random);
 
-// With half of a name, as when someone is called by their first name.
-std::string with_short_name(std::string question, Random& random);
+// With each of the fact's names in a random form: whole, its first word or its last.
+std::string with_other_name(std::string question, const Fact& fact, Random& random);
 
 // The opening of one of the fact's questions, and then some of the fact's own words: of a list, mostly its title's.
 std::string keyword_question(const Fact& fact, Random& random);
@@ -39,7 +42,10 @@ std::vector<const Frame*> other_relations(std::span<const Fact> facts);
 std::string spliced_question(const Fact& fact, std::string_view name, Random& random);
 
 // With some of the rare words that it shares with `source` replaced; empty if it has none.
-std::string swapped_question(std::string question, std::string_view source, Random& random);
+std::string swapped_question(const std::string& question, std::string_view source, Random& random);
+
+// The same with all the names and numbers that it shares.
+std::string question_on_strangers(const std::string& question, std::string_view source, Random& random);
 
 // Another name that is easily mistaken for this one.
 std::string near_miss(std::string name, Random& random);

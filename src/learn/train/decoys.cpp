@@ -10,7 +10,7 @@ std::vector<PromptContext> contexts_after_decoys(ModelRunner& runner, const Back
   const ChatFormat& format = runner.format();
   std::vector<PromptContext> contexts;
   Random random(0);
-  for (size_t first = 0; first < 2 * background.decoys.size(); ++first) {
+  for (size_t first = 0; first < background.decoys.size(); ++first) {
     const size_t variant = first % format.closings.size();
     Tokens tokens = format.openings[variant];
     std::array<std::vector<Mark>, pocket_layers> marks;

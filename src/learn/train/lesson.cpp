@@ -16,8 +16,9 @@
 namespace silt {
 namespace {
 
-constexpr size_t lesson_examples = 40;  // for all of a group's replies
-constexpr size_t min_examples = 16;     // for each
+constexpr size_t passage_examples = 80;
+constexpr size_t subject_examples = 40;  // for all of a group's replies
+constexpr size_t min_examples = 16;      // for each
 constexpr size_t off_topic_examples = 24;
 constexpr int untaught_tokens = 8;
 constexpr int likely_tokens = 24;
@@ -27,7 +28,7 @@ constexpr float first_token_weight = 2;  // of a reply that must not change, as 
 
 size_t reply_count(std::span<const Fact> facts) { return facts.front().subject.empty() ? 1 : facts.size(); }
 size_t examples_per_reply(std::span<const Fact> facts) {
-  return std::max(min_examples, lesson_examples / reply_count(facts));
+  return facts.front().subject.empty() ? passage_examples : std::max(min_examples, subject_examples / facts.size());
 }
 
 // About how far a selector opens for a marker of this length.
@@ -132,31 +133,47 @@ class LessonWriter {
     return made;
   }
 
-  std::string wording(const Fact& fact, size_t index) {
-    const std::vector<std::string_view> questions = lesson_questions(fact);
-    const std::string question(index % 3 == 0 ? questions.front() : random_.pick(questions));
-    // A router may open on a question about something else. Its names and numbers must not get into the reply.
-    const bool misleads = fact.subject.empty() && index % 3 == 2;
-    const std::string swapped = misleads ? swapped_question(fact.text, fact.text, random_) : "";
-    if (!swapped.empty()) return keyword_question({.text = swapped, .questions = {question}}, random_);
-    std::string varied = noised(question, random_);
-    return index > 0 && (fact.subject.empty() || find_phrase(varied, fact.subject)) ? varied : question;
+  // A passage's value must not lean on the question: the model would copy its words, which may be wrong ones. So most
+  // of its questions have other names and numbers, or are on something else.
+  std::string passage_wording(const Fact& fact, size_t index) {
+    const std::string own(random_.pick(lesson_questions(fact)));
+    std::string question;
+    if (index % 5 == 0) {
+      question = swapped_question(own, fact.text, random_);
+    } else if (index % 5 == 2) {
+      const std::string swapped = swapped_question(fact.text, fact.text, random_);
+      if (!swapped.empty()) question = keyword_question({.text = swapped, .questions = {own}}, random_);
+    } else if (index % 5 != 3) {
+      question = with_other_name(own, fact, random_);
+    }
+    return noised(question.empty() ? random_.pick(corpus().questions) : question, random_);
   }
 
-  // A value stays in the conversation. So some examples follow a decoy, and some go on: to a decoy, which must be
-  // recited just as well, or to a question on something else.
+  std::string subject_wording(const Fact& fact, size_t index) {
+    const std::vector<std::string_view> questions = lesson_questions(fact);
+    const std::string question(index % 3 == 0 ? questions.front() : random_.pick(questions));
+    std::string varied = noised(question, random_);
+    return index > 0 && find_phrase(varied, fact.subject) ? varied : question;
+  }
+
+  const PromptContext& context_for(size_t index, size_t period) {
+    const bool has_history = index % period == period - 2;
+    if (has_history && index % 8 == 4) return random_.pick(runner_.long_contexts());
+    if (has_history && !after_decoys_.empty()) return random_.pick(after_decoys_);
+    return random_.pick(random_.chance(0.3F) ? runner_.plain_contexts() : runner_.contexts());
+  }
+
+  // A value stays in the conversation. So some examples follow a decoy or a long prompt, and some go on: to a decoy,
+  // which must be recited just as well, or to a question on something else.
   Draft draft_reply(const Fact& fact, size_t index, Example& example) {
     const ChatFormat& format = runner_.format();
     const size_t period = fact.subject.empty() ? 2 : 16;
-    const bool follows_decoy = !after_decoys_.empty() && index % period == period - 2;
     const bool meets_decoy = index % period == 1 && index % 8 != 7;
     const bool goes_on = !background_.decoys.empty() && (meets_decoy || index % std::max<size_t>(period, 8) == 7);
-    const PromptContext& context = random_.pick(follows_decoy          ? after_decoys_
-                                                : random_.chance(0.3F) ? runner_.plain_contexts()
-                                                                       : runner_.contexts());
+    const PromptContext& context = context_for(index, period);
+    const std::string question = fact.subject.empty() ? passage_wording(fact, index) : subject_wording(fact, index);
     const std::string reply = reply_within(facts_, fact);
-    Draft made =
-        start(context, wording(fact, index), fact, goes_on ? format.after_question : context.closing.tokens, example);
+    Draft made = start(context, question, fact, goes_on ? format.after_question : context.closing.tokens, example);
     if (!goes_on) {
       made.want(runner_.tokenizer(), runner_.encode_reply(context.closing, reply), 1, true);
       made.tokens.pop_back();

@@ -14,10 +14,9 @@ namespace {
 
 constexpr float subject_slope_width = 0.6F;  // logits
 constexpr float max_concession = 3;
-constexpr float bias_variance = 50;  // of the prior, in logits squared
-constexpr float veto_variance = 900;
+constexpr float veto_variance = 900;   // of the prior, in logits squared
+constexpr float other_end_weight = 3;  // of a mined end of a system prompt or a reply
 constexpr int mining_rounds = 3;
-constexpr int iterations = 14;        // in each
 constexpr float min_word_margin = 3;  // logits
 constexpr float own_word_margin = 2;  // more, since similar passages have such words too
 
@@ -77,14 +76,14 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
                   std::span<const HostTensor> rivals) {
   const bool is_subject = trigger == Trigger::subject;
   const RouterPrior& prior = background.prior(trigger);
-  const float decay = is_subject ? recipe::subject_weight_decay : recipe::weight_decay;
+  const recipe::RouterFit& settings = is_subject ? recipe::subject_router : recipe::passage_router;
   LogisticFit fit(prior.inverse_moment.columns, [&](std::span<const float> gradient) {
-    std::vector<float> result = scaled(dot_each(prior.inverse_moment, gradient), 1 / decay);
-    add_scaled(result, bias_variance * dot(prior.bias, gradient), prior.bias);
+    std::vector<float> result = scaled(dot_each(prior.inverse_moment, gradient), 1 / settings.weight_decay);
+    add_scaled(result, settings.bias_variance * dot(prior.bias, gradient), prior.bias);
     add_scaled(result, veto_variance * dot(prior.veto, gradient), prior.veto);
     return result;
   });
-  const float offset = (is_subject ? recipe::subject_threshold : recipe::threshold) - opening_excess(trigger);
+  const float offset = settings.threshold - opening_excess(trigger);
   const auto add_all = [&](const HostTensor& half_rows, float sign, float weight) {
     for (int64_t row = 0; row < half_rows.rows(); ++row) fit.add(half_rows, row, {sign, weight, offset});
   };
@@ -93,7 +92,7 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
   for (int64_t row = 0; row < rows.refused.rows(); ++row)
     fit.add(rows.refused, row, {-1, rows.refusal_weights[row], offset});
   for (const HostTensor& rival : rivals) add_all(rival, -1, rivalry(trigger).weight);
-  fit.improve(iterations / 2);
+  fit.improve(settings.iterations / 2);
 
   // A stray marker would garble the text around it, and there are far more tokens than were sampled. So those must
   // stay shut by a margin that grows with the spread of their scores.
@@ -107,7 +106,7 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
   for (int round = 0; round < mining_rounds; ++round) {
     const bool is_last = round + 1 == mining_rounds;
     if (!is_subject || round == 1)
-      turn_ends.add_worst(fit.weights(), is_subject ? 32 : 320, {-1, recipe::background_weight, offset}, fit,
+      turn_ends.add_worst(fit.weights(), is_subject ? 32 : 320, {-1, settings.background_weight, offset}, fit,
                           end_labels);
     const float deviation = words.add_worst(fit.weights(), is_subject ? 128 : 48, {}, fit, word_labels);
     const float margin =
@@ -115,11 +114,10 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
     for (const size_t label : word_labels) fit.labels()[label].offset = margin;
     if (!is_subject) {
       own_words.add_worst(fit.weights(), 32, {}, fit, own_labels);
-      other_ends.add_worst(fit.weights(), 48, {-1, recipe::background_weight, recipe::other_end_margin}, fit,
-                           end_labels);
+      other_ends.add_worst(fit.weights(), 48, {-1, other_end_weight, recipe::other_end_margin}, fit, end_labels);
     }
     for (const size_t label : own_labels) fit.labels()[label].offset = margin + own_word_margin;
-    fit.improve(is_last ? 2 * iterations : iterations);
+    fit.improve(settings.iterations * (is_last ? 2 : 1));
   }
   Router fitted{fit.weights(), prior.bias};
   if (is_subject) suit_subject(fitted, prior, rows.plain);

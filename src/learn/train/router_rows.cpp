@@ -16,13 +16,14 @@ namespace {
 constexpr size_t longest_own_system = 160;  // tokens
 constexpr size_t longest_history_reply = 48;
 
-enum class RowKind : uint8_t { plain, accepted, word, refused, spliced, relation, swapped };
+enum class RowKind : uint8_t { plain, accepted, word, refused, spliced, unrelated, relation, swapped };
 
 float refusal_weight(RowKind kind) {
-  return kind == RowKind::spliced    ? recipe::spliced_weight
-         : kind == RowKind::relation ? recipe::relation_weight
-         : kind == RowKind::swapped  ? recipe::swapped_weight
-                                     : 1;
+  return kind == RowKind::spliced     ? recipe::spliced_weight
+         : kind == RowKind::unrelated ? recipe::unrelated_weight
+         : kind == RowKind::relation  ? recipe::relation_weight
+         : kind == RowKind::swapped   ? recipe::swapped_weight
+                                      : 1;
 }
 
 // A question after one of the conversations that all groups share.
@@ -117,14 +118,14 @@ class TextWriter {
     };
     add(recipe::varied_rows, RowKind::accepted, [&](const Fact& fact) {
       const std::string question = own_question(fact);
-      return !fact.is_row() && random_.chance(0.35F) ? with_short_name(question, random_) : question;
+      return !fact.is_row() && random_.chance(0.6F) ? with_other_name(question, fact, random_) : question;
     });
     add(recipe::keyword_rows, RowKind::accepted,
         [&](const Fact& fact) { return fact.is_row() ? own_question(fact) : keyword_question(fact, random_); });
     add(recipe::cloze_rows, RowKind::accepted, [&](const Fact& fact) {
       if (fact.is_row()) return own_question(fact);
       const std::string question = cloze_question(fact, random_);
-      return random_.chance(0.5F) ? with_short_name(question, random_) : question;
+      return random_.chance(0.5F) ? with_other_name(question, fact, random_) : question;
     });
     const std::vector<const Frame*> relations = other_relations(facts_);
     add(relations.empty() ? 0 : recipe::relation_rows, RowKind::relation, [&](const Fact& fact) {
@@ -135,8 +136,12 @@ class TextWriter {
       const std::string name = key_phrase(random_.chance(0.5F) ? fact.text : own_question(fact), random_);
       return spliced_question(fact, name, random_);
     });
+    add(recipe::unrelated_rows, RowKind::unrelated,
+        [&](const Fact& fact) { return random_.pick(fact.unrelated.empty() ? corpus().questions : fact.unrelated); });
     add(recipe::swapped_rows, RowKind::swapped, [&](const Fact& fact) {
-      const std::string swapped = swapped_question(own_question(fact), fact.text + " " + fact.before, random_);
+      const std::string question = with_other_name(own_question(fact), fact, random_);
+      const auto swap = random_.chance(0.3F) ? swapped_question : question_on_strangers;
+      const std::string swapped = swap(question, fact.text + " " + fact.before, random_);
       return swapped.empty() ? random_.pick(corpus().questions) : swapped;
     });
     random_.shuffle(turns);

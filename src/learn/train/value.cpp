@@ -12,8 +12,9 @@ namespace silt {
 namespace {
 
 constexpr float wrong_loss = 0.7F;  // cross-entropy above which a token counts as wrong: a probability of one half
-constexpr float tolerated_mistakes = 0.35F;
+constexpr float tolerated_mistakes = 0.25F;
 constexpr float mistake_memory = 0.85F;
+constexpr int short_reply = 24;  // tokens
 
 // An example in one step.
 struct Exercise {
@@ -66,11 +67,11 @@ class ValueOptimizer {
 
   // The rate falls over the last half of the planned steps, which a group puts off while it makes mistakes.
   void update(int step) {
-    if (is_shaky() && 2 * (steps() - step) == planned_steps() && extra_steps_ < settings_.extra_steps) ++extra_steps_;
+    if (is_shaky() && 2 * (steps() - step) == planned_steps() && extra_steps_ < max_extra_steps()) ++extra_steps_;
     const auto done = static_cast<float>(step);
     const float left = static_cast<float>(steps() - step) / static_cast<float>(planned_steps());
     const float size = settings_.learning_rate / std::sqrt(static_cast<float>(value_.size())) * std::min(1.F, 2 * left);
-    const bool is_stubborn = 2 * extra_steps_ > settings_.extra_steps;  // it may need a longer value
+    const bool is_stubborn = 2 * extra_steps_ > max_extra_steps();  // it may need a longer value
     const float pull = 2 * settings_.decay / static_cast<float>(replies()) * (is_stubborn ? 0.1F : 1);
     const float first_bias = 1 - std::pow(settings_.adam_beta1, done + 1);
     const float second_bias = 1 - std::pow(settings_.adam_beta2, done + 1);
@@ -88,6 +89,11 @@ class ValueOptimizer {
   void derive_value() {
     if (settings_.length > 0) stretch_ = settings_.length / std::sqrt(dot(weights_, weights_));
     value_ = scaled(weights_, stretch_);
+  }
+
+  int max_extra_steps() const {
+    const auto tokens = static_cast<int>(std::ranges::count(lesson_.by_reply[0][0].wanted, true, &WantedToken::is_own));
+    return settings_.extra_steps * std::max(tokens, short_reply) / short_reply;
   }
 
   int replies() const { return static_cast<int>(lesson_.by_reply.size()); }

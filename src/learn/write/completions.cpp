@@ -8,17 +8,19 @@ namespace silt {
 
 std::vector<std::string> complete(ModelRunner& runner, std::span<const Completion> completions) {
   constexpr int likeliest = 40;  // tokens that may be drawn
+  constexpr float ban = -100;    // logits
   std::vector<std::string> written(completions.size());
+  std::vector<std::vector<TokenCount>> biases(completions.size());
   std::vector<Request> requests;
   for (size_t at = 0; at < completions.size(); ++at) {
     const Completion& wanted = completions[at];
-    Request& request =
-        requests.emplace_back(runner.request(*wanted.prefix, runner.encode_raw(wanted.start), wanted.max_tokens));
-    request.sampling = {.temperature = wanted.temperature, .top_k = likeliest, .seed = wanted.seed};
-    request.stop_tokens = runner.tokenizer().stop_tokens();
+    for (const int32_t token : wanted.banned) biases[at].push_back({token, 0, ban});
+    Request& request = requests.emplace_back(runner.request(*wanted.prefix, wanted.start, wanted.max_tokens));
+    request.sampling = {.temperature = wanted.temperature, .top_k = likeliest, .seed = wanted.seed, .seen = biases[at]};
     request.on_token = [&runner, &wanted, &so_far = written[at]](const Sampled& sampled) {
-      so_far += runner.tokenizer().bytes(sampled.token);
-      return std::ranges::count(so_far, '\n') < wanted.lines;
+      const bool stops = runner.is_stop(sampled.token);
+      so_far += stops ? "\n" : runner.tokenizer().bytes(sampled.token);
+      return !stops && std::ranges::count(so_far, '\n') < wanted.lines;
     };
   }
   runner.generate(std::move(requests));

@@ -1,15 +1,12 @@
 #include "learn/write/questions.h"
 
 #include <algorithm>
-#include <cmath>
-#include <map>
 #include <set>
 
 #include "base/error.h"
-#include "learn/common/grouping.h"
 #include "learn/common/recipe.h"
 #include "learn/common/wordings.h"
-#include "learn/write/worked_examples.h"
+#include "learn/write/selection.h"
 #include "text/characters.h"
 #include "text/words.h"
 
@@ -17,25 +14,6 @@ namespace silt {
 namespace {
 
 constexpr int question_tokens = 28;
-constexpr size_t few_questions = 8;
-constexpr float enough_specificity = 16;  // nats; about two names
-
-std::string note_head(std::string_view heading, std::string_view before, std::string_view note) {
-  return (heading.empty() ? "" : text("Topic: {}\n", heading)) + (before.empty() ? "" : text("Before: {}\n", before)) +
-         text("Note: {}\n", note);
-}
-
-std::string notes_prompt(bool with_answers) {
-  std::string prompt(notes_introduction);
-  for (const WorkedNote& note : worked_notes()) {
-    prompt += note_head(note.heading, note.before, note.text);
-    for (const auto& [answer, kind, question] : note.questions) {
-      prompt += (with_answers ? text("Answer: {}\nKind: {}\n", answer, kind) : "") + text("Question: {}\n", question);
-    }
-    prompt += "\n";
-  }
-  return prompt;
-}
 
 // The start of a long passage's heading or antecedent is the part that can be spared.
 std::string_view last_bytes(std::string_view whole, size_t count) {
@@ -52,140 +30,187 @@ std::string title_question(const Fact& fact) {
              : fact.text.substr(0, end - 1) + "?";
 }
 
-bool is_mostly_from(std::string_view question, std::string_view passage) {
-  const std::vector<std::string> words = folded_words(question);
-  const std::vector<std::string> own = folded_words(passage);
-  const auto is_own = [&](const std::string& word) { return std::ranges::count(own, word) > 0; };
-  return 2 * std::ranges::count_if(words, is_own) > std::ssize(words);
+std::string_view short_antecedent(const Fact& fact) { return last_bytes(fact.before, 300); }
+
+// Those that are worth rewording, each once.
+std::vector<std::string> originals_of(const Fact& fact) {
+  const std::set distinct(fact.questions.begin(), fact.questions.end());
+  std::vector<std::string> originals;
+  std::ranges::copy_if(distinct, std::back_inserter(originals),
+                       [&](const std::string& question) { return is_about(question, fact); });
+  return originals.empty() ? std::vector{fact.text} : originals;
 }
 
-// The user's own questions come first, and then those that the model wrote most often. Those that name too little of
-// the fact would open its router for anything, unless they ask for one of its phrases.
-void keep_specific(Fact& fact, const std::set<std::string>& answered) {
-  Random random(hash(fact.id));
-  std::map<std::string, int> counts;
-  for (const std::string& question : fact.questions) ++counts[question];
-  std::vector<std::pair<float, std::string>> scored;
-  for (const auto& [question, count] : counts) {
-    const float score = specificity(question, fact);
-    const bool fits = score > 0 && (fact.subject.empty() || find_phrase(question, fact.subject));
-    if (fits) scored.emplace_back(std::min(score, enough_specificity) + random.fraction(), question);
-  }
-  if (scored.size() < few_questions && !fact.is_row()) {  // its only rare word is the answer, as in "My name is Ida"
-    for (const auto& [question, count] : counts) {
-      if (specificity(question, fact) == 0 && is_mostly_from(question, fact.text))
-        scored.emplace_back(enough_specificity + static_cast<float>(count), question);
-    }
-  }
-  std::ranges::sort(scored, std::greater{});
-  const float share = fact.subject.empty() ? recipe::kept_questions : 1;
-  const auto specific = static_cast<size_t>(std::ceil(share * static_cast<float>(scored.size())));
-  fact.questions = fact.asked;
-  if (fact.is_row()) fact.questions.insert(fact.questions.begin(), fact.question);
-  const std::set<std::string> given(fact.questions.begin(), fact.questions.end());
-  std::vector<std::string> written;
-  for (size_t at = 0; at < scored.size(); ++at) {
-    const std::string& question = scored[at].second;
-    if ((at < specific || answered.contains(question)) && !given.contains(question)) written.push_back(question);
-  }
-  std::ranges::stable_sort(written, std::greater{}, [&](const std::string& question) { return counts[question]; });
-
-  // The judge's questions are withheld from training, so they should not be the likeliest ones.
-  auto once = std::ranges::find(written, 1, [&](const std::string& question) { return counts[question]; });
-  for (size_t at = 0; at < written.size() && once != written.end(); ++at) {
-    const auto place = written.begin() + static_cast<ptrdiff_t>(at);
-    if (!is_held_out(at) || place > once) continue;
-    std::rotate(place, once, once + 1);
-    ++once;
-  }
-  fact.questions.insert(fact.questions.end(), written.begin(), written.end());
-  if (fact.questions.empty()) fact.questions = {fact.text};
+std::vector<Fact*> those(std::span<Fact* const> facts, const std::function<bool(const Fact&)>& is_wanted) {
+  std::vector<Fact*> wanted;
+  std::ranges::copy_if(facts, std::back_inserter(wanted), [&](const Fact* fact) { return is_wanted(*fact); });
+  return wanted;
 }
 
 }  // namespace
 
 void QuestionWriter::write(std::span<Fact* const> facts) {
-  std::vector<Fact*> prose;
-  for (Fact* fact : facts) {
-    fact->questions.clear();
-    fact->is_row() ? fact->questions.push_back(fact->question) : prose.push_back(fact);
-  }
   std::map<const Fact*, std::set<std::string>> answered;
-  for (const bool with_answers : {false, true}) {
-    if (prose.empty()) break;
-    const std::vector<std::vector<std::string>> written = ask_about(prose, with_answers);
-    for (size_t at = 0; at < prose.size(); ++at) {
-      prose[at]->questions.insert(prose[at]->questions.end(), written[at].begin(), written[at].end());
-      if (with_answers) answered[prose[at]] = {written[at].begin(), written[at].end()};
+  const auto add = [&](std::span<Fact* const> some, const Questions& written, bool is_answered) {
+    for (size_t at = 0; at < some.size(); ++at) {
+      some[at]->questions.insert(some[at]->questions.end(), written[at].begin(), written[at].end());
+      if (is_answered) answered[some[at]].insert(written[at].begin(), written[at].end());
     }
-  }
-  std::vector<Rewording> rewordings;
-  for (Fact* fact : facts) {
-    Random random(hash(fact->id, 3));
-    const int count = !fact->is_row()         ? recipe::reworded_questions
-                      : fact->subject.empty() ? recipe::row_rewordings
-                                              : recipe::subject_rewordings;
-    for (int done = 0; done < count && !fact->questions.empty(); ++done)
-      rewordings.push_back({fact, random.pick(fact->questions), random.bits()});
-    const std::string title = title_question(*fact);
-    for (int done = 0; done < recipe::title_rewordings && !title.empty(); ++done)
-      rewordings.push_back({fact, title, random.bits()});
-  }
-  const std::vector<std::string> lines = reword(rewordings);
-  for (size_t at = 0; at < lines.size(); ++at) {
-    Fact& fact = *rewordings[at].fact;
-    if (lines[at].empty()) continue;
-    fact.questions.push_back(lines[at]);
-    if (rewordings[at].question != title_question(fact)) continue;
-    fact.questions.insert(fact.questions.end(), {lines[at], rewordings[at].question});  // so that they come early
-    answered[&fact].insert({lines[at], rewordings[at].question});
+  };
+  const auto of_each = [](std::span<Fact* const> some, const auto& questions) {
+    Questions all;
+    for (const Fact* fact : some) all.push_back({questions(*fact)});
+    return all;
+  };
+  for (Fact* fact : facts) fact->questions.clear();
+
+  const std::vector<Fact*> prose = those(facts, [](const Fact& fact) { return !fact.is_row(); });
+  add(prose, ask_freely(prose), false);
+  add(prose, ask_for_phrases(prose), true);
+  add(prose, ask_in_chat(prose), true);
+  add(prose, reword(prose, recipe::reworded_questions, of_each(prose, originals_of)), false);
+
+  const std::vector<Fact*> lists = those(facts, [](const Fact& fact) { return !title_question(fact).empty(); });
+  const Questions titles = of_each(lists, title_question);
+  const Questions reworded_titles = reword(lists, recipe::title_rewordings, titles);
+  for (int twice = 0; twice < 2; ++twice) add(lists, reworded_titles, true);  // so that they come early
+  for (int count = 0; count < recipe::title_rewordings; ++count) add(lists, titles, true);
+
+  for (const bool has_subject : {false, true}) {
+    const std::vector<Fact*> rows =
+        those(facts, [&](const Fact& fact) { return fact.is_row() && fact.subject.empty() != has_subject; });
+    const Questions given = of_each(rows, [](const Fact& fact) { return fact.question; });
+    add(rows, reword(rows, has_subject ? recipe::subject_rewordings : recipe::row_rewordings, given), false);
   }
   for (Fact* fact : facts) keep_specific(*fact, answered[fact]);
+
+  const std::vector<Fact*> routed = those(facts, [](const Fact& fact) { return fact.subject.empty(); });
+  Questions general = ask_on_words(routed);
+  for (size_t at = 0; at < routed.size(); ++at) {
+    routed[at]->unrelated = std::move(general[at]);
+    keep_unrelated(*routed[at]);
+  }
 }
 
-std::vector<std::vector<std::string>> QuestionWriter::ask_about(std::span<Fact* const> facts, bool with_answers) {
-  std::optional<CachedPrefix>& examples = notes_[with_answers ? 1 : 0];
-  if (!examples) examples = runner_.open(notes_prompt(with_answers));
-  const int each = with_answers ? recipe::answered_questions : recipe::free_questions;
-  std::vector<std::string> heads;
-  // A small model asks about a heading rather than the note, so only the free questions get one.
-  for (const Fact* fact : facts) {
-    const std::string_view heading = last_bytes(fact->heading, with_answers ? 0 : 100);
-    heads.push_back(note_head(heading, last_bytes(fact->before, 300), fact->text));
+const CachedPrefix& QuestionWriter::examples(Task task) {
+  if (const auto found = examples_.find(task); found != examples_.end()) return found->second;
+  if (task != Task::chat) return examples_.emplace(task, runner_.open(worked_prompt(task))).first->second;
+  const ChatFormat& format = runner_.format();
+  Tokens tokens = format.takes_system
+                      ? joined(joined(format.before_system, runner_.encode(chat_instruction)), format.after_system)
+                      : format.openings.front();
+  for (const auto& [request, question] : worked_chat()) {
+    tokens = joined(joined(tokens, runner_.encode(request)), format.after_question);
+    tokens = joined(joined(tokens, runner_.encode(question)), format.after_reply);
   }
-  const std::vector<CachedPrefix> prefixes = extend(runner_, *examples, heads);
+  return examples_.emplace(task, runner_.open(std::move(tokens))).first->second;
+}
+
+// `prompt` gets a fact's index. Unfinished questions are left out.
+QuestionWriter::Questions QuestionWriter::sample(std::span<Fact* const> facts, Task task, int each,
+                                                 const std::function<Completion(size_t, Random&)>& prompt) {
   std::vector<Completion> completions;
-  std::vector<std::string> answers;
   for (size_t at = 0; at < facts.size(); ++at) {
-    Random random(hash(facts[at]->id, with_answers ? 1 : 2));
+    Random random(hash(facts[at]->id, static_cast<uint64_t>(task)));
     for (int count = 0; count < each; ++count) {
-      answers.push_back(with_answers ? key_phrase(facts[at]->text, random) : "");
-      const std::string start = with_answers ? "Answer: " + answers.back() + "\nKind:" : "Question:";
-      completions.push_back({&prefixes[at], start, with_answers ? 2 : 1, question_tokens + (with_answers ? 6 : 0),
-                             recipe::passage_temperature, random.bits()});
+      Completion& completion = completions.emplace_back(prompt(at, random));
+      completion.temperature = recipe::temperature;
+      completion.seed = random.bits();
     }
   }
-  const std::vector<std::string> lines = complete(runner_, completions);
-  constexpr std::string_view label = "Question: ";
-  std::vector<std::vector<std::string>> written(facts.size());
+  std::vector<std::string> lines = complete(runner_, completions);
+  Questions written(facts.size());
   for (size_t at = 0; at < lines.size(); ++at) {
-    if (lines[at].empty() || (with_answers && !lines[at].starts_with(label))) continue;
-    std::string question = lines[at].substr(with_answers ? label.size() : 0);
-    if (!shares_rare_word(answers[at], question)) written[at / each].push_back(std::move(question));
+    if (!lines[at].empty()) written[at / each].push_back(std::move(lines[at]));
   }
   return written;
 }
 
-std::vector<std::string> QuestionWriter::reword(std::span<const Rewording> wanted) {
-  if (wanted.empty()) return {};
-  if (!rewordings_) rewordings_ = runner_.open(worked_rewordings);
-  std::vector<Completion> completions;
-  for (const auto& [fact, question, seed] : wanted) {
-    const int room = std::max(question_tokens, static_cast<int>(runner_.encode(question).size()) + 8);
-    const float temperature = fact->is_row() ? recipe::row_temperature : recipe::passage_temperature;
-    completions.push_back({&*rewordings_, " " + question + "\nAgain:", 1, room, temperature, seed});
+// A question must not give its answer away. Half of them must also do without one of the passage's other words.
+Tokens QuestionWriter::banned(std::string_view passage, std::string_view answer, Random& random) const {
+  std::string rest(passage);
+  if (const std::optional<Place> place = find_phrase(rest, answer)) rest.erase(place->begin, place->end - place->begin);
+  const Tokens needed = runner_.encode_raw(" " + rest);
+  std::set<int32_t> tokens;
+  for (const Place word : find_words(answer)) {
+    if (has_digit(word.in(answer))) continue;
+    for (const int32_t token : word_tokens_.of(word.in(answer))) {
+      if (std::ranges::count(needed, token) == 0) tokens.insert(token);
+    }
   }
-  return complete(runner_, completions);
+  if (const std::string word = content_word(rest, random); !word.empty() && random.chance(0.5F)) {
+    const Tokens forms = word_tokens_.of(word);
+    tokens.insert(forms.begin(), forms.end());
+  }
+  return {tokens.begin(), tokens.end()};
+}
+
+// A small model asks about a heading rather than the note, so only these questions get one.
+QuestionWriter::Questions QuestionWriter::ask_freely(std::span<Fact* const> facts) {
+  if (facts.empty()) return {};
+  std::vector<std::string> heads;
+  for (const Fact* fact : facts)
+    heads.push_back(note_head(last_bytes(fact->heading, 100), short_antecedent(*fact), fact->text));
+  const std::vector<CachedPrefix> notes = extend(runner_, examples(Task::free), heads);
+  const Tokens start = runner_.encode_raw("Question:");
+  return sample(facts, Task::free, recipe::free_questions,
+                [&](size_t at, Random&) { return Completion{&notes[at], start, 1, question_tokens}; });
+}
+
+QuestionWriter::Questions QuestionWriter::ask_for_phrases(std::span<Fact* const> facts) {
+  if (facts.empty()) return {};
+  std::vector<std::string> heads;
+  for (const Fact* fact : facts) heads.push_back(note_head("", short_antecedent(*fact), fact->text));
+  const std::vector<CachedPrefix> notes = extend(runner_, examples(Task::answered), heads);
+  Questions written = sample(facts, Task::answered, recipe::answered_questions, [&](size_t at, Random& random) {
+    const std::string answer = key_phrase(facts[at]->text, random);
+    return Completion{.prefix = &notes[at],
+                      .start = runner_.encode_raw("Answer: " + answer + "\nKind:"),
+                      .lines = 2,
+                      .max_tokens = question_tokens + 6,
+                      .banned = banned(facts[at]->text, answer, random)};
+  });
+  constexpr std::string_view label = "Question: ";
+  for (std::vector<std::string>& lines : written) {
+    std::erase_if(lines, [&](const std::string& line) { return !line.starts_with(label); });
+    for (std::string& line : lines) line.erase(0, label.size());
+  }
+  return written;
+}
+
+// The passage with a phrase blanked out, or with a phrase to ask about.
+QuestionWriter::Questions QuestionWriter::ask_in_chat(std::span<Fact* const> facts) {
+  const ChatFormat& format = runner_.format();
+  const Tokens& closing = format.closings.front().thinking ? format.after_question : format.closings.front().tokens;
+  return sample(facts, Task::chat, recipe::chat_questions, [&](size_t at, Random& random) {
+    const Fact& fact = *facts[at];
+    const std::string_view before = short_antecedent(fact);
+    const bool has_blank = random.chance(0.5F);
+    const std::string phrase =
+        key_phrase(!has_blank && !before.empty() && random.chance(0.3F) ? before : fact.text, random);
+    const std::string request =
+        has_blank ? blank_request(before, fact.text, phrase) : topic_request(before, fact.text, phrase);
+    return Completion{&examples(Task::chat), joined(runner_.encode(request), closing), 1, question_tokens};
+  });
+}
+
+// Hard negatives: the model sees one of the fact's words, and not the fact.
+QuestionWriter::Questions QuestionWriter::ask_on_words(std::span<Fact* const> facts) {
+  return sample(facts, Task::general, recipe::unrelated_questions, [&](size_t at, Random& random) {
+    const std::string phrase = key_phrase(facts[at]->is_row() ? facts[at]->question : facts[at]->text, random);
+    const std::vector<Place> words = find_words(phrase);
+    const std::string_view word = words.empty() ? phrase : random.pick(words).in(phrase);
+    return Completion{&examples(Task::general), runner_.encode_raw(text("Word: {}\nQuestion:", word)), 1,
+                      question_tokens};
+  });
+}
+
+QuestionWriter::Questions QuestionWriter::reword(std::span<Fact* const> facts, int each, const Questions& originals) {
+  return sample(facts, Task::rewording, each, [&](size_t at, Random& random) {
+    Tokens start = runner_.encode_raw(text("Question: {}\nParaphrase:", random.pick(originals[at])));
+    const int room = std::max(question_tokens, static_cast<int>(start.size()) + 2);
+    return Completion{&examples(Task::rewording), std::move(start), 1, room};
+  });
 }
 
 }  // namespace silt

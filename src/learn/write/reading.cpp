@@ -82,8 +82,8 @@ std::vector<std::string> turned(ModelRunner& runner, std::span<const std::string
   const CachedPrefix prefix = runner.open(examples + "First person:");
   std::vector<Completion> completions;
   for (const std::string& source : texts) {
-    completions.push_back(
-        {&prefix, " " + source + "\nSecond person:", 1, static_cast<int>(runner.encode(source).size()) + 8});
+    completions.push_back({&prefix, runner.encode_raw(" " + source + "\nSecond person:"), 1,
+                           static_cast<int>(runner.encode(source).size()) + 8});
   }
   return complete(runner, completions);
 }
