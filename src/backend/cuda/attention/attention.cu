@@ -3,8 +3,7 @@
 // In prefill a block takes a tile of rows and one head, and each warp 16 of the rows. Decode is split-KV, as in
 // Flash-Decoding: a block takes one row, the query heads of one KV head and a split of the pages, and each warp 16 keys
 // of every page.
-#include "backend/cuda/attention/attention.cuh"
-#include "backend/cuda/attention/online_softmax.cuh"
+#include "backend/cuda/attention/warpgroup_prefill.cuh"
 
 namespace silt::cuda {
 namespace {
@@ -149,33 +148,7 @@ __global__ void __launch_bounds__(threads)
                       first_query >= tile.rows};
   OnlineSoftmax<size> softmax;
   attend<size, false>(op, range, queries.from_row(first_query), queries.from_row(RowTile::max_rows), softmax);
-
-#pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    const int query = first_query + result_row(2 * side);
-    if (query >= tile.rows) continue;
-    const float* gates = op.q + op.query_at(tile.first_row + query, head) + op.size;
-    float* out = op.out + op.out_at(tile.first_row + query, head);
-    const float factor = 1 / softmax.row_sums[side];
-#pragma unroll
-    for (int first_piece = 0; first_piece < size / 8; first_piece += 8) {
-      float2 gate[8];  // read together, since the compiler would not move a read above a write
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const int column = result_column(first_piece + i, 0);
-        gate[i] = op.gated && column < op.size ? *reinterpret_cast<const float2*>(gates + column)
-                                               : float2{INFINITY, INFINITY};
-      }
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const int column = result_column(first_piece + i, 0);
-        const float* accumulator = softmax.accumulator[first_piece + i] + 2 * side;
-        if (column >= op.size) continue;
-        *reinterpret_cast<float2*>(out + column) = {accumulator[0] * factor * sigmoid(gate[i].x),
-                                                    accumulator[1] * factor * sigmoid(gate[i].y)};
-      }
-    }
-  }
+  store_gated(op, softmax, tile.first_row + first_query, tile.rows - first_query, head);
 }
 
 // Each split's partial result for each row and head.
@@ -335,8 +308,11 @@ void enqueue_padded(const AttentionParams& op, Run& run) {
   if (run.batch.prefill_rows() > 0) {
     auto* queries = run.scratch.take<uint16_t>(int64_t{run.batch.row_count} * op.heads * op.size);
     prepare_heads(op, rows, queries, run);
-    run.launch(flash_prefill<size>, {dim3(run.batch.row_tile_count * op.heads), threads, tile_bytes(RowTile::max_rows)},
-               op, run.batch, queries);
+    if (!warpgroup_prefill::try_enqueue<size>(op, queries, run)) {
+      run.launch(flash_prefill<size>,
+                 {dim3(run.batch.row_tile_count * op.heads), threads, tile_bytes(RowTile::max_rows)}, op, run.batch,
+                 queries);
+    }
   }
   const int64_t slots = int64_t{rows} * op.heads * max_splits;
   const Splits splits{run.scratch.take<float>(slots * op.size), run.scratch.take<float2>(slots)};

@@ -4,6 +4,7 @@
 
 #include <numbers>
 
+#include "backend/cuda/attention/online_softmax.cuh"
 #include "backend/cuda/runtime/math.cuh"
 #include "backend/cuda/runtime/run.h"
 #include "graph/selection.h"
@@ -174,6 +175,38 @@ struct AttentionParams {
     write_cached(place + keys_to_values(), position, value);
   }
 };
+
+// Normalises and gates a warp's results for one head, and writes those of its first `rows` rows. The sums are whole.
+template <int size>
+__device__ __forceinline__ void store_gated(const AttentionParams& op, const OnlineSoftmax<size>& softmax,
+                                            int first_row, int rows, int head) {
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    const int query = result_row(2 * side);
+    if (query >= rows) continue;
+    const float* gates = op.q + op.query_at(first_row + query, head) + op.size;
+    float* out = op.out + op.out_at(first_row + query, head);
+    const float factor = 1 / softmax.row_sums[side];
+#pragma unroll
+    for (int first_piece = 0; first_piece < size / 8; first_piece += 8) {
+      float2 gate[8];  // read together, since the compiler would not move a read above a write
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int column = result_column(first_piece + i, 0);
+        gate[i] = op.gated && column < op.size ? *reinterpret_cast<const float2*>(gates + column)
+                                               : float2{INFINITY, INFINITY};
+      }
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int column = result_column(first_piece + i, 0);
+        const float* accumulator = softmax.accumulator[first_piece + i] + 2 * side;
+        if (column >= op.size) continue;
+        *reinterpret_cast<float2*>(out + column) = {accumulator[0] * factor * sigmoid(gate[i].x),
+                                                    accumulator[1] * factor * sigmoid(gate[i].y)};
+      }
+    }
+  }
+}
 
 // Appends the batch's keys and values to the KV cache, and writes its queries as F16 [row, head, size].
 void prepare_heads(const AttentionParams& op, int first_row, uint16_t* queries, Run& run);

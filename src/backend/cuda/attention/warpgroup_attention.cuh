@@ -43,12 +43,6 @@ struct Problem {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-template <class Element>
-__device__ __forceinline__ uint4 eight_halves(const Element& element) {
-  return {pack_half2(element(0), element(1)), pack_half2(element(2), element(3)), pack_half2(element(4), element(5)),
-          pack_half2(element(6), element(7))};
-}
-
 __device__ __forceinline__ float rotated(const Problem& problem, const float* x, int row, int column) {
   if (row >= problem.rows || column >= problem.size) return 0;
   x += problem.offset(row);
@@ -58,11 +52,6 @@ __device__ __forceinline__ float rotated(const Problem& problem, const float* x,
   const float* turn = problem.rotations + int64_t{row} * problem.size + (is_first ? column : column - pairs);
   const float partner = is_first ? -__ldg(x + column + pairs) : __ldg(x + column - pairs);
   return __ldg(x + column) * __ldg(turn) + partner * __ldg(turn + pairs);
-}
-
-template <int count>
-__device__ __forceinline__ auto& flat(float (&pieces)[count][4]) {
-  return reinterpret_cast<float (&)[4 * count]>(pieces);
 }
 
 #endif
@@ -86,10 +75,12 @@ __global__ void __launch_bounds__(256) prepare(Problem problem, HeadTile<padded>
   }
   for (int index = threadIdx.x; index < tile_rows * padded / 8; index += blockDim.x) {
     const int column = index % padded;
-    tile.values[index / padded][column] = eight_halves([&](int step) {
+    const auto value = [&](int step) {
       const int row = first + index / padded * 8 + step;
       return row < problem.rows && column < problem.size ? __ldg(problem.v + problem.offset(row) + column) : 0;
-    });
+    };
+    tile.values[index / padded][column] =
+        to_half8({{value(0), value(1), value(2), value(3)}, {value(4), value(5), value(6), value(7)}});
   }
 #endif
 }

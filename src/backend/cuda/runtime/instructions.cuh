@@ -116,6 +116,11 @@ __device__ __forceinline__ void mbarrier_arrive(uint64_t* barrier) {
   asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
+// Arrives once this thread's copies have landed.
+__device__ __forceinline__ void cp_async_arrive(uint64_t* barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
 __device__ constexpr int copy_arrivals([[maybe_unused]] int active_lanes) {
 #if __CUDA_ARCH__ >= 900
   return active_lanes;
@@ -149,9 +154,7 @@ __device__ __forceinline__ void bulk_copy(bool is_active, std::byte* shared, con
     const int size = __shfl_sync(~0U, bytes, lane);
     for (int at = threadIdx.x % 32 * 16; at < size; at += 32 * 16) cp_async(to + at, from + at);
   }
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(
-                   __shfl_sync(~0U, shared_address(barrier), __ffs(active) - 1))
-               : "memory");
+  cp_async_arrive(shared_at<uint64_t>(__shfl_sync(~0U, shared_address(barrier), __ffs(active) - 1)));
 #endif
 }
 

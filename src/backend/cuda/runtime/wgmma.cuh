@@ -7,11 +7,11 @@
 
 namespace silt::cuda {
 
-// Names a K-major matrix in shared memory, whose rows have 128 bytes and the 128-byte swizzle. Adding 1 moves it on by
+// Names a matrix in shared memory, whose rows have 128 bytes and the 128-byte swizzle. Adding 1 moves it on by
 // 16 bytes.
 __device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address) {
   constexpr uint64_t swizzle = uint64_t{1} << 62U;
-  constexpr uint64_t eight_rows = uint64_t{1024 / 16} << 32U;
+  constexpr uint64_t eight_rows = uint64_t{1024 / 16} << 32U | uint64_t{1024 / 16} << 16U;  // as both strides
   return swizzle | eight_rows | (address / 16 & 0x3fffU);
 }
 
@@ -25,9 +25,10 @@ __device__ __forceinline__ uint64_t wgmma_columns_descriptor(uint32_t address, i
 #define SILT_SIXTEEN(c, i) SILT_FOUR(c, i), SILT_FOUR(c, i + 4), SILT_FOUR(c, i + 8), SILT_FOUR(c, i + 12)
 
 // Starts c[64, 2 * count] = a[64, 16] * b, plus c if it `adds`. Each warp holds 16 rows, in the fragments of mma(), and
-// gets the bits that mma() would give.
-template <int count>
+// gets the bits that mma() would give. A `transposed` b is 16 rows of 64 columns.
+template <bool transposed = false, int count>
 __device__ __forceinline__ void wgmma(float (&c)[count], const Half2* a, uint64_t b, bool adds) {
+  static_assert(!transposed || count == 32);
   if constexpr (count == 16) {
     asm volatile(
         "{.reg .pred p; setp.ne.u32 p, %21, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {%0, %1, %2, "
@@ -38,9 +39,9 @@ __device__ __forceinline__ void wgmma(float (&c)[count], const Half2* a, uint64_
     asm volatile(
         "{.reg .pred p; setp.ne.u32 p, %37, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0, %1, %2, "
         "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, "
-        "%25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, %36, p, 1, 1, 0;}"
+        "%25, %26, %27, %28, %29, %30, %31}, {%32, %33, %34, %35}, %36, p, 1, 1, %38;}"
         : SILT_SIXTEEN(c, 0), SILT_SIXTEEN(c, 16)
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds ? 1 : 0));
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds ? 1 : 0), "n"(transposed ? 1 : 0));
   } else if constexpr (count == 40) {
     asm volatile(
         "{.reg .pred p; setp.ne.u32 p, %45, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.f16.f16 {%0, %1, %2, "
@@ -60,6 +61,22 @@ __device__ __forceinline__ void wgmma(float (&c)[count], const Half2* a, uint64_
         : SILT_SIXTEEN(c, 0), SILT_SIXTEEN(c, 16), SILT_SIXTEEN(c, 32), SILT_SIXTEEN(c, 48)
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds ? 1 : 0));
   }
+}
+
+// The same for 64 columns, with `a` in shared memory too.
+__device__ __forceinline__ void wgmma(float (&c)[32], uint64_t a, uint64_t b, bool adds) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0, %1, %2, "
+      "%3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, "
+      "%25, %26, %27, %28, %29, %30, %31}, %32, %33, p, 1, 1, 0, 0;}"
+      : SILT_SIXTEEN(c, 0), SILT_SIXTEEN(c, 16)
+      : "l"(a), "l"(b), "r"(adds ? 1 : 0));
+}
+
+// The fragments of mma() in a row, as wgmma() takes them.
+template <int count>
+__device__ __forceinline__ auto& flat(float (&pieces)[count][4]) {
+  return reinterpret_cast<float (&)[4 * count]>(pieces);
 }
 
 #undef SILT_SIXTEEN
