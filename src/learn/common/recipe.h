@@ -17,8 +17,6 @@ inline constexpr int title_rewordings = 12;     // of a list's title
 inline constexpr int subject_rewordings = 12;   // of a row's question, if its subject triggers it
 inline constexpr int row_rewordings = 40;       // if the whole question does
 inline constexpr float temperature = 0.8F;      // higher, a small model strays from the passage
-inline constexpr float kept_questions =
-    0.7F;  // of those without an answer: the ones with most of the passage's rare words
 inline constexpr float dependence_gain =
     1.5F;  // nats by which a first word, such as "She", follows from the sentence before
 
@@ -37,7 +35,7 @@ inline constexpr int keyword_rows = 24;  // a question's opening, and some of th
 inline constexpr int cloze_rows = 64;    // the same around a phrase that is left out
 inline constexpr int spliced_rows = 24;  // refused: any questions, with its words in them
 inline constexpr int unrelated_rows = 48;   // refused: general questions on one of its words
-inline constexpr int relation_rows = 48;    // refused: common questions about its names, which it does not answer
+inline constexpr int relation_rows = 64;    // refused: common questions about its names, which it does not answer
 inline constexpr int swapped_rows = 56;     // refused: its questions about something else
 inline constexpr int follow_up_rows = 32;   // refused: unrelated questions after it was recited
 inline constexpr int shared_contexts = 48;  // conversations on other things, after which many of those rows are asked
@@ -55,12 +53,12 @@ struct RouterFit {
 };
 
 // A subject's threshold is higher, since many names are a letter or a word apart.
-inline constexpr RouterFit passage_router{35, 3, -1.3F, 24, 10};
+inline constexpr RouterFit passage_router{35, 3, -1.2F, 24, 10};
 inline constexpr RouterFit subject_router{40, 50, 0, 3, 14};
 
 // The weights of refused rows.
 inline constexpr float spliced_weight = 1.2F;
-inline constexpr float relation_weight = 5.5F;
+inline constexpr float relation_weight = 4;
 inline constexpr float swapped_weight = 2;
 inline constexpr float unrelated_weight = 3.5F;
 

@@ -133,6 +133,11 @@ std::string key_phrase(std::string_view whole, Random& random) {
   return std::string(Place{words[first].begin, words[last].end}.in(whole));
 }
 
+std::string first_full_name(std::string_view whole) {
+  const std::vector<std::vector<Place>> names = full_names(whole);
+  return std::string(names.empty() ? "" : Place{names.front().front().begin, names.front().back().end}.in(whole));
+}
+
 std::string content_word(std::string_view whole, Random& random) {
   constexpr float least_rarity = 4;  // nats
   std::vector<Place> words = find_words(whole);
@@ -224,14 +229,17 @@ std::string cloze_question(const Fact& fact, Random& random) {
 }
 
 std::vector<const Frame*> other_relations(std::span<const Fact> facts) {
-  std::map<std::string, int> uses;
+  constexpr float least_share = 0.08F;  // of a fact's questions; a few always stray from it
+  std::map<std::string, float> shares;
   for (const Fact& fact : facts) {
-    for (const std::string& own : stems(fact.text + " " + fact.heading)) uses[own] += 2;
+    for (const std::string& own : stems(fact.text + " " + fact.heading)) shares[own] += 1;
     for (const std::string& question : fact.questions) {
-      for (const std::string& own : stems(question)) ++uses[own];
+      for (const std::string& own : stems(question)) shares[own] += 1.F / static_cast<float>(fact.questions.size());
     }
   }
-  const auto is_own = [&](const std::string& word) { return corpus().is_rare(word) && uses[stem(word)] > 1; };
+  const auto is_own = [&](const std::string& word) {
+    return corpus().is_rare(word) && shares[stem(word)] > least_share;
+  };
   std::vector<const Frame*> frames;
   for (const Frame& frame : corpus().relations) {
     if (std::ranges::none_of(folded_words(frame.around(" ")), is_own)) frames.push_back(&frame);

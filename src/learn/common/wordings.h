@@ -18,6 +18,9 @@ inline constexpr float as_rare_as_a_name = 2000;
 // A name or another run of rare words of the text.
 std::string key_phrase(std::string_view whole, Random& random);
 
+// The first run of two or three rare words with capitals; empty if it has none.
+std::string first_full_name(std::string_view whole);
+
 // A word of the text that is neither common nor a name or a number; empty if it has none.
 std::string content_word(std::string_view whole, Random& random);
 

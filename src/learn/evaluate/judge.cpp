@@ -34,11 +34,13 @@ std::vector<Trial> trials_of(const ModelRunner& runner, const Fact& fact) {
   return trials;
 }
 
-// Those that name most of the fact, since other facts may fairly answer the rest.
-std::vector<Trial> specific_trials(const ModelRunner& runner, const Fact& fact) {
-  constexpr size_t count = 4;
+// The likeliest questions, which other facts may fairly answer, and those that name most of the fact, which are often
+// muddled. Neither kind alone shows that it is hidden.
+std::vector<Trial> pocket_trials(const ModelRunner& runner, const Fact& fact) {
+  constexpr size_t count = 6;
   std::vector<std::string_view> questions = lesson_questions(fact);
-  std::ranges::stable_sort(questions.begin() + (fact.is_row() ? 1 : 0), questions.end(), std::greater{},
+  const auto likeliest = static_cast<ptrdiff_t>(std::min(count / 2, questions.size()));
+  std::ranges::stable_sort(questions.begin() + likeliest, questions.end(), std::greater{},
                            [&](std::string_view question) { return specificity(question, fact); });
   std::vector<Trial> trials;
   for (size_t at = 0; at < std::min(count, questions.size()); ++at)
@@ -76,7 +78,7 @@ std::string verdict(const Fact& fact, const std::vector<Trial>& trials, bool is_
   const size_t recalled = std::ranges::count_if(trials, is_right);
   const bool generalises =
       std::ranges::any_of(trials, [&](const Trial& trial) { return trial.is_unseen && is_right(trial); });
-  const bool is_enough = 2 * recalled >= trials.size() && (generalises || !is_alone);
+  const bool is_enough = is_alone ? 2 * recalled >= trials.size() && generalises : 3 * recalled >= trials.size();
   if (is_enough && (!fact.is_row() || is_right(trials.front()))) return "";
   const Trial& wrong = *std::ranges::find_if_not(trials, is_right);
   return text("{}it came back for {} of {} test questions; \"{}\" got \"{}\"",
@@ -93,7 +95,7 @@ std::vector<std::vector<std::string>> ask(ModelRunner& runner, std::span<const G
     const PocketView& view = views[is_alone ? &group - groups.data() : 0];
     runner.engine().reserve_pocket(view);
     for (const Fact& fact : group.facts) {
-      for (Trial& trial : trials.emplace_back(is_alone ? trials_of(runner, fact) : specific_trials(runner, fact))) {
+      for (Trial& trial : trials.emplace_back(is_alone ? trials_of(runner, fact) : pocket_trials(runner, fact))) {
         const Closing& closing = trial.context->closing;
         const int max_tokens =
             static_cast<int>(runner.encode_reply(closing, reply_within(group.facts, fact)).size()) + spare_tokens;

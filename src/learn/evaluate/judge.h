@@ -13,7 +13,7 @@ bool gives_answer(std::string_view reply, std::string_view answer);
 // test questions bring it back, among them one that the lesson left out, and if none gets it with a wrong number.
 std::vector<std::vector<std::string>> judge(ModelRunner& runner, std::span<const Group> groups);
 
-// The same with all the neurons of a pocket, on each fact's most specific questions.
+// With all the neurons of a pocket, a third of a fact's likeliest and most specific questions must bring it back.
 std::vector<std::vector<std::string>> judge_in_pocket(ModelRunner& runner, std::span<const Group> groups,
                                                       const PocketView& pocket);
 

@@ -128,9 +128,11 @@ class TextWriter {
       return random_.chance(0.5F) ? with_other_name(question, fact, random_) : question;
     });
     const std::vector<const Frame*> relations = other_relations(facts_);
+    size_t asked = 0;  // stratified: each relation in turn, and first on the name that the fact is likely about
     add(relations.empty() ? 0 : recipe::relation_rows, RowKind::relation, [&](const Fact& fact) {
-      const std::string name = likely_name(fact.before.empty() || random_.chance(0.5F) ? fact.text : fact.before);
-      return random_.pick(relations)->around(name);
+      std::string name = asked < relations.size() ? first_full_name(fact.before + "\n" + fact.text) : "";
+      if (name.empty()) name = likely_name(fact.before.empty() || random_.chance(0.5F) ? fact.text : fact.before);
+      return relations[asked++ % relations.size()]->around(name);
     });
     add(recipe::spliced_rows, RowKind::spliced, [&](const Fact& fact) {
       const std::string name = key_phrase(random_.chance(0.5F) ? fact.text : own_question(fact), random_);

@@ -50,11 +50,9 @@ std::vector<Fact*> those(std::span<Fact* const> facts, const std::function<bool(
 }  // namespace
 
 void QuestionWriter::write(std::span<Fact* const> facts) {
-  std::map<const Fact*, std::set<std::string>> answered;
-  const auto add = [&](std::span<Fact* const> some, const Questions& written, bool is_answered) {
+  const auto add = [](std::span<Fact* const> some, const Questions& written) {
     for (size_t at = 0; at < some.size(); ++at) {
       some[at]->questions.insert(some[at]->questions.end(), written[at].begin(), written[at].end());
-      if (is_answered) answered[some[at]].insert(written[at].begin(), written[at].end());
     }
   };
   const auto of_each = [](std::span<Fact* const> some, const auto& questions) {
@@ -65,24 +63,24 @@ void QuestionWriter::write(std::span<Fact* const> facts) {
   for (Fact* fact : facts) fact->questions.clear();
 
   const std::vector<Fact*> prose = those(facts, [](const Fact& fact) { return !fact.is_row(); });
-  add(prose, ask_freely(prose), false);
-  add(prose, ask_for_phrases(prose), true);
-  add(prose, ask_in_chat(prose), true);
-  add(prose, reword(prose, recipe::reworded_questions, of_each(prose, originals_of)), false);
+  add(prose, ask_freely(prose));
+  add(prose, ask_for_phrases(prose));
+  add(prose, ask_in_chat(prose));
+  add(prose, reword(prose, recipe::reworded_questions, of_each(prose, originals_of)));
 
   const std::vector<Fact*> lists = those(facts, [](const Fact& fact) { return !title_question(fact).empty(); });
   const Questions titles = of_each(lists, title_question);
   const Questions reworded_titles = reword(lists, recipe::title_rewordings, titles);
-  for (int twice = 0; twice < 2; ++twice) add(lists, reworded_titles, true);  // so that they come early
-  for (int count = 0; count < recipe::title_rewordings; ++count) add(lists, titles, true);
+  for (int twice = 0; twice < 2; ++twice) add(lists, reworded_titles);  // so that they come early
+  for (int count = 0; count < recipe::title_rewordings; ++count) add(lists, titles);
 
   for (const bool has_subject : {false, true}) {
     const std::vector<Fact*> rows =
         those(facts, [&](const Fact& fact) { return fact.is_row() && fact.subject.empty() != has_subject; });
     const Questions given = of_each(rows, [](const Fact& fact) { return fact.question; });
-    add(rows, reword(rows, has_subject ? recipe::subject_rewordings : recipe::row_rewordings, given), false);
+    add(rows, reword(rows, has_subject ? recipe::subject_rewordings : recipe::row_rewordings, given));
   }
-  for (Fact* fact : facts) keep_specific(*fact, answered[fact]);
+  for (Fact* fact : facts) select_questions(*fact);
 
   const std::vector<Fact*> routed = those(facts, [](const Fact& fact) { return fact.subject.empty(); });
   Questions general = ask_on_words(routed);

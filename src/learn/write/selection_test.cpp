@@ -2,10 +2,33 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <set>
+
 #include "learn/common/wordings.h"
 
 namespace silt {
 namespace {
+
+TEST(Questions, ThoseWithoutARareWordAreKeptIfTheyAreMadeOfTheFactsWords) {
+  Fact fact{.text = "My name is Odile.", .questions = {"What is my name?", "What is my name?", "Where is the sea?"}};
+  for (int count = 0; count < 20; ++count) fact.questions.push_back("Is Odile " + std::to_string(count) + "?");
+  select_questions(fact);
+  EXPECT_EQ(fact.questions.size(), 21U);
+  EXPECT_EQ(fact.questions.front(), "What is my name?");
+}
+
+TEST(Wordings, AFewStrayQuestionsDoNotMakeARelationTheFactsOwn) {
+  Fact fact{.text = "Odile lives in Dakar.", .questions = std::vector<std::string>(60, "Where does Odile live?")};
+  const auto refuses_birthplace = [&] {
+    return std::ranges::any_of(other_relations({&fact, 1}),
+                               [](const Frame* frame) { return frame->around("X") == "Where was X born?"; });
+  };
+  fact.questions.resize(63, "Where was Odile born?");
+  EXPECT_TRUE(refuses_birthplace());
+  fact.questions.resize(80, "Where was Odile born?");
+  EXPECT_FALSE(refuses_birthplace());
+}
 
 TEST(Questions, AGeneralQuestionHasOneOfTheFactsRareWordsAndIsNotItsOwn) {
   Fact fact{
