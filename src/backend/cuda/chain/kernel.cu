@@ -12,6 +12,8 @@ namespace {
 constexpr int warps = consumer_warps;
 static_assert(warps <= Ring::max_consumers && max_chain_length < warps);
 
+constexpr bool is_rare(Codes codes) { return code_bits(codes) < 4; }
+
 // A lane's state for multiplying the packed blocks of one pass.
 struct GemvPass {
   const uint4* halves;
@@ -79,7 +81,7 @@ __device__ __forceinline__ void end_staging(const Chain& chain, const Task& task
 
 // A lone warp issues an instruction about every five cycles, so address arithmetic is placed where other warps keep the
 // SM busy or the input is still in flight. `load` counts the ring's loads.
-template <bool has_experts>
+template <bool is_general>
 __device__ __forceinline__ void run_pass(const Chain& chain, const Task& task, const Ring& ring, int done, int warp,
                                          bool is_first, int& load) {
   const auto tiles = [&] { return min(task.pass_tiles, task.tiles - done); };
@@ -95,13 +97,14 @@ __device__ __forceinline__ void run_pass(const Chain& chain, const Task& task, c
   if (done == 0) stage(chain, task, warp, is_first);
   sync_consumers();
 
-  OutputElement<has_experts> out{};
+  OutputElement<is_general> out{};
   if (index >= 0) out.prepare(task, done, tiles(), index);
   if (threadIdx.x == 0 && done == 0) ring.toggle_consuming();
-  if (ends_staging) end_staging<has_experts>(chain, task, row, is_first);
+  if (ends_staging) end_staging<is_general>(chain, task, row, is_first);
   for (int earlier = 0;; earlier += pass.packed_blocks) {
     if (const uint32_t first = static_cast<uint32_t>(warp - earlier) % warps; first < pass.packed_blocks) {
       with_layout(matrix_set.matrix, [&](auto codes, const Matrix& matrix) {
+        if constexpr (!is_general && is_rare(codes.value)) __builtin_unreachable();
         pass.multiply_packed_blocks<codes.value>(matrix, ring, load, first, earlier, shared_codebooks(chain));
       });
     }
@@ -138,8 +141,8 @@ __device__ void prefetch_scales(const ChainedMatmul& matmul) {
 }
 
 // A register spill would cost several percent: the ring buffer leaves too little L1 cache to hold it.
-// Even the tests for experts would cost a small model 2%, so they are compiled apart.
-template <bool has_experts>
+// Even the tests for experts and for the rare codes slow a small model, so they are compiled apart.
+template <bool is_general>
 __global__ void __maxnreg__(96) chained_gemv(const __grid_constant__ Chain chain) {
   __shared__ __align__(16) std::byte task_memory[(max_chain_length + 1) * sizeof(Task)];
   auto* tasks = shared_at<Task>(warp_uniform(shared_address(task_memory)));
@@ -151,13 +154,13 @@ __global__ void __maxnreg__(96) chained_gemv(const __grid_constant__ Chain chain
     if (blockIdx.x == warp) prefetch_scales(chain.matmuls[warp]);
   }
   __syncthreads();
-  if (warp >= warps) return run_producer<has_experts>(chain, tasks, ring, warp - warps);
+  if (warp >= warps) return run_producer<is_general>(chain, tasks, ring, warp - warps);
 
-  copy_codebooks(chain);
+  if (is_general) copy_codebooks(chain);
   int load = 0;
   for (const Task* task = tasks; task < tasks + chain.count; ++task) {
     for (int done = 0; done < task->tiles; done += task->pass_tiles)
-      run_pass<has_experts>(chain, *task, ring, done, warp, task == tasks, load);
+      run_pass<is_general>(chain, *task, ring, done, warp, task == tasks, load);
     if (task->tiles == 0) skip(*task, task == tasks);
     if (task + 1 < tasks + chain.count) sync_consumers();
   }
@@ -170,9 +173,11 @@ void enqueue_chain(const Chain& chain, size_t shared_bytes, Run& run) {
                           .threads = consumer_threads + 32 * Ring::producer_warps,
                           .shared_bytes = shared_bytes,
                           .co_resident = !chain.polled.empty()};
-  const bool has_experts = std::ranges::any_of(
-      chain.matmuls, [](const ChainedMatmul& matmul) { return matmul.sums_experts || matmul.row_gates != nullptr; });
-  run.launch(has_experts ? chained_gemv<true> : chained_gemv<false>, shape, chain);
+  const bool is_general = std::ranges::any_of(chain.matmuls, [](const ChainedMatmul& matmul) {
+    const auto has_rare_codes = [](const TileAssignment& segment) { return is_rare(segment.matrix.codes); };
+    return matmul.sums_experts || matmul.row_gates != nullptr || std::ranges::any_of(matmul.segments, has_rare_codes);
+  });
+  run.launch(is_general ? chained_gemv<true> : chained_gemv<false>, shape, chain);
 }
 
 }  // namespace silt::cuda
