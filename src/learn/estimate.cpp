@@ -11,12 +11,13 @@ namespace {
 
 // The work of a lesson, in forward passes of one token at the speed of a bare matmul. Fitted to lessons of
 // SmolLM2-360M on two cores.
-constexpr double passage_tokens = 13'000;
-constexpr double tokens_per_byte = 60;
+constexpr double prompt_tokens = 4'500;  // once in a lesson
+constexpr double passage_tokens = 18'000;
+constexpr double tokens_per_byte = 80;
 constexpr double subject_row_tokens = 16'000;
-constexpr double preparation_tokens = 230'000;
-constexpr double min_passage_seconds = 0.2;  // on a GPU, a small model waits for the host
-constexpr double min_row_seconds = 0.08;
+constexpr double preparation_tokens = 270'000;
+constexpr double min_passage_seconds = 0.4;  // on a GPU, a small model waits for the host
+constexpr double min_row_seconds = 0.12;
 
 double multiply_adds_per_second(Backend& backend) {
   constexpr int size = 1024;
@@ -62,6 +63,7 @@ LessonEstimate estimate_lesson(Backend& backend, const Model& model, const Pocke
                           tokens_per_byte * static_cast<double>(passage.text.size());
     estimate.seconds += std::max(tokens * token_seconds, has_subject ? min_row_seconds : min_passage_seconds);
   }
+  if (estimate.new_passages > 0) estimate.seconds += prompt_tokens * token_seconds;
   return estimate;
 }
 
