@@ -72,10 +72,12 @@ class Taught:
         rows.write_text("".join(json.dumps(row) + "\n" for row in fields))
         self.silt("teach", "--file", rows)
 
+    def ids_by_subject(self) -> dict[str, str]:
+        return {fact["subject"]: fact["id"] for fact in json.loads(self.silt("facts", "--json"))["facts"]}
+
     def forget(self, facts: list[Fact]) -> None:
-        subjects = {fact.subject for fact in facts}
-        listed = json.loads(self.silt("facts", "--json"))["facts"]
-        if ids := [fact["id"] for fact in listed if fact["subject"] in subjects]:
+        known = self.ids_by_subject()
+        if ids := [known[fact.subject] for fact in facts if fact.subject in known]:
             self.silt("forget", *ids)
 
     def neurons(self) -> dict[str, bytes]:
@@ -98,7 +100,8 @@ def measure(program: Path, model: Path, options: list[str], count: int, room: Pa
     whole.teach(facts)
     cells += [whole.score(taught), whole.score((fact.rewording, fact.answer) for fact in facts), whole.score(known)]
     whole.forget(facts[count // 5 :])
-    twin.teach(facts[: count // 5])
+    kept = whole.ids_by_subject()  # a fact that was missed among all might be learned among fewer
+    twin.teach([fact for fact in facts if fact.subject in kept])
     return [*cells, "yes" if whole.neurons() == twin.neurons() else "no"]
 
 
