@@ -143,23 +143,27 @@ Tokens QuestionWriter::banned(std::string_view passage, std::string_view answer,
   return {tokens.begin(), tokens.end()};
 }
 
-// A small model asks about a heading rather than the note, so only these questions get one.
-QuestionWriter::Questions QuestionWriter::ask_freely(std::span<Fact* const> facts) {
+// Each fact after the task's examples. A small model asks about a heading rather than the note, so only the free
+// questions get one.
+std::vector<CachedPrefix> QuestionWriter::prefill_notes(std::span<Fact* const> facts, Task task) {
   if (facts.empty()) return {};
   std::vector<std::string> heads;
-  for (const Fact* fact : facts)
-    heads.push_back(note_head(last_bytes(fact->heading, 100), short_antecedent(*fact), fact->text));
-  const std::vector<CachedPrefix> notes = extend(runner_, examples(Task::free), heads);
+  for (const Fact* fact : facts) {
+    const std::string_view heading = task == Task::free ? last_bytes(fact->heading, 100) : "";
+    heads.push_back(note_head(heading, short_antecedent(*fact), fact->text));
+  }
+  return extend(runner_, examples(task), heads);
+}
+
+QuestionWriter::Questions QuestionWriter::ask_freely(std::span<Fact* const> facts) {
+  const std::vector<CachedPrefix> notes = prefill_notes(facts, Task::free);
   const Tokens start = runner_.encode_raw("Question:");
   return sample(facts, Task::free, recipe::free_questions,
                 [&](size_t at, Random&) { return Completion{&notes[at], start, 1, question_tokens}; });
 }
 
 QuestionWriter::Questions QuestionWriter::ask_for_phrases(std::span<Fact* const> facts) {
-  if (facts.empty()) return {};
-  std::vector<std::string> heads;
-  for (const Fact* fact : facts) heads.push_back(note_head("", short_antecedent(*fact), fact->text));
-  const std::vector<CachedPrefix> notes = extend(runner_, examples(Task::answered), heads);
+  const std::vector<CachedPrefix> notes = prefill_notes(facts, Task::answered);
   Questions written = sample(facts, Task::answered, recipe::answered_questions, [&](size_t at, Random& random) {
     const std::string answer = key_phrase(facts[at]->text, random);
     return Completion{.prefix = &notes[at],

@@ -13,7 +13,7 @@ namespace silt {
 
 class QuestionWriter {
  public:
-  explicit QuestionWriter(ModelRunner& runner) : runner_(runner), word_tokens_(runner.tokenizer()) {}
+  explicit QuestionWriter(ModelRunner& runner) : runner_(runner), word_tokens_(runner) {}
 
   // Sets their `questions` and `unrelated`, from each fact alone.
   void write(std::span<Fact* const> facts);
@@ -22,6 +22,7 @@ class QuestionWriter {
   using Questions = std::vector<std::vector<std::string>>;  // by fact
 
   const CachedPrefix& examples(Task task);
+  std::vector<CachedPrefix> prefill_notes(std::span<Fact* const> facts, Task task);
   Questions sample(std::span<Fact* const> facts, Task task, int each,
                    const std::function<Completion(size_t, Random&)>& prompt);
   Tokens banned(std::string_view passage, std::string_view answer, Random& random) const;

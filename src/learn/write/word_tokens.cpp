@@ -7,7 +7,8 @@
 
 namespace silt {
 
-WordTokens::WordTokens(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
+WordTokens::WordTokens(const ModelRunner& runner) : runner_(runner) {
+  const Tokenizer& tokenizer = runner.tokenizer();
   for (int32_t token = 0; token < tokenizer.size(); ++token) {
     const std::string_view bytes = tokenizer.bytes(token);
     if (bytes.starts_with(' ') && valid_utf8_size(bytes) == bytes.size())
@@ -22,9 +23,8 @@ Tokens WordTokens::of(std::string_view word) const {
   const std::string folded = fold_case(word);
   Tokens tokens;
   for (const std::string_view spelling : {word, std::string_view(folded)}) {
-    const PromptPart part{" " + std::string(spelling), true};
-    const int32_t first = tokenizer_.encode({&part, 1}).front();
-    if (tokenizer_.bytes(first).size() > 2) tokens.push_back(first);
+    const int32_t first = runner_.encode_raw(" " + std::string(spelling)).front();
+    if (runner_.tokenizer().bytes(first).size() > 2) tokens.push_back(first);
   }
   if (folded.size() < shortest_stem) return tokens;
   const std::string stem = folded.substr(0, std::max(shortest_stem, folded.size() - longest_ending));

@@ -8,14 +8,14 @@ namespace silt {
 
 class WordTokens {
  public:
-  explicit WordTokens(const Tokenizer& tokenizer);
+  explicit WordTokens(const ModelRunner& runner);
 
   // The first token of the word after a space, and the tokens that are other forms of it, in any letter case. A first
   // token of one letter is left out, since it begins too many other words.
   Tokens of(std::string_view word) const;
 
  private:
-  const Tokenizer& tokenizer_;
+  const ModelRunner& runner_;
   std::vector<std::pair<std::string, int32_t>> words_;  // tokens that begin with a space: without it, folded and sorted
 };
 
