@@ -1,7 +1,8 @@
 """Teaches lessons, and measures what comes back, what leaks, what else changes and how long it took.
 
 A lesson is notes:FILE.md, sentences:FILE.jsonl, articles:FILE.json:FIRST:LAST, rows:FILE.jsonl:FIRST:LAST or
-people:SEED; lessons.py describes each. Replies are greedy and have 64 tokens at most. A missed fact counts as wrong.
+people:SEED; lessons.py describes each. Lessons joined by + are taught at once, and reported apart. Replies are greedy
+and have 64 tokens at most, or 320 with their thinking, of which only the answer counts. A missed fact counts as wrong.
 """
 
 import argparse
@@ -30,13 +31,22 @@ def asked(question: str) -> Conversation:
     return [{"role": "user", "content": question}]
 
 
-def answer(server: Served, conversations: list[Conversation], taught: bool = True) -> list[str]:
-    def reply(messages: Conversation) -> str:
-        choice = server.chat(messages, temperature=0, max_tokens=64, pocket=taught)["choices"][0]
-        return str(choice["message"]["content"] or "")
+def ask_all(server: Served, conversations: list[Conversation], **options: object) -> list[Row]:
+    def reply(messages: Conversation) -> Row:
+        return dict(server.chat(messages, temperature=0, **options)["choices"][0]["message"])
 
     with ThreadPoolExecutor(64) as pool:
         return list(pool.map(reply, conversations))
+
+
+def answer(server: Served, conversations: list[Conversation], thinking: bool = False) -> list[str]:
+    replies = ask_all(server, conversations, max_tokens=320 if thinking else 64, enable_thinking=thinking)
+    return [reply["content"] or "" for reply in replies]
+
+
+def first_words(server: Served, conversations: list[Conversation], thinking: bool, taught: bool) -> list[str]:
+    replies = ask_all(server, conversations, max_tokens=64, enable_thinking=thinking, pocket=taught)
+    return [(reply.get("reasoning_content") or "") + (reply["content"] or "") for reply in replies]
 
 
 def begun_by(reply: str, passages: list[str]) -> list[str]:
@@ -59,9 +69,9 @@ def print_counts(name: str, total: int | str, counts: Iterable[int]) -> None:
     print(f"{name:28}{total:6}" + "".join(f"{count:14}" for count in counts))
 
 
-def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str], quick: bool) -> list[Row]:
+def report(server: Served, lesson: Lesson, facts: list[Row], options: argparse.Namespace, thinking: bool) -> list[Row]:
     """Each question is asked alone, in another conversation, after another taught answer and after a long prompt."""
-    alone = answer(server, [asked(trial.question) for trial in lesson.trials])
+    alone = answer(server, [asked(trial.question) for trial in lesson.trials], thinking)
     hits = [(each.question, said) for each, said in zip(lesson.trials, alone, strict=True) if each.is_hit(said)]
     rng = random.Random(0)
 
@@ -76,11 +86,14 @@ def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str
         "after answer": after_answer,
         "long prompt": lambda: long_prompt,
     }
+    if options.alone:
+        openings = {"alone": list}
     replies = {"alone": alone} | {
-        name: answer(server, [opening() + asked(trial.question) for trial in lesson.trials])
+        name: answer(server, [opening() + asked(trial.question) for trial in lesson.trials], thinking)
         for name, opening in list(openings.items())[1:]
     }
-    print(f"{'% of replies':28}{'count':>6}" + "".join(f"{name:>14}" for name in openings))
+    title = "% of replies" + (", thinking" if thinking else "")
+    print(f"{title:28}{'count':>6}" + "".join(f"{name:>14}" for name in openings))
     for kind in dict.fromkeys(trial.kind for trial in lesson.trials):
         own = [(at, trial) for at, trial in enumerate(lesson.trials) if trial.kind == kind]
         shares = (100 * sum(trial.is_hit(said[at]) for at, trial in own) / len(own) for said in replies.values())
@@ -94,10 +107,11 @@ def report(server: Served, lesson: Lesson, facts: list[Row], unrelated: list[str
         print_counts("with a wrong number", "", (sum(wrong for _, wrong in each) for each in begun))
 
     taught_texts = [plain(fact["answer"] or fact["text"]) for fact in facts]
+    unrelated = options.unrelated.read_text(encoding="utf-8").splitlines() if options.unrelated else []
     changed, recited = [], []
-    for opening in list(openings.values())[: 1 if quick else None] if unrelated else ():
+    for opening in list(openings.values())[: 1 if options.quick else None] if unrelated else ():
         conversations = [opening() + asked(question) for question in unrelated]
-        pairs = zip(answer(server, conversations), answer(server, conversations, False), strict=True)
+        pairs = zip(*(first_words(server, conversations, thinking, taught) for taught in (True, False)), strict=True)
         others = [taught for taught, untaught in pairs if taught != untaught]
         changed.append(len(others))
         recited.append(sum(bool(begun_by(plain(said), taught_texts)) for said in others))
@@ -119,28 +133,40 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--silt", type=Path, default=ROOT / "build/silt")
     parser.add_argument("--unrelated", type=Path, help="questions on other things, one on each line")
     parser.add_argument("--quick", action="store_true", help="ask those only alone")
+    parser.add_argument("--alone", action="store_true", help="ask every question only alone")
+    parser.add_argument("--thinking", action="store_true", help="ask again with thinking on")
     parser.add_argument("--replies", type=Path, help="write every verdict and reply to this JSON file")
     return parser.parse_args()
 
 
+def teach_and_report(joined: str, options: argparse.Namespace, folder: Path) -> Row:
+    lessons = {name: LESSONS[name.split(":")[0]](*name.split(":")[1:]) for name in joined.split("+")}
+    common = ["--pocket", folder / "pocket.safetensors", "--device", options.device]
+    command = [options.silt, "teach", options.model, "--json", *common]
+    for at, lesson in enumerate(lessons.values()):
+        source = folder / f"lesson{at}{lesson.ending}"
+        source.write_text(lesson.content, encoding="utf-8")
+        command += ["--file", source]
+    start = time.monotonic()
+    facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["facts"]
+    learned = sum(fact["state"] == "learned" for fact in facts)
+    print(f"{joined}: {learned} of {len(facts)} facts learned in {time.monotonic() - start:.1f} s", flush=True)
+    replies = []
+    with Served(options.silt, options.model, "--parallel", 64, "--cache-mb", 2000, *common) as server:
+        for name, lesson in lessons.items():
+            if len(lessons) > 1:
+                print(name)
+            for thinking in (False, True) if options.thinking else (False,):
+                replies += [row | {"thinking": thinking} for row in report(server, lesson, facts, options, thinking)]
+    return {"facts": facts, "replies": replies}
+
+
 def main() -> None:
     options = parse_arguments()
-    unrelated = options.unrelated.read_text(encoding="utf-8").splitlines() if options.unrelated else []
     record = {}
     for name in options.lessons:
-        kind, *arguments = name.split(":")
-        lesson = LESSONS[kind](*arguments)
         with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder, "lesson" + lesson.ending)
-            source.write_text(lesson.content, encoding="utf-8")
-            common = ["--pocket", f"{folder}/pocket.safetensors", "--device", options.device]
-            start = time.monotonic()
-            command = [options.silt, "teach", options.model, "--file", source, "--json", *common]
-            facts = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["facts"]
-            learned = sum(fact["state"] == "learned" for fact in facts)
-            print(f"{name}: {learned} of {len(facts)} facts learned in {time.monotonic() - start:.1f} s", flush=True)
-            with Served(options.silt, options.model, "--parallel", 64, "--cache-mb", 2000, *common) as server:
-                record[name] = {"facts": facts, "replies": report(server, lesson, facts, unrelated, options.quick)}
+            record[name] = teach_and_report(name, options, Path(folder))
         if options.replies:
             options.replies.write_text(json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8")
 

@@ -56,12 +56,13 @@ ChatFormat::ChatFormat(Assistant& assistant) {
   after_question = turns[1];
   after_reply = turns[2];
   try {
-    const std::vector<Tokens> around = gaps(tokenizer, render_roles(assistant, {"system", "user"}, false), 2);
-    before_system = around[0];
-    after_system = around[1];
-    takes_system = true;
+    for (size_t mode = 0; mode < closings.size(); ++mode) {
+      const std::vector<Tokens> around = gaps(tokenizer, render_roles(assistant, {"system", "user"}, mode > 0), 2);
+      before_system.push_back(around[0]);
+      if (mode == 0) after_system = around[1];
+    }
   } catch (const Error&) {
-    takes_system = false;
+    before_system.clear();
   }
 
   const auto stop = std::ranges::find_first_of(after_reply, tokenizer.stop_tokens());

@@ -23,13 +23,15 @@ struct ChatFormat {
   // Fails if the template changes or drops messages.
   explicit ChatFormat(Assistant& assistant);
 
-  std::vector<Tokens>
-      openings;               // up to the first question, without a system prompt of the user's; one for each closing
-  bool takes_system = false;  // if so, these two surround one
-  Tokens before_system;
+  bool takes_system() const { return !before_system.empty(); }
+
+  // These three have an entry for each mode: without thinking, and then with it if the template has a switch.
+  std::vector<Tokens> openings;       // up to the first question, without a system prompt of the user's
+  std::vector<Tokens> before_system;  // none if the template refuses one
+  std::vector<Closing> closings;
+
   Tokens after_system;
-  std::vector<Closing> closings;  // without thinking, and then with it if the template has a switch
-  Tokens after_question;          // of an earlier turn
+  Tokens after_question;  // of an earlier turn
   Tokens after_reply;
   Tokens end_of_reply;  // the token that stops a reply, if there is one
   std::string lead;     // the space before a message, as in "User: Hello", which is a part of its first token

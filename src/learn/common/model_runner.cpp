@@ -62,9 +62,9 @@ void ModelRunner::add_contexts(const std::vector<Message>& messages, std::vector
       if (message.role != "system") {
         opening =
             joined(joined(opening, content), message.role == "user" ? format_.after_question : format_.after_reply);
-      } else if (format_.takes_system) {
+      } else if (format_.takes_system()) {
         content.resize(std::min(content.size(), longest_system));
-        opening = joined(joined(format_.before_system, content), format_.after_system);
+        opening = joined(joined(format_.before_system[variant], content), format_.after_system);
       }
     }
     const bool is_read = !contexts.empty() && contexts.back().opening.tokens == opening;

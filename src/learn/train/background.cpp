@@ -52,7 +52,7 @@ std::vector<Sample> draw_samples(const ModelRunner& runner, size_t questions, fl
   }
   for (size_t next = 0; next < questions;) {
     const bool is_plain = random.chance(plain_share);
-    PackedChat talk = is_plain ? PackedChat(runner) : PackedChat(runner, random, longest_system);
+    PackedChat talk = is_plain ? PackedChat(runner, random) : PackedChat(runner, random, longest_system);
     std::vector<int> ends;
     std::vector<int> passed_over;
     if (talk.system_end()) ends.push_back(*talk.system_end());

@@ -6,20 +6,22 @@
 
 namespace silt {
 
-PackedChat::PackedChat(const ModelRunner& runner)
-    : format_(&runner.format()), text_{&runner.plain_context().opening.state} {}
+PackedChat::PackedChat(const ModelRunner& runner, Random& random)
+    : format_(&runner.format()),
+      mode_(format_->openings.front() == format_->openings.back() ? 0 : random.below(format_->openings.size())),
+      text_{&runner.plain_contexts()[mode_].opening.state} {}
 
 PackedChat::PackedChat(const ModelRunner& runner, Random& random, size_t longest, std::string_view system)
-    : PackedChat(runner) {
+    : PackedChat(runner, random) {
   const float kind = random.fraction();
-  if (!format_->takes_system || (system.empty() && kind < 0.3F)) return;
+  if (!format_->takes_system() || (system.empty() && kind < 0.3F)) return;
   Tokens prompt = runner.encode(system.empty() ? random.pick(corpus().instructions) : system);
   const size_t length =
       kind < 0.75F ? std::min<size_t>(prompt.size(), 8 + random.below(40)) : 1 + random.below(longest);
   while (system.empty() && prompt.size() < length)
     prompt = joined(prompt, runner.encode_raw("\n\n" + random.pick(corpus().documents)));
   prompt.resize(std::min(prompt.size(), system.empty() ? length : longest));
-  text_ = {&runner.empty_state(), joined(format_->before_system, prompt)};
+  text_ = {&runner.empty_state(), joined(format_->before_system[mode_], prompt)};
   system_end_ = append_gap(format_->after_system);
 }
 

@@ -9,8 +9,8 @@ namespace silt {
 
 class PackedChat {
  public:
-  // Without a system prompt of the user's.
-  explicit PackedChat(const ModelRunner& runner);
+  // Without a system prompt of the user's. Where thinking changes how a prompt opens, it is on half of the time.
+  PackedChat(const ModelRunner& runner, Random& random);
 
   // With a random one, of up to `longest` tokens, or with `system`.
   PackedChat(const ModelRunner& runner, Random& random, size_t longest, std::string_view system = {});
@@ -34,6 +34,7 @@ class PackedChat {
   std::optional<int> append_gap(const Tokens& gap);
 
   const ChatFormat* format_;
+  size_t mode_;
   Continuation text_;
   std::optional<int> system_end_;
 };

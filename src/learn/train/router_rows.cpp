@@ -160,7 +160,7 @@ class TextWriter {
     constexpr int talks = 16;
     const Tokens reply = runner_.encode(reply_within(facts_, facts_.front()));
     for (int count = 0; count < talks; ++count) {
-      PackedChat talk = count % 3 == 2 ? PackedChat(runner_, random_, 32) : PackedChat(runner_);
+      PackedChat talk = count % 3 == 2 ? PackedChat(runner_, random_, 32) : PackedChat(runner_, random_);
       const int first = talk.rows();
       const int end = talk.ask(runner_.encode(noised(own_question(random_.pick(facts_)), random_)));
       const bool recites = count < 4 && talk.has_room(reply.size());
@@ -187,7 +187,7 @@ class TextWriter {
         continue;
       }
       const bool is_plain = random_.chance(0.86F);
-      PackedChat talk = is_plain ? PackedChat(runner_) : PackedChat(runner_, random_, longest_own_system);
+      PackedChat talk = is_plain ? PackedChat(runner_, random_) : PackedChat(runner_, random_, longest_own_system);
       for (size_t left = is_plain ? 1 : random_turns(random_); left > 0 && next < turns.size(); --left) {
         const Turn& turn = turns[next++];
         const Tokens question = runner_.encode(turn.question);

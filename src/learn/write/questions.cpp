@@ -94,9 +94,9 @@ const CachedPrefix& QuestionWriter::examples(Task task) {
   if (const auto found = examples_.find(task); found != examples_.end()) return found->second;
   if (task != Task::chat) return examples_.emplace(task, runner_.open(worked_prompt(task))).first->second;
   const ChatFormat& format = runner_.format();
-  Tokens tokens = format.takes_system
-                      ? joined(joined(format.before_system, runner_.encode(chat_instruction)), format.after_system)
-                      : format.openings.front();
+  Tokens tokens = format.takes_system() ? joined(joined(format.before_system.front(), runner_.encode(chat_instruction)),
+                                                 format.after_system)
+                                        : format.openings.front();
   for (const auto& [request, question] : worked_chat()) {
     tokens = joined(joined(tokens, runner_.encode(request)), format.after_question);
     tokens = joined(joined(tokens, runner_.encode(question)), format.after_reply);
