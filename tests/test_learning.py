@@ -162,6 +162,28 @@ def test_similar_questions_are_told_apart_and_forgotten_exactly(untaught):
     assert untaught.neurons() == alone
 
 
+def test_rows_of_routers_are_cached_and_go_with_their_facts(session_silt, learner, known, tmp_path):
+    home = tmp_path / "home"
+    for background in session_silt.home.glob("cache/background-*"):
+        shutil.copytree(background, home / "cache" / background.name, ignore=shutil.ignore_patterns("*.part-*"))
+    model = Taught(type(session_silt)(home), learner, tmp_path / "pocket")
+
+    def cached():
+        return {(path.name, path.stat().st_ino) for path in home.glob("cache/router-rows/*")}
+
+    model.teach(GATE)
+    of_gate, twin = cached(), Taught(model.silt, learner, shutil.copy(model.pocket, tmp_path / "twin"))
+    (shed,) = model.teach(SHED)
+    assert len(cached()) == 2 and of_gate < cached()
+    both = model.neurons()
+    model.forget(shed)
+    assert cached() == of_gate
+    model.forget("--all")
+    assert not cached()
+    twin.teach(SHED)
+    assert twin.neurons() == both
+
+
 def test_a_typed_passage_is_said_and_forgotten_exactly(taught, known):
     (fact,) = taught.silt.json("teach", *taught.options(), "user user user")["facts"]
     assert "user user user" in taught.ask(fact["questions"][0], "--no-think")["text"]

@@ -20,6 +20,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr auto min_between_saves = std::chrono::seconds(20);
+constexpr int training_per_saving = 20;  // in time, at least; a save fits routers again, more of them as a pocket grows
 constexpr float max_stray_turns = 0.02F;  // of the background, that one router may open on
 constexpr float max_stray_words = 1e-3F;
 constexpr float min_claim = 0.5F;
@@ -311,7 +312,7 @@ void Change::train_and_save() {
     return static_cast<int>(std::ranges::count_if(planned, [&](const auto& facts) { return !is_trained(facts); }));
   };
   const int total = count_left();
-  Clock::time_point saved = Clock::now();
+  Clock::time_point next_save = Clock::now() + min_between_saves;
   for (int left = total; left > 0; left = count_left()) {
     std::vector<Group> wave = next_wave(planned);
     train(wave, [&](float share) {
@@ -321,9 +322,10 @@ void Change::train_and_save() {
     const std::vector<std::vector<std::string>> reasons = examine(wave);
     for (size_t at = 0; at < wave.size(); ++at) conclude(std::move(wave[at]), reasons[at]);
     planned = plan();
-    if (count_left() == 0 || Clock::now() - saved < min_between_saves) continue;
+    const Clock::time_point now = Clock::now();
+    if (count_left() == 0 || now < next_save) continue;
     save(planned);
-    saved = Clock::now();
+    next_save = Clock::now() + std::max<Clock::duration>(min_between_saves, training_per_saving * (Clock::now() - now));
   }
   save(planned);
 }
@@ -339,6 +341,7 @@ void Change::save(const Plan& planned) {
       return;
   }
   bool is_changed = std::erase_if(pocket_.groups, [&](const auto& entry) { return !wanted.contains(entry.first); }) > 0;
+  if (is_changed) prune_cached_rows(pocket_);
   std::set<std::string> added;
   for (const std::string& name : wanted) {
     if (auto group = finished_.extract(name)) {
@@ -360,6 +363,7 @@ void Change::save(const Plan& planned) {
                 }) > 0;
   if (lacks_rival || !added.empty()) routers().settle_rivals(pocket_, added);
   if (is_changed || !added.empty()) write_pocket(path_, pocket_);
+  if (routers_) routers_->store_rows(pocket_);
 }
 
 }  // namespace silt

@@ -165,6 +165,4 @@ std::vector<Path> secure_facts(const Path& model_path) {
   return pockets;
 }
 
-void remove_cached_rows() { std::filesystem::remove_all(cache_folder() / "rows-1"); }
-
 }  // namespace silt

@@ -37,7 +37,4 @@ void check_not_exported(const Model& model, std::span<const Fact> facts);
 // hold them. An export's facts are copied into its pocket. Fails if a pocket lies among the model's files.
 std::vector<Path> secure_facts(const Path& model_path);
 
-// Lessons for pockets of version 1 cached what the model computed for each subject's questions.
-void remove_cached_rows();
-
 }  // namespace silt

@@ -11,7 +11,7 @@ namespace {
 
 // The work of a lesson, in forward passes of one token at the speed of a bare matmul. Fitted to lessons of
 // SmolLM2-360M on two cores.
-constexpr double prompt_tokens = 4'500;  // once in a lesson
+constexpr double prompt_tokens = 4'500;  // once in a lesson, unless all its rows have subjects
 constexpr double passage_tokens = 18'000;
 constexpr double tokens_per_byte = 80;
 constexpr double subject_row_tokens = 16'000;
@@ -55,15 +55,17 @@ LessonEstimate estimate_lesson(Backend& backend, const Model& model, const Pocke
   std::set<std::string> known;
   for (const Fact& fact : pocket.facts()) known.insert(fact.heading + "\n" + fact.text);
   LessonEstimate estimate{.preparation_seconds = preparation_tokens * token_seconds};
+  bool needs_prompts = false;
   for (const Passage& passage : document.passages) {
     if (!known.insert(passage.heading + "\n" + fact_text(passage)).second) continue;
     ++estimate.new_passages;
     const bool has_subject = !passage.subject.empty();
+    needs_prompts |= !has_subject;
     const double tokens = (has_subject ? subject_row_tokens : passage_tokens) +
                           tokens_per_byte * static_cast<double>(passage.text.size());
     estimate.seconds += std::max(tokens * token_seconds, has_subject ? min_row_seconds : min_passage_seconds);
   }
-  if (estimate.new_passages > 0) estimate.seconds += prompt_tokens * token_seconds;
+  if (needs_prompts) estimate.seconds += prompt_tokens * token_seconds;
   return estimate;
 }
 

@@ -255,7 +255,7 @@ std::vector<Fact> Learner::forget(std::span<const std::string> ids) const {
     if (change.facts().contains(id)) check_unpinned(change.facts().at(id));
   }
   remove_facts(change, forgotten);
-  remove_cached_rows();
+  prune_cached_rows(change.pocket());  // the copies may have had some
   return forgotten;
 }
 
@@ -263,7 +263,7 @@ std::vector<Fact> forget_all(const Path& pocket_path, const Model& model, const 
   std::vector<Fact> facts = all_facts(pocket_path, model);
   std::ranges::for_each(facts, check_unpinned);
   forget_copies(pocket_path, model, facts, progress);
-  remove_cached_rows();
+  prune_cached_rows({});
   const bool has_file = std::filesystem::exists(pocket_path) || !exported_facts(model).empty();
   if (!has_file && !std::filesystem::exists(pocket_lock_path(pocket_path))) return facts;
 
@@ -277,6 +277,7 @@ std::vector<Fact> forget_all(const Path& pocket_path, const Model& model, const 
   }
   pocket.groups.clear();
   pocket.waiting.clear();
+  prune_cached_rows(pocket);
   remove_unfinished_copies(std::filesystem::weakly_canonical(pocket_path));
   if (has_file || std::filesystem::exists(pocket_path)) write_pocket(pocket_path, pocket);
   return facts;

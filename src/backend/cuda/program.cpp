@@ -173,9 +173,10 @@ class CudaProgram final : public Program, PlannedGraph {
   }
 
   std::span<const float> read(Value result) override {
-    floats_.resize(static_cast<size_t>(start_.rows(result)) * start_.width(result));
-    read_into(result, floats_);
-    return floats_;
+    const size_t count = static_cast<size_t>(start_.rows(result)) * start_.width(result);
+    floats_.resize(std::max(floats_.size(), count));
+    read_into(result, std::span(floats_).first(count));
+    return std::span(floats_).first(count);
   }
 
   void read_into(Value result, std::span<float> rows) override {

@@ -90,6 +90,13 @@ ModelRunner::Probe ModelRunner::compile_probe(int slot) {
   return probe;
 }
 
+uint64_t ModelRunner::variant() const {
+  uint64_t sum = mix(layers_[router_slot], layers_[value_slot]);
+  for (const PromptContext& context : contexts_)
+    sum = hash(tokenizer().decode(joined(context.opening.tokens, context.closing.tokens)), sum);
+  return sum;
+}
+
 void ModelRunner::report(std::string_view phase, int at, int of) {
   phase_ = phase;
   at_ = at;
@@ -209,6 +216,10 @@ LayerRows ModelRunner::look(int slot, std::span<const Continuation> texts) {
   Probe& probe = probes_[slot];
   const int streams = engine().model().streams();
   LayerRows rows{{width_}, {streams * width_}, {streams}};
+  size_t wanted = 0;
+  for (const Continuation& text : texts) wanted += text.wanted.size();
+  rows.inputs.values.reserve(wanted * rows.inputs.columns);
+  if (probe.residual) rows.residual.values.reserve(wanted * rows.residual.columns);
   std::vector<float> marks;
   while (!texts.empty()) {
     Batch batch;

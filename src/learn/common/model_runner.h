@@ -53,6 +53,7 @@ class ModelRunner {
   ThreadPool& pool() { return pool_; }
   PocketLayers layers() const { return layers_; }
   int width() const { return width_; }
+  uint64_t variant() const;  // a hash of the layers and the chat template, which also decide what a model computes
 
   // What the progress callback is told between batches from now on.
   void report(std::string_view phase, int at, int of);

@@ -3,7 +3,7 @@
 
 namespace silt::recipe {
 
-// Raise it when the same model would give another background: after a change to the corpus or to its preparation.
+// Raise it when the same model would give another background or other rows for a router, since both are cached.
 inline constexpr int version = 9;
 
 // Writing questions

@@ -1,7 +1,9 @@
 #include "learn/evaluate/judge.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
+#include <ranges>
 
 #include "base/error.h"
 #include "learn/common/grouping.h"
@@ -38,12 +40,13 @@ std::vector<Trial> trials_of(const ModelRunner& runner, const Fact& fact) {
 // muddled. Neither kind alone shows that it is hidden.
 std::vector<Trial> pocket_trials(const ModelRunner& runner, const Fact& fact) {
   constexpr size_t count = 6;
-  std::vector<std::string_view> questions = lesson_questions(fact);
-  const auto likeliest = static_cast<ptrdiff_t>(std::min(count / 2, questions.size()));
-  std::ranges::stable_sort(questions.begin() + likeliest, questions.end(), std::greater{},
-                           [&](std::string_view question) { return specificity(question, fact); });
+  const std::vector<std::string_view> questions = lesson_questions(fact);
+  std::vector<std::pair<float, size_t>> ranked;
+  for (size_t at = 0; at < questions.size(); ++at)
+    ranked.emplace_back(at < count / 2 ? -INFINITY : -specificity(questions[at], fact), at);
+  std::ranges::sort(ranked);
   std::vector<Trial> trials;
-  for (size_t at = 0; at < std::min(count, questions.size()); ++at)
+  for (const auto [rank, at] : ranked | std::views::take(count))
     trials.push_back({&runner.plain_context(), std::string(questions[at]), false});
   return trials;
 }

@@ -4,14 +4,15 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/system.h"
 #include "learn/common/corpus.h"
 #include "learn/common/recipe.h"
 #include "learn/common/wordings.h"
-#include "learn/train/background_cache.h"
 #include "learn/train/decoys.h"
 #include "learn/train/marker.h"
 #include "learn/train/opening_rows.h"
 #include "learn/train/packed_chat.h"
+#include "learn/train/tensor_cache.h"
 
 namespace silt {
 namespace {
@@ -283,19 +284,11 @@ Background from_tensors(const TensorMap& tensors, int width) {
   return background;
 }
 
-// Another chat template gives other tokens.
-uint64_t variant_of(ModelRunner& runner) {
-  uint64_t variant = mix(runner.layers()[router_slot], runner.layers()[value_slot]);
-  for (const PromptContext& context : runner.contexts()) {
-    variant = hash(runner.tokenizer().decode(joined(context.opening.tokens, context.closing.tokens)), variant);
-  }
-  return variant;
-}
-
 }  // namespace
 
 Background prepare_background(ModelRunner& runner) {
-  const Path path = background_path(runner.engine().model().fingerprint(), variant_of(runner));
+  const Path path = cache_folder() / text("background-{}", recipe::version) /
+                    text("{:016x}-{:016x}.safetensors", runner.engine().model().fingerprint(), runner.variant());
   if (const std::optional<TensorMap> tensors = find_cached(path)) {
     Background cached = from_tensors(*tensors, runner.width());
     for (int slot = 0; slot < pocket_layers; ++slot) cached.layers[slot].openings = measure_opening_rows(runner, slot);

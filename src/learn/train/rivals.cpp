@@ -3,42 +3,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/system.h"
-
 namespace silt {
 
-std::vector<RouterRows> RouterTrainer::rows_of(std::span<const Group* const> groups, WantedRows wanted) {
-  const size_t max_kept_bytes = std::min<size_t>(available_memory() / 4 + kept_bytes_, 4'000'000'000);
-  std::vector<RouterRows> rows(groups.size());
-  std::vector<const Group*> missing;
-  std::vector<size_t> places;
-  for (size_t at = 0; at < groups.size(); ++at) {
-    const auto found = kept_.find(group_name(groups[at]->facts));
-    if (found != kept_.end() && (wanted == WantedRows::plain || !found->second.accepted.bytes.empty())) {
-      rows[at] = found->second;
-    } else {
-      missing.push_back(groups[at]);
-      places.push_back(at);
-    }
-  }
-  const std::vector<RouterRows> measured = measure_router_rows(runner_, missing, wanted);
-  for (size_t at = 0; at < missing.size(); ++at) {
-    rows[places[at]] = measured[at];
-    if (kept_bytes_ + measured[at].bytes() > max_kept_bytes) continue;
-    kept_bytes_ += measured[at].bytes();
-    kept_[group_name(missing[at]->facts)] = measured[at];
-  }
-  return rows;
-}
-
 HostTensor RouterTrainer::plain_rows(const Group& group) {
-  return rows_of(std::array{&group}, WantedRows::plain).front().plain;
+  return rows_.rows_of(std::array{&group}, WantedRows::plain).front().plain;
 }
 
 void RouterTrainer::fit_alone(std::span<Group> groups) {
   std::vector<const Group*> listed;
   for (const Group& group : groups) listed.push_back(&group);
-  const std::vector<RouterRows> rows = rows_of(listed, WantedRows::all);
+  const std::vector<RouterRows> rows = rows_.rows_of(listed, WantedRows::all);
   runner_.in_parallel(static_cast<int>(groups.size()), [&](int at) {
     const Trigger trigger = trigger_of(groups[at]);
     groups[at].centroid = centroid_of(background_, trigger, rows[at]);
@@ -91,7 +65,8 @@ void RouterTrainer::settle_rivals(PocketContents& pocket, const std::set<std::st
   for (size_t done = 0; done < changed.size(); done += part_size) {
     runner_.report("telling similar facts apart", static_cast<int>(done), static_cast<int>(changed.size()));
     const std::span<Group* const> part = std::span(changed).subspan(done, std::min(part_size, changed.size() - done));
-    const std::vector<RouterRows> rows = rows_of(std::vector<const Group*>(part.begin(), part.end()), WantedRows::all);
+    const std::vector<RouterRows> rows =
+        rows_.rows_of(std::vector<const Group*>(part.begin(), part.end()), WantedRows::all);
     std::vector<std::vector<HostTensor>> rivals(part.size());
     for (size_t at = 0; at < part.size(); ++at) {
       for (const std::string& rival : part[at]->rivals) rivals[at].push_back(plain_rows(pocket.groups.at(rival)));

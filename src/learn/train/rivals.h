@@ -5,13 +5,14 @@
 #include <set>
 
 #include "learn/train/router.h"
-#include "pocket/pocket.h"
+#include "learn/train/row_cache.h"
 
 namespace silt {
 
 class RouterTrainer {
  public:
-  RouterTrainer(ModelRunner& runner, const Background& background) : runner_(runner), background_(background) {}
+  RouterTrainer(ModelRunner& runner, const Background& background)
+      : runner_(runner), background_(background), rows_(runner) {}
 
   // Sets their centroids and routers, as if each were alone.
   void fit_alone(std::span<Group> groups);
@@ -20,15 +21,14 @@ class RouterTrainer {
   void settle_rivals(PocketContents& pocket, const std::set<std::string>& added);
 
   HostTensor plain_rows(const Group& group);
+  void store_rows(const PocketContents& pocket) { rows_.store(pocket); }
 
  private:
-  std::vector<RouterRows> rows_of(std::span<const Group* const> groups, WantedRows wanted);
   std::vector<Group*> update_rivals(PocketContents& pocket, const std::set<std::string>& added);
 
   ModelRunner& runner_;
   const Background& background_;
-  std::map<std::string, RouterRows> kept_;  // by group
-  size_t kept_bytes_ = 0;
+  RowCache rows_;
 };
 
 }  // namespace silt

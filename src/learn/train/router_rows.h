@@ -13,6 +13,7 @@ struct RouterRows {
   HostTensor words;     // the other tokens of its questions and of its reply, where a marker would garble them
   std::vector<float> refusal_weights;
 
+  bool is_whole() const { return !accepted.bytes.empty(); }  // or else it has only the plain rows
   size_t bytes() const {
     return plain.bytes.size() + accepted.bytes.size() + refused.bytes.size() + words.bytes.size();
   }

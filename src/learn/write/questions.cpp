@@ -125,19 +125,20 @@ QuestionWriter::Questions QuestionWriter::sample(std::span<Fact* const> facts, T
 }
 
 // A question must not give its answer away. Half of them must also do without one of the passage's other words.
-Tokens QuestionWriter::banned(std::string_view passage, std::string_view answer, Random& random) const {
+Tokens QuestionWriter::banned(std::string_view passage, std::string_view answer, Random& random) {
+  if (!word_tokens_) word_tokens_.emplace(runner_);
   std::string rest(passage);
   if (const std::optional<Place> place = find_phrase(rest, answer)) rest.erase(place->begin, place->end - place->begin);
   const Tokens needed = runner_.encode_raw(" " + rest);
   std::set<int32_t> tokens;
   for (const Place word : find_words(answer)) {
     if (has_digit(word.in(answer))) continue;
-    for (const int32_t token : word_tokens_.of(word.in(answer))) {
+    for (const int32_t token : word_tokens_->of(word.in(answer))) {
       if (std::ranges::count(needed, token) == 0) tokens.insert(token);
     }
   }
   if (const std::string word = content_word(rest, random); !word.empty() && random.chance(0.5F)) {
-    const Tokens forms = word_tokens_.of(word);
+    const Tokens forms = word_tokens_->of(word);
     tokens.insert(forms.begin(), forms.end());
   }
   return {tokens.begin(), tokens.end()};

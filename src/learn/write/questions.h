@@ -13,7 +13,7 @@ namespace silt {
 
 class QuestionWriter {
  public:
-  explicit QuestionWriter(ModelRunner& runner) : runner_(runner), word_tokens_(runner) {}
+  explicit QuestionWriter(ModelRunner& runner) : runner_(runner) {}
 
   // Sets their `questions` and `unrelated`, from each fact alone.
   void write(std::span<Fact* const> facts);
@@ -25,7 +25,7 @@ class QuestionWriter {
   std::vector<CachedPrefix> prefill_notes(std::span<Fact* const> facts, Task task);
   Questions sample(std::span<Fact* const> facts, Task task, int each,
                    const std::function<Completion(size_t, Random&)>& prompt);
-  Tokens banned(std::string_view passage, std::string_view answer, Random& random) const;
+  Tokens banned(std::string_view passage, std::string_view answer, Random& random);
 
   Questions ask_freely(std::span<Fact* const> facts);
   Questions ask_for_phrases(std::span<Fact* const> facts);
@@ -34,7 +34,7 @@ class QuestionWriter {
   Questions reword(std::span<Fact* const> facts, int each, const Questions& originals);
 
   ModelRunner& runner_;
-  WordTokens word_tokens_;
+  std::optional<WordTokens> word_tokens_;
   std::map<Task, CachedPrefix> examples_;
 };
 

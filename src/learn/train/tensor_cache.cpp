@@ -1,4 +1,4 @@
-#include "learn/train/background_cache.h"
+#include "learn/train/tensor_cache.h"
 
 #include <cstring>
 
@@ -6,13 +6,12 @@
 #include "base/hash.h"
 #include "base/system.h"
 #include "formats/safetensors.h"
-#include "learn/common/recipe.h"
 
 namespace silt {
 namespace {
 
-std::string checksum(const TensorMap& tensors) {
-  uint64_t sum = 0;
+std::string checksum(const TensorMap& tensors, uint64_t key) {
+  uint64_t sum = key;
   for (const auto& [name, tensor] : tensors) {
     sum = mix(hash(name, sum), tensor.rows() * tensor.row_bytes() + tensor.columns());
     for (size_t at = 0; at < tensor.bytes.size(); at += sizeof(uint64_t)) {
@@ -26,26 +25,21 @@ std::string checksum(const TensorMap& tensors) {
 
 }  // namespace
 
-Path background_path(uint64_t fingerprint, uint64_t variant) {
-  return cache_folder() / text("background-{}", recipe::version) /
-         text("{:016x}-{:016x}.safetensors", fingerprint, variant);
-}
-
-std::optional<TensorMap> find_cached(const Path& path) {
+std::optional<TensorMap> find_cached(const Path& path, uint64_t key) {
   try {
     Safetensors file = read_safetensors(path);
-    if (file.metadata["checksum"] == checksum(file.tensors)) return std::move(file.tensors);
+    if (file.metadata["checksum"] == checksum(file.tensors, key)) return std::move(file.tensors);
     return std::nullopt;
   } catch (const Error&) {
     return std::nullopt;
   }
 }
 
-void try_to_cache(const Path& path, const TensorMap& tensors) {
+void try_to_cache(const Path& path, const TensorMap& tensors, uint64_t key) {
   std::vector<HostTensor> listed;
   for (const auto& [name, tensor] : tensors) listed.push_back(tensor);
   try {
-    replace_file(path, serialize_safetensors(listed, {{"checksum", checksum(tensors)}}));
+    replace_file(path, serialize_safetensors(listed, {{"checksum", checksum(tensors, key)}}));
   } catch (const std::runtime_error&) {
     return;
   }
