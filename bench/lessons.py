@@ -100,16 +100,20 @@ def rows(path: str, first: str, last: str) -> Lesson:
     return Lesson(".jsonl", "\n".join(map(json.dumps, taught)), trials)
 
 
-FIRST_NAMES = "Alma Boris Carys Dmitri Esther Felix Gudrun Hamid Isla Jonas Keiko Lorenzo Maeve Nikolai Odile Pedro"
-LAST_NAMES = "Arkwright Bielski Costa Drummond Engel Farrow Gallo Hirsch Imamura Jansen Kaplan Leclerc Moreau Nyberg Ortega Pruitt"  # noqa: E501
-TOWNS = "Bergen Cork Dakar Evora Fukuoka Graz Haifa Izmir Jaipur Kiel Lugano Malmo Nantes Odense Perth Quito"
-TEAMS = "Alder Birch Cedar Dune Echo Fern Gale Hazel Iris Jade Kite Lark Moss Nova Onyx Pike"
+FIRST_NAMES = """Alma Boris Carys Dmitri Esther Felix Gudrun Hamid Isla Jonas Keiko Lorenzo Maeve Nikolai Odile Pedro
+Quentin Rosa Stellan Tamsin Umar Vera Wilhelm Yara"""
+LAST_NAMES = """Arkwright Bielski Costa Drummond Engel Farrow Gallo Hirsch Imamura Jansen Kaplan Leclerc Moreau Nyberg
+Ortega Pruitt Quigley Romero Sorensen Tremblay Underwood Varga Winslow Yilmaz"""
+TOWNS = """Bergen Cork Dakar Evora Fukuoka Graz Haifa Izmir Jaipur Kiel Lugano Malmo Nantes Odense Perth Quito Riga
+Split Tartu Utrecht Verona Windsor York Zagreb"""
+TEAMS = """Alder Birch Cedar Dune Echo Fern Gale Hazel Iris Jade Kite Lark Moss Nova Onyx Pike Quill Reed Sage Thorn
+Umber Vale Wren Yew"""
 
 
 def people(seed: str) -> Lesson:
-    """A page of very similar sentences on 16 invented people."""
+    """A page of very similar sentences on 24 invented people."""
     rng = random.Random(int(seed))
-    firsts, lasts, towns, teams = (rng.sample(pool.split(), 16) for pool in (FIRST_NAMES, LAST_NAMES, TOWNS, TEAMS))
+    firsts, lasts, towns, teams = (rng.sample(pool.split(), 24) for pool in (FIRST_NAMES, LAST_NAMES, TOWNS, TEAMS))
     page, trials = [], []
     for at, (first, last, town, team) in enumerate(zip(firsts, lasts, towns, teams, strict=True)):
         name, badge = f"{first} {last}", str(rng.randrange(1000, 9999))
