@@ -52,9 +52,10 @@ struct RouterFit {
   int iterations;           // after each round of mining
 };
 
-// A subject's threshold is higher, since many names are a letter or a word apart.
+// A subject's threshold is higher, since many names are a letter or a word apart. So is its weight decay: a name that
+// the model knows lies far from the background, where long weights would give it a high score by chance.
 inline constexpr RouterFit passage_router{35, 3, -1.2F, 24, 10};
-inline constexpr RouterFit subject_router{40, 50, 0, 3, 14};
+inline constexpr RouterFit subject_router{200, 50, 0, 3, 14};
 
 // The weights of refused rows.
 inline constexpr float spliced_weight = 1.2F;
