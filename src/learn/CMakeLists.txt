@@ -5,4 +5,7 @@ silt_sources(silt_core
   write/completions.cpp write/questions.cpp write/reading.cpp write/selection.cpp write/word_tokens.cpp write/worked_examples.cpp
 )
 add_subdirectory(train)
-silt_sources(silt_tests common/grouping_test.cpp evaluate/judge_test.cpp train/logistic_test.cpp write/reading_test.cpp write/selection_test.cpp)
+silt_sources(silt_tests
+  common/grouping_test.cpp evaluate/judge_test.cpp train/logistic_test.cpp train/router_test.cpp
+  write/reading_test.cpp write/selection_test.cpp
+)

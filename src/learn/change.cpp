@@ -220,12 +220,14 @@ std::vector<std::vector<std::string>> Change::examine(std::span<const Group> wav
   std::vector<std::vector<std::string>> reasons = judge(runner(), wave);
   background();
   runner().in_parallel(static_cast<int>(wave.size()), [&](int at) {
-    const bool is_subject = trigger_of(wave[at]) == Trigger::subject;
-    const float stray = share_claimed(
-        wave[at], is_subject ? background_->layers[value_slot].words : background_->layers[router_slot].turn_ends);
+    const Trigger trigger = trigger_of(wave[at]);
+    const BackgroundRows& rows = background_->rows(trigger);
+    const float words = share_claimed(wave[at], rows.words);
+    const float turns = trigger == Trigger::subject ? 0 : share_claimed(wave[at], rows.turn_ends);
     if (opens_on_opening(wave[at], *background_))
       std::ranges::fill(reasons[at], "the chat template's own words would bring it up");
-    if (stray <= (is_subject ? max_stray_words : max_stray_turns)) return;
+    if (words <= max_stray_words && turns <= max_stray_turns) return;
+    const float stray = std::max(words, turns);
     std::ranges::fill(reasons[at], text("it is too general: {:.1f}% of unrelated text would bring it up", 100 * stray));
   });
   return reasons;

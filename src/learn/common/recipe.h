@@ -74,6 +74,9 @@ inline constexpr Rivalry subject_rivals{10, 0.3F, 0.7F};
 
 inline constexpr float word_margin =
     2.5F;  // standard deviations by which sampled tokens must stay shut, for the others' sake
+// As many again are added after the fit, along the veto, which hardly touches a turn's end. The fit itself would meet a
+// wider margin by shutting just the sampled tokens, and a rare word on the passage's topic scores far above those.
+inline constexpr float unseen_word_margin = 2.5F;
 inline constexpr float other_end_margin = 4;     // logits, at the end of a system prompt or a reply
 inline constexpr float subject_word_margin = 1;  // logits
 

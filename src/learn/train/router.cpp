@@ -63,6 +63,43 @@ void suit_subject(Router& fitted, const RouterPrior& prior, const HostTensor& me
   add_scaled(fitted.weights, std::clamp(lacking, 0.F, max_concession), fitted.bias);
 }
 
+// The veto can score below 0 on an outlier, which must not be opened by it.
+void shut_unseen_words(Router& fitted, const BackgroundRows& rows) {
+  const std::vector<float> scores = dot_each(rows.words, fitted.weights);
+  const std::vector<float> vetoes = dot_each(rows.words, rows.prior.veto);
+  float margin = recipe::unseen_word_margin * mean_and_deviation(scores).second;
+  for (size_t row = 0; row < scores.size(); ++row) {
+    if (vetoes[row] < 0) margin = std::clamp((scores[row] + min_word_margin) / vetoes[row], 0.F, margin);
+  }
+  add_scaled(fitted.weights, -margin, rows.prior.veto);
+}
+
+// The second neuron's gate is lower by `step` times the bias, which can be negative on an attention sink.
+void keep_both_shut(Router& fitted, float step, const Matrix& rows, const RouterPrior& prior, float margin) {
+  keep_shut(fitted.weights, rows, prior.inverse_moment, margin);
+  std::vector<float> second = fitted.weights;
+  add_scaled(second, -step, fitted.bias);
+  std::vector<float> change = second;
+  keep_shut(change, rows, prior.inverse_moment, margin);
+  add_scaled(change, -1, second);
+  add_scaled(fitted.weights, 1, change);
+}
+
+// An active set: shutting an attention sink can open ordinary tokens, and those are then held shut with it.
+void shut_openings(Router& fitted, const BackgroundRows& rows) {
+  constexpr int max_rounds = 16;
+  Matrix held = rows.openings;
+  for (int round = 0; round < max_rounds; ++round) {
+    const std::vector<float> before = fitted.weights;
+    keep_both_shut(fitted, 1, held, rows.prior, min_word_margin);
+    if (fitted.weights == before) return;
+    const std::vector<float> scores = dot_each(rows.words, fitted.weights);
+    for (int64_t row = 0; row < std::ssize(scores); ++row) {
+      if (scores[row] > 0) append_half_row(held, rows.words, row);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<float> centroid_of(const Background& background, Trigger trigger, const RouterRows& rows) {
@@ -120,9 +157,14 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
     fit.improve(settings.iterations * (is_last ? 2 : 1));
   }
   Router fitted{fit.weights(), prior.bias};
-  if (is_subject) suit_subject(fitted, prior, rows.plain);
-  keep_shut(fitted.weights, background.rows(trigger).openings, prior.inverse_moment,
-            is_subject ? recipe::subject_word_margin : min_word_margin);
+  const BackgroundRows& unrelated = background.rows(trigger);
+  if (is_subject) {
+    suit_subject(fitted, prior, rows.plain);
+    keep_both_shut(fitted, subject_slope_width, unrelated.openings, prior, recipe::subject_word_margin);
+  } else {
+    shut_unseen_words(fitted, unrelated);
+    shut_openings(fitted, unrelated);
+  }
   return fitted;
 }
 
