@@ -91,10 +91,10 @@ class Taught:
         return f"{sum(right)} of {len(right)}"
 
 
-def measure(program: Path, model: Path, options: list[str], count: int, room: Path) -> list[str]:
+def measure(program: Path, model: Path, options: list[str], count: int, old: int, room: Path) -> list[str]:
     whole, twin = (Taught(program, model, options, room / f"{model.name}-{name}.pocket") for name in ("all", "some"))
     facts = facts_about(count, seed=3)
-    known = [(fact.question, fact.answer) for fact in facts_about(count, seed=0)]
+    known = [(fact.question, fact.answer) for fact in facts_about(old, seed=0)]
     taught = [(fact.question, fact.answer) for fact in facts]
     cells = [whole.score(known), whole.score(taught)]
     whole.teach(facts)
@@ -110,6 +110,7 @@ def main() -> None:
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--silt", type=Path, default=Path(__file__).parent.parent / "build/silt")
     parser.add_argument("--facts", type=int, default=50)
+    parser.add_argument("--old-facts", type=int, default=50, help="to ask before and after, the most famous first")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", default="1")
     arguments = parser.parse_args()
@@ -122,7 +123,7 @@ def main() -> None:
         os.environ["SILT_HOME"] = name
         for folder in arguments.folders:
             for label, model in (("BF16", folder), ("MLX 4-bit", quantize(folder, room / f"{folder.name}-4bit"))):
-                cells = measure(arguments.silt, model, options, arguments.facts, room)
+                cells = measure(arguments.silt, model, options, arguments.facts, arguments.old_facts, room)
                 print(f"| {folder.name}, {label} | {' | '.join(cells)} |", flush=True)
 
 

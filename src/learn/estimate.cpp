@@ -16,8 +16,8 @@ constexpr double passage_tokens = 18'000;
 constexpr double tokens_per_byte = 80;
 constexpr double subject_row_tokens = 16'000;
 constexpr double preparation_tokens = 270'000;
-constexpr double min_passage_seconds = 0.4;  // on a GPU, a small model waits for the host
-constexpr double min_row_seconds = 0.12;
+constexpr double min_passage_seconds = 0.35;  // on a GPU, a small model waits for the host
+constexpr double min_row_seconds = 0.1;
 
 double multiply_adds_per_second(Backend& backend) {
   constexpr int size = 1024;
