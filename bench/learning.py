@@ -141,7 +141,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def teach_and_report(joined: str, options: argparse.Namespace, folder: Path) -> Row:
     lessons = {name: LESSONS[name.split(":")[0]](*name.split(":")[1:]) for name in joined.split("+")}
-    common = ["--pocket", folder / "pocket.safetensors", "--device", options.device]
+    common: list[str | Path] = ["--pocket", folder / "pocket.safetensors", "--device", options.device]
     command = [options.silt, "teach", options.model, "--json", *common]
     for at, lesson in enumerate(lessons.values()):
         source = folder / f"lesson{at}{lesson.ending}"

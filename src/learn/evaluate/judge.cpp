@@ -42,6 +42,7 @@ std::vector<Trial> pocket_trials(const ModelRunner& runner, const Fact& fact) {
   constexpr size_t count = 6;
   const std::vector<std::string_view> questions = lesson_questions(fact);
   std::vector<std::pair<float, size_t>> ranked;
+  ranked.reserve(questions.size());
   for (size_t at = 0; at < questions.size(); ++at)
     ranked.emplace_back(at < count / 2 ? -INFINITY : -specificity(questions[at], fact), at);
   std::ranges::sort(ranked);

@@ -66,7 +66,7 @@ std::optional<RouterRows> RowCache::find(const Group& group, WantedRows wanted) 
   if (found != kept_.end() && (wanted == WantedRows::plain || found->second.rows.is_whole())) return found->second.rows;
   const std::optional<TensorMap> tensors = find_cached(rows_folder() / name, key_of(group));
   if (!tensors) return std::nullopt;
-  const RouterRows rows = rows_from_tensors(*tensors);
+  RouterRows rows = rows_from_tensors(*tensors);
   keep(group, {rows, true});
   return rows;
 }
@@ -103,7 +103,8 @@ void RowCache::store(const PocketContents& pocket) {
   for (auto& [name, entry] : kept_) {
     const auto group = pocket.groups.find(name);
     if (entry.is_stored || !entry.rows.is_whole() || group == pocket.groups.end()) continue;
-    if ((bytes += entry.rows.bytes()) > max_stored_bytes) return;
+    bytes += entry.rows.bytes();
+    if (bytes > max_stored_bytes) return;
     try_to_cache(rows_folder() / name, rows_to_tensors(entry.rows), key_of(group->second));
     entry.is_stored = true;
   }
