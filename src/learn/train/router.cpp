@@ -14,8 +14,9 @@ namespace {
 
 constexpr float subject_slope_width = 0.6F;  // logits
 constexpr float max_concession = 3;
-constexpr float veto_variance = 900;   // of the prior, in logits squared
-constexpr float other_end_weight = 3;  // of a mined end of a system prompt or a reply
+constexpr float min_decay_width = 256;  // whitened rows are shorter below it, and a subject's full decay would underfit
+constexpr float veto_variance = 900;    // of the prior, in logits squared
+constexpr float other_end_weight = 3;   // of a mined end of a system prompt or a reply
 constexpr int mining_rounds = 3;
 constexpr float min_word_margin = 3;  // logits
 constexpr float own_word_margin = 2;  // more, since similar passages have such words too
@@ -114,8 +115,11 @@ Router fit_router(const Background& background, Trigger trigger, const RouterRow
   const bool is_subject = trigger == Trigger::subject;
   const RouterPrior& prior = background.prior(trigger);
   const recipe::RouterFit& settings = is_subject ? recipe::subject_router : recipe::passage_router;
-  LogisticFit fit(prior.inverse_moment.columns, [&](std::span<const float> gradient) {
-    std::vector<float> result = scaled(dot_each(prior.inverse_moment, gradient), 1 / settings.weight_decay);
+  const int width = prior.inverse_moment.columns;
+  const float narrowness = is_subject ? std::min(1.F, static_cast<float>(width) / min_decay_width) : 1;
+  LogisticFit fit(width, [&](std::span<const float> gradient) {
+    std::vector<float> result =
+        scaled(dot_each(prior.inverse_moment, gradient), 1 / (narrowness * settings.weight_decay));
     add_scaled(result, settings.bias_variance * dot(prior.bias, gradient), prior.bias);
     add_scaled(result, veto_variance * dot(prior.veto, gradient), prior.veto);
     return result;
