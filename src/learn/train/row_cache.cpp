@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/hash.h"
 #include "base/system.h"
 #include "learn/common/recipe.h"
 #include "learn/train/tensor_cache.h"
